@@ -1,0 +1,1 @@
+"""Learn from unlabelled video which pictures go with which sounds."""

@@ -1,0 +1,1 @@
+"""What a model makes of a whole video or picture file."""

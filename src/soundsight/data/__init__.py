@@ -1,0 +1,1 @@
+"""Finding footage, and keeping it decoded in a store."""

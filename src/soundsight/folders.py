@@ -1,0 +1,109 @@
+"""Output folders: whose they are, who may write them, and how a file appears whole or not at all."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+
+from soundsight.errors import SoundsightError
+
+Kind = Literal["store", "model", "index", "run", "demo"]
+PathLike = str | os.PathLike[str]
+
+MARKER = ".soundsight"
+_LOCK = ".soundsight.lock"
+# What a file manager leaves in a folder that its owner thinks is empty.
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", _LOCK, MARKER}
+_MAKERS = {"store": "prepare", "model": "train", "index": "index", "run": "run", "demo": "demo"}
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a hidden path with the same suffix, which becomes `path` if the block ends well."""
+    partial = path.with_name(f".partial-{os.getpid()}-{path.name[-100:]}")
+    try:
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def kind_of(folder: Path) -> str | None:
+    """What soundsight keeps in `folder`, if anything."""
+    marker = folder / MARKER
+    return (marker.read_text().strip() or None) if marker.is_file() else None
+
+
+@contextmanager
+def claim(folder: Path, kind: Kind) -> Iterator[None]:
+    """Hold `folder` for writing. It must be new, empty or already of this kind, and nobody else may hold it."""
+    if folder.exists() and not folder.is_dir():
+        raise SoundsightError(f"{folder} is a file. Give --out a folder.")
+    found = kind_of(folder)
+    if found not in (None, kind):
+        raise SoundsightError(f"{folder} holds a soundsight {found}, so the {kind} cannot go there. Use another --out.")
+    if found is None and folder.exists() and any(entry.name not in _LITTER for entry in folder.iterdir()):
+        raise SoundsightError(f"{folder} holds files that soundsight did not make. Give --out a new or empty folder.")
+    lock = FileLock(folder / _LOCK, blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise SoundsightError(f"Another soundsight command is writing {folder}. Wait for it to end.") from None
+    except OSError as error:
+        raise SoundsightError(f"Cannot write {folder}: {error.strerror}. Use another --out.") from None
+    try:
+        if found is None:
+            (folder / MARKER).write_text(kind + "\n")
+        for abandoned in folder.glob(".partial-*"):
+            abandoned.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def write_header(folder: Path, kind: Kind, version: int, fields: Mapping[str, Any]) -> None:
+    """Write `<kind>.json`, which says what the folder is and in which format."""
+    header = {"format": f"soundsight-{kind}", "format_version": version, **fields}
+    with atomic(folder / f"{kind}.json") as partial:
+        partial.write_text(json.dumps(header, indent=1) + "\n")
+
+
+def has_header(folder: Path, kind: Kind) -> bool:
+    return (folder / f"{kind}.json").is_file()
+
+
+def read_header(folder: Path, kind: Kind, newest_version: int) -> dict[str, Any]:
+    """The fields of `<kind>.json`, with its `format_version`."""
+    path = folder / f"{kind}.json"
+    if not path.is_file():
+        problem = f"is not a finished soundsight {kind}" if folder.exists() else "does not exist"
+        raise SoundsightError(f"{folder} {problem}. `soundsight {_MAKERS[kind]}` makes the {kind}.")
+    try:
+        header = json.loads(path.read_bytes())
+        if header.pop("format") != f"soundsight-{kind}":
+            raise ValueError("it is another program's file")
+        too_new = header["format_version"] > newest_version
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise damaged(path, kind, error) from None
+    if too_new:
+        raise SoundsightError(f"{folder} was written by a newer soundsight. Upgrade soundsight to open it.")
+    return header
+
+
+def damaged(path: Path, kind: Kind, cause: object) -> SoundsightError:
+    first_line = str(cause).partition("\n")[0]
+    remedy = f"Restore it from a copy, or delete the {kind} and run `soundsight {_MAKERS[kind]}` again."
+    return SoundsightError(f"{path} is damaged ({first_line}). {remedy}")
+
+
+def part_of_run(folder: PathLike, kind: Kind) -> Path:
+    """`folder`, or its `kind` subfolder where it is the output of `run`."""
+    folder = Path(folder)
+    return folder / kind if not has_header(folder, kind) and has_header(folder / kind, kind) else folder

@@ -1,0 +1,1 @@
+"""Files to frames and samples on one clock, and back."""

@@ -1,0 +1,1 @@
+"""Front ends, trunks, heads and saved models."""

@@ -1,0 +1,1 @@
+"""The index of a body of footage, and queries on it."""
