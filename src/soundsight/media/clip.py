@@ -1,0 +1,126 @@
+"""Pictures and sound of a file at any time."""
+
+import math
+import os
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from soundsight.errors import SoundsightError
+from soundsight.folders import PathLike
+from soundsight.media.cursor import Cursor
+from soundsight.media.errors import MediaError
+from soundsight.media.images import load_image
+from soundsight.media.mono import check_sample_rate
+from soundsight.media.recording import Recording
+from soundsight.media.source import Source
+from soundsight.media.types import SAMPLE_RATE, Pixels, Samples
+
+_MOST_OPEN = 4
+_BEYOND_ANY_END = 1e9  # seconds
+# Only the clips used last keep their files open, so a list of thousands of clips runs out of nothing.
+# The key holds the process, since a forked child must not share its parent's place in a file.
+_idle_cursors: OrderedDict[tuple[int, int], Cursor] = OrderedDict()
+
+
+def read(path: PathLike, audio: PathLike | None = None, channel: int | None = None, offset: float = 0.0) -> "Clip":
+    """Open a video, sound or image file.
+
+    `audio` is a file whose sound to use instead, `channel` one channel of the sound (from 0), and `offset` the
+    seconds by which the sound is late.
+    """
+    return Clip(Source(Path(path), None if audio is None else Path(audio), channel, offset))
+
+
+class Clip:
+    """A recording on one clock, whose 0 is the first picture, or the first sample if there is none."""
+
+    def __init__(self, source: Source):
+        self.source = source
+        weakref.finalize(self, _close_cursor, id(self))
+        with self._cursor() as cursor:
+            recording = cursor.recording
+            self.has_picture = recording.has_picture
+            self.has_sound = recording.sound is not None
+            self.is_still = recording.is_still
+            self.frame_rate = recording.picture.frame_rate if recording.picture else None
+            self._video_size = recording.picture.display.size if recording.picture else (0, 0)
+
+    def __repr__(self) -> str:
+        return f"Clip({str(self.source.path)!r})"
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Source]]:
+        return type(self), (self.source,)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the files now rather than when the clip is dropped. Using it again reopens them."""
+        _close_cursor(id(self))
+
+    @cached_property
+    def duration(self) -> float:
+        """Seconds until both picture and sound have ended."""
+        with Recording(self.source) as recording:
+            return max([0.0, *(track.find_end() for track in recording.tracks)])
+
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        """Width and height as displayed; `(0, 0)` without a picture."""
+        if not self.is_still:
+            return self._video_size
+        height, width, _ = load_image(self.source.path).shape
+        return width, height
+
+    def frame_at(self, t: float) -> Pixels:
+        """`(H, W, 3)`: what a player shows at `t`, or the nearest frame past either end."""
+        if math.isnan(t):
+            raise SoundsightError(f"{self.source.path}: the time is {t}. Give a number of seconds.")
+        if self.is_still:
+            return load_image(self.source.path)
+        with self._cursor() as cursor:
+            if cursor.picture is None:
+                raise MediaError(self.source.path, "it has no picture", "Give a video or an image.")
+            return cursor.picture.frame_at(min(t, _BEYOND_ANY_END))
+
+    def sound(self, start: float, end: float, sample_rate: int = SAMPLE_RATE) -> Samples:
+        """Mono samples from `start` to `end`, and zeros wherever there is no sound."""
+        if not -_BEYOND_ANY_END < start <= end < _BEYOND_ANY_END:
+            raise SoundsightError(f"{self.source.path}: cannot read from {start} s to {end} s. Give start <= end.")
+        check_sample_rate(sample_rate)
+        # Windows of one length have one count of samples, however their ends round.
+        first, count = round(start * sample_rate), round((end - start) * sample_rate)
+        with self._cursor() as cursor:
+            if cursor.sound is None:
+                return np.zeros(count, np.float32)
+            return cursor.sound.samples(first, first + count, int(sample_rate))
+
+    @contextmanager
+    def _cursor(self) -> Iterator[Cursor]:
+        """A cursor that no other thread can reach until the block ends."""
+        key = (os.getpid(), id(self))
+        cursor = _idle_cursors.pop(key, None) or Cursor(self.source)
+        try:
+            yield cursor
+        except BaseException:
+            cursor.recording.close()
+            raise
+        if _idle_cursors.setdefault(key, cursor) is not cursor:
+            cursor.recording.close()
+        if len(_idle_cursors) > _MOST_OPEN:
+            _idle_cursors.popitem(last=False)[1].recording.close()
+
+
+def _close_cursor(clip_id: int) -> None:
+    if cursor := _idle_cursors.pop((os.getpid(), clip_id), None):
+        cursor.recording.close()

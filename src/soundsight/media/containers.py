@@ -1,0 +1,61 @@
+"""Opening a file with FFmpeg, and nothing but that file."""
+
+import stat
+from pathlib import Path
+from typing import Any
+
+import av
+from av.container import InputContainer
+
+from soundsight.media.errors import MediaError
+from soundsight.media.limits import MAX_VIDEO_PIXELS
+
+# Only demuxers that read the one file they are given. That leaves out playlists, concat scripts and image patterns,
+# and also those that take text for video.
+_DEMUXERS = (
+    "mov,matroska,avi,asf,flv,live_flv,mpegts,mpeg,ogg,mxf,nut,dv,rm,wtv,dhav,ivf,yuv4mpegpipe,gif,apng,"
+    "h264,hevc,vvc,obu,m4v,mpegvideo,mjpeg,mpjpeg,h263,vc1,dnxhd,"
+    "wav,w64,aiff,caf,au,flac,mp3,aac,loas,ac3,eac3,dts,truehd,amr,ape,wv,tta,tak,mpc,mpc8,dsf,voc,nistsphere"
+)
+# Tags are often not UTF-8. PyAV 19 copes by itself, and no longer takes this argument.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+
+DECODER_OPTIONS = {"threads": "1", "max_pixels": str(MAX_VIDEO_PIXELS)}
+NOT_MEDIA = "it is damaged, or is not a video, sound or image file"
+
+
+def file_url(path: Path) -> str:
+    """`path` in a form in which FFmpeg cannot take `13:28:35.mp4` for a protocol."""
+    return f"file:{path}"
+
+
+def read_head(path: Path) -> bytes:
+    """The first bytes of a regular file."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
+            raise MediaError(path, "it is not a file", "Give a video, sound or image file.")
+        with path.open("rb") as file:
+            return file.read(512)
+    except FileNotFoundError:
+        raise MediaError(path, "there is no such file", "Check the path.") from None
+    except OSError as error:
+        raise MediaError(path, str(error.strerror).lower(), "Check the path and its permissions.") from None
+
+
+def open_container(path: Path) -> InputContainer:
+    head = read_head(path)
+    if not head:
+        raise MediaError(path, "the file is empty", "Copy or download it again.")
+    try:
+        return av.open(
+            file_url(path),
+            "r",
+            options=DECODER_OPTIONS,
+            container_options={"format_whitelist": _DEMUXERS, "protocol_whitelist": "file"},
+            **_LENIENT_TAGS,
+        )
+    except av.FFmpegError:
+        is_mp4 = head[4:8] == b"ftyp"
+        raise MediaError(
+            path, "its index is missing, as when a recording is cut off" if is_mp4 else NOT_MEDIA
+        ) from None

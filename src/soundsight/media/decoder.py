@@ -1,0 +1,110 @@
+"""A whole recording in one pass and constant memory."""
+
+import math
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+from PIL import Image
+
+from soundsight.errors import SoundsightError
+from soundsight.media.display import fit
+from soundsight.media.frame_choice import choose_frames
+from soundsight.media.images import load_image
+from soundsight.media.mono import check_sample_rate
+from soundsight.media.recording import Recording
+from soundsight.media.sound_track import silence
+from soundsight.media.source import Source
+from soundsight.media.types import SAMPLE_RATE, Frame, Sound
+
+
+class Decoder:
+    """Yields `Frame` and `Sound` for `start <= time < end`, each frame after the sound that leads up to it.
+
+    Frames are the real ones nearest `(k + 0.5) / frame_rate`, or all of them if that is None, scaled down to
+    `short_side`. If there is sound, its blocks are contiguous from `start` to `duration`.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        frame_rate: float | None,
+        short_side: int | None,
+        sample_rate: int = SAMPLE_RATE,
+        start: float = 0.0,
+        end: float | None = None,
+    ):
+        self._end = math.inf if end is None else end
+        if frame_rate is not None and not 0 < frame_rate < math.inf:
+            raise SoundsightError(f"The frame rate is {frame_rate}. Give a number above 0.")
+        if short_side is not None and short_side < 1:
+            raise SoundsightError(f"The short side is {short_side}. Give a number of pixels above 0.")
+        if not 0 <= start <= self._end or math.isinf(start):
+            raise SoundsightError(f"{source.path}: cannot read from {start} s to {end} s. Give 0 <= start <= end.")
+        check_sample_rate(sample_rate)
+        self.source = source
+        self._frame_rate, self._short_side, self._sample_rate, self._start = frame_rate, short_side, sample_rate, start
+        self._recording = Recording(source)
+        self.has_picture = self._recording.has_picture
+        self.has_sound = self._recording.sound is not None
+        self._items = self._interleave()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Frame | Sound]:
+        return self._items
+
+    def close(self) -> None:
+        self._recording.close()
+
+    @property
+    def duration(self) -> float:
+        """After iteration: where the recording ends on the clip's clock, or `end` if that is earlier."""
+        return min(self._end, max([0.0, *(track.end for track in self._recording.tracks)]))
+
+    @property
+    def problem(self) -> str | None:
+        """After iteration: why the file was only partly read."""
+        return self._recording.problem
+
+    def _interleave(self) -> Iterator[Frame | Sound]:
+        rate = self._sample_rate
+        position = round(self._start * rate)
+        with self._recording:
+            blocks = self._blocks(position)
+            for frame in self._frames():
+                while self.has_sound and position < round(frame.time * rate):
+                    # A sound that has ended goes on as silence, so that nobody holds frames back waiting for it.
+                    block = next(blocks, None) or next(silence(position, round(frame.time * rate), rate))
+                    position = block.end
+                    yield block
+                yield frame
+            for block in blocks:
+                position = block.end
+                yield block
+            if self.has_sound:
+                yield from silence(position, round(self.duration * rate), rate)
+
+    def _frames(self) -> Iterator[Frame]:
+        if self._recording.is_still:
+            image = Image.fromarray(load_image(self.source.path))
+            yield Frame(self._start, np.array(image.resize(fit(image.size, self._short_side))))
+        elif track := self._recording.picture:
+            size = fit(track.display.size, self._short_side)
+            for time, frame in choose_frames(track, self._frame_rate, self._start, self._end):
+                yield Frame(time, track.display.pixels(frame, size))
+
+    def _blocks(self, start: int) -> Iterator[Sound]:
+        if not self._recording.sound:
+            return
+        end = None if math.isinf(self._end) else round(self._end * self._sample_rate)
+        for block in self._recording.sound.blocks(start, self._sample_rate):
+            if end is not None and block.end >= end:
+                if block.start < end:
+                    yield Sound(block.start, block.samples[: end - block.start])
+                return
+            yield block

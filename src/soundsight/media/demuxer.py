@@ -1,0 +1,166 @@
+"""The packets of one stream, on a steady timeline, from any point of a file."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+
+from soundsight.media.clock import Clock
+from soundsight.media.containers import open_container
+
+# A longer gap in every stream at once is a fault of the clock. Broadcast formats have such faults by design.
+_LONGEST_GAP = 900.0
+_LONGEST_BROADCAST_GAP = 30.0
+_MISSING_TAIL = 0.5  # seconds by which a whole file may fall short of its declared duration
+
+_INDEXED = {"mov", "matroska"}
+_COUNTED = {"avi", "wav", "w64", "aiff", "caf", "flac", "mp3", "gif"}  # times come from counting, so they cannot jump
+_DURATION_DECLARED = _INDEXED | {"avi", "flv", "flac", "mxf"}  # elsewhere it is measured or guessed
+
+
+class TimedPacket(NamedTuple):
+    time: float
+    packet: av.Packet
+
+
+class Demuxer:
+    """Reads one stream. Times are seconds on the file's own timeline, once `Clock` has steadied it."""
+
+    def __init__(self, path: Path):
+        self.path = path
+        self.container = open_container(path)
+        self.format = self.container.format.name.partition(",")[0]
+        flags = av.format.Flags(self.container.format.flags)
+        self.has_timestamps = av.format.Flags.no_timestamps not in flags
+        self._longest_gap = _LONGEST_BROADCAST_GAP if av.format.Flags.ts_discont in flags else _LONGEST_GAP
+        self._clock: Clock | None = None
+        self._is_unread = True
+        self.ends: dict[int, float] = {}  # by stream index: how far the sound and video packets read so far reach
+        self.problem: str | None = None
+
+    def close(self) -> None:
+        self.container.close()
+
+    def packets(self, index: int, start: float | None = None) -> Iterator[TimedPacket]:
+        """Packets from a key frame near `start`, or from the top. Seeking is not exact: check where it landed."""
+        if start is not None and self._can_seek and self._seek(start):
+            self._clock = None
+        else:
+            if not self._is_unread:
+                self.close()
+                self.container = open_container(self.path)
+            self._clock = Clock(self._longest_gap)
+        self._is_unread = False
+        packets = self._read(index, self._clock)
+        return packets if start is None else _from_key_frame(packets, start)
+
+    def declared_end(self) -> float:
+        return ((self.container.start_time or 0) + (self.container.duration or 0)) / av.time_base
+
+    def _seek(self, time: float) -> bool:
+        self._is_unread = False
+        try:
+            self.container.seek(round(time * av.time_base))
+        except av.FFmpegError:
+            return False
+        return True
+
+    @cached_property
+    def _can_seek(self) -> bool:
+        """Whether the timestamps never jump. Unless the format or the index says so, every packet is looked at."""
+        if self.format in _COUNTED:
+            return True
+        with closing(Demuxer(self.path)) as scout:
+            if self.format in _INDEXED and scout._has_unbroken_index():
+                return True
+            deque(scout.packets(index=-1), maxlen=0)
+            return self.has_timestamps and scout._clock is not None and not scout._clock.has_jumped
+
+    def _has_unbroken_index(self) -> bool:
+        # Matroska loads its index at the first seek.
+        if not self.container.duration or not self._seek(self.declared_end()):
+            return False
+        stream = max(self.container.streams, key=lambda stream: len(stream.index_entries))
+        entries = stream.index_entries
+        if not stream.time_base or not len(entries):
+            return False
+        stride = round(self._longest_gap / float(stream.time_base))
+        reached = entries[0].timestamp
+        while True:
+            following = entries[entries.search_timestamp(reached + stride, any_frame=True)].timestamp
+            if following <= reached:
+                return (reached + stride) * float(stream.time_base) >= self.declared_end()
+            reached = following
+
+    def _read(self, index: int, clock: Clock | None) -> Iterator[TimedPacket]:
+        ticks = [float(stream.time_base or 0) for stream in self.container.streams]
+        is_timed = [_runs_in_time(stream) for stream in self.container.streams]
+        ends = self.ends = {}
+        furthest, cut_short = 0.0, False
+        for packet in self._demux():
+            stream, pts, dts = packet.stream_index, packet.pts, packet.dts
+            tick = ticks[stream]
+            if pts is None and dts is None:
+                pts = dts = packet.pts = packet.dts = round(ends.get(stream, 0) / tick) if tick else 0
+            time = ((dts or 0) if pts is None else pts) * tick
+            duration = (packet.duration or 0) * tick
+            furthest, cut_short = max(furthest, time + duration), packet.is_corrupt
+            if not is_timed[stream]:
+                continue
+            if not 0 <= duration < self._longest_gap:  # MP4 stores a leap as one very long packet
+                duration = 0
+            shift = clock.shift(stream, time, None if dts is None else dts * tick, duration) if clock else 0
+            if shift:
+                time += shift
+                packet.pts = None if pts is None else pts + round(shift / tick)
+                packet.dts = None if dts is None else dts + round(shift / tick)
+            if not packet.is_discard:
+                ends[stream] = max(ends.get(stream, -math.inf), time + duration)
+            if stream == index:
+                yield TimedPacket(time, packet)
+        self._check_length(furthest, cut_short)
+
+    def _demux(self) -> Iterator[av.Packet]:
+        try:
+            # PyAV 18 raises IndexError at the end of a file in which a new stream turned up half-way.
+            with suppress(IndexError):
+                yield from (packet for packet in self.container.demux() if packet.size)
+        except av.FFmpegError:
+            self.problem = "the file is damaged part-way, and the rest cannot be read"
+
+    def _check_length(self, furthest: float, cut_short: bool) -> None:
+        if self.format not in _DURATION_DECLARED:
+            return
+        declared = (self.container.duration or 0) / av.time_base
+        if furthest < declared - _MISSING_TAIL:
+            self.problem = f"the file is truncated: it ends after {furthest:.1f} s of {declared:.1f} s"
+        elif cut_short:
+            self.problem = f"the file is truncated: it ends after {furthest:.1f} s"
+
+
+def is_artwork(stream: av.stream.Stream) -> bool:
+    return bool(stream.disposition & (av.stream.Disposition.attached_pic | av.stream.Disposition.timed_thumbnails))
+
+
+def _runs_in_time(stream: av.stream.Stream) -> bool:
+    return stream.type in ("video", "audio") and bool(stream.time_base) and not is_artwork(stream)
+
+
+def _from_key_frame(packets: Iterator[TimedPacket], start: float) -> Iterator[TimedPacket]:
+    """Drop what comes before the last key frame up to `start`, or before the first one if they are all later."""
+    group: list[TimedPacket] = []
+    for timed in packets:
+        if timed.packet.is_keyframe and (timed.time <= start or not group):
+            group = [timed]
+        elif group:
+            group.append(timed)
+        if group and timed.time > start:
+            break
+    yield from group
+    group.clear()
+    yield from packets

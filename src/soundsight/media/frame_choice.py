@@ -1,0 +1,76 @@
+"""Which frames stand for a video at a given rate."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import av
+
+from soundsight.media.picture_track import PictureTrack
+
+TimedFrame = tuple[float, av.VideoFrame]
+
+ROUNDING = 0.001  # seconds: Matroska and FLV keep times no finer
+_LONGEST_INTERVAL = 0.5  # seconds: a picture that stays for longer is being held, whatever the nominal rate
+
+
+def choose_frames(track: PictureTrack, rate: float | None, start: float, end: float) -> Iterator[TimedFrame]:
+    """The frames for `start <= time < end`, and at least one if the video reaches into that span."""
+    if rate is None:
+        frames = track.frames(start)
+    else:
+        grid = _Grid(rate)
+        track.is_needed = lambda before, after: grid.has_point_between(before, after) or before <= start <= after
+        frames = _on_grid(track, grid, start)
+
+    found = False
+    for time, frame in frames:
+        if time >= end - ROUNDING / 2:
+            break
+        if time >= start - ROUNDING / 2:
+            found = True
+            yield time, frame
+    if not found and start < min(end, track.end):
+        shown = next(frames := track.frames(start))
+        for timed in itertools.takewhile(lambda timed: timed[0] <= start + ROUNDING, frames):
+            shown = timed
+        yield start, shown[1]
+
+
+class _Grid:
+    """Cells of `1 / rate` seconds, placed a little early so that a frame on a border falls in the cell it opens."""
+
+    def __init__(self, rate: float):
+        self._rate = rate
+        self._lead = min(ROUNDING, 0.25 / rate)
+
+    def cell(self, time: float) -> int:
+        return math.floor((time + self._lead) * self._rate)
+
+    def centre(self, cell: int) -> float:
+        return (cell + 0.5) / self._rate
+
+    def point(self, cell: int) -> float:
+        return self.centre(cell) - self._lead
+
+    def has_point_between(self, before: float, after: float) -> bool:
+        cell = self.cell(before)
+        return before <= self.point(cell) <= after or self.point(cell + 1) <= after
+
+
+def _on_grid(track: PictureTrack, grid: _Grid, start: float) -> Iterator[TimedFrame]:
+    """For each cell, its frame that is nearest the centre. An empty cell repeats a picture that is being held."""
+    longest_interval = min(1.5 * track.interval, _LONGEST_INTERVAL)
+    cell = grid.cell(start)
+    frames = track.frames(grid.point(cell))
+    for shown, following in itertools.pairwise(itertools.chain(frames, [None])):
+        assert shown is not None
+        until = following[0] if following else track.end
+        neighbours = [shown, following] if following else [shown]
+        while (point := grid.point(cell)) < until:
+            inside = [timed for timed in neighbours if grid.cell(timed[0]) == cell]
+            if inside:
+                yield min(inside, key=lambda timed: abs(timed[0] - point))
+            elif until - shown[0] > longest_interval:
+                yield grid.centre(cell), shown[1]
+            cell += 1

@@ -1,0 +1,115 @@
+"""Image files, PIL images and arrays as upright 8-bit RGB."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pillow_heif
+from PIL import Image, ImageOps
+
+from soundsight.errors import SoundsightError
+from soundsight.folders import PathLike
+from soundsight.media.containers import read_head
+from soundsight.media.errors import MediaError
+from soundsight.media.limits import MAX_IMAGE_PIXELS, check_pixels, too_many_pixels
+from soundsight.media.types import Pixels
+
+pillow_heif.register_heif_opener()
+
+_BACKDROP = 128  # behind transparent pixels: both black and white drawings show against it
+# Naming the formats keeps Pillow from handing a PostScript file to Ghostscript.
+_FORMATS_BY_SIGNATURE = {
+    b"\xff\xd8\xff": "JPEG",
+    b"\x89PNG": "PNG",
+    b"GIF8": "GIF",
+    b"BM": "BMP",
+    b"II*\0": "TIFF",
+    b"MM\0*": "TIFF",
+    b"\0\0\0\x0cjP  ": "JPEG2000",
+    b"P5": "PPM",
+    b"P6": "PPM",
+}
+_FORMATS_BY_BRAND = {  # bytes 8 to 12 of RIFF and ISO files
+    b"WEBP": ("WEBP",),
+    b"avif": ("AVIF",),
+    b"avis": ("AVIF",),
+    **dict.fromkeys((b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx"), ("HEIF",)),
+    **dict.fromkeys((b"mif1", b"msf1"), ("AVIF", "HEIF")),
+}
+# What Pillow's readers raise on damaged files.
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, IndexError, TypeError)
+
+
+def image_formats(head: bytes) -> tuple[str, ...]:
+    """Pillow's names for the formats that a file with these first bytes may have."""
+    by_signature = tuple(name for signature, name in _FORMATS_BY_SIGNATURE.items() if head.startswith(signature))
+    return by_signature or _FORMATS_BY_BRAND.get(head[8:12], ())
+
+
+@contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """Open without decoding. Damage that shows later, inside the block, is a `MediaError` too."""
+    formats = image_formats(read_head(path))
+    if not formats:
+        raise MediaError(path, "it is not an image file", "Give a JPEG, PNG, WebP or HEIC file.")
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=formats) as image:
+            check_pixels(path, *image.size, MAX_IMAGE_PIXELS)
+            yield image
+    except Image.DecompressionBombError:
+        raise too_many_pixels(path, MAX_IMAGE_PIXELS) from None
+    except _DAMAGE:
+        raise MediaError(path, "the image is damaged", "Check that it opens in a viewer, or copy it again.") from None
+
+
+def load_image(image: PathLike | Image.Image | np.ndarray) -> Pixels:
+    """`(H, W, 3)` as a viewer shows it. Arrays may be grey, RGB or RGBA; uint8, uint16, or float in 0..1."""
+    if isinstance(image, np.ndarray):
+        return _from_array(image)
+    if isinstance(image, Image.Image):
+        return _from_pil(image)
+    if isinstance(image, str | os.PathLike):
+        with open_image(Path(image)) as opened:
+            return _from_pil(opened)
+    raise SoundsightError(f"An image must be a path, a PIL image or a NumPy array, not {type(image).__name__}.")
+
+
+def flatten_alpha(rgba: Pixels) -> Pixels:
+    alpha = rgba[..., 3:].astype(np.uint16)
+    return ((rgba[..., :3] * alpha + _BACKDROP * (255 - alpha) + 127) // 255).astype(np.uint8)
+
+
+def _from_pil(image: Image.Image) -> Pixels:
+    image = ImageOps.exif_transpose(image)
+    # Pillow's own conversion of these modes clips at 255 rather than scaling.
+    if image.mode.startswith("I"):
+        return _from_array(np.array(image).clip(0, 65535).astype(np.uint16))
+    if image.mode == "F" and (values := np.nan_to_num(np.array(image))).max() <= 1:
+        return _from_array(values.clip(0, 1))
+    return _from_array(np.array(image.convert("RGBA" if image.has_transparency_data else "RGB")))
+
+
+def _from_array(array: np.ndarray) -> Pixels:
+    layers = array[..., None] if array.ndim == 2 else array
+    if layers.ndim != 3 or layers.shape[2] not in (1, 3, 4) or layers.size == 0:
+        raise SoundsightError(f"An image array has the shape {array.shape}. Give (H, W), (H, W, 3) or (H, W, 4).")
+    pixels = _to_8_bits(layers)
+    if pixels.shape[2] == 1:
+        return pixels.repeat(3, axis=2)
+    return flatten_alpha(pixels) if pixels.shape[2] == 4 else np.ascontiguousarray(pixels)
+
+
+def _to_8_bits(array: np.ndarray) -> Pixels:
+    if array.dtype == np.uint8:
+        return array
+    if array.dtype == np.uint16:
+        return (array >> 8).astype(np.uint8)
+    if array.dtype.kind != "f":
+        raise SoundsightError(f"An image array has the type {array.dtype}. Give uint8, uint16, or float in 0..1.")
+    low, high = array.min(), array.max()
+    if not -0.01 <= low <= high <= 1.01:  # the slack is for rounding in the caller's arithmetic
+        raise SoundsightError(f"A float image array runs from {low:g} to {high:g}. Scale it to 0..1, or give uint8.")
+    return (array.clip(0, 1) * 255 + 0.5).astype(np.uint8)

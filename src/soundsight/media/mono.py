@@ -1,0 +1,112 @@
+"""Any channels, sample type and rate to float32 mono."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import av
+import numpy as np
+
+from soundsight.errors import SoundsightError
+from soundsight.media.limits import MAX_CHANNELS, MAX_SAMPLE_RATE
+from soundsight.media.types import Samples
+
+_CROSSFADE = 0.01  # seconds over which one second's weights give way to the next's
+_ACTIVE_LEVEL = 0.1  # a channel at this share of the loudest one's level counts fully in the average
+_OPPOSED = -0.5  # correlation below which a channel is turned over
+_LOUDEST = 1e6  # far above real float recordings, and low enough for sums of squares to stay finite
+_FILTER_SPAN = 64  # samples at the lower rate that are sure to cover the resampler's filter
+
+
+def to_mono(samples: np.ndarray, sample_rate: int, target_rate: int) -> Samples:
+    """`(n,)`, `(n, channels)` or `(channels, n)` as float32 mono at `target_rate`, exactly as a file is read."""
+    check_sample_rate(sample_rate)
+    check_sample_rate(target_rate)
+    sample_rate, target_rate = int(sample_rate), int(target_rate)
+    channels = _channels_first(np.asarray(samples))
+    seconds = (to_float(channels[:, at : at + sample_rate]) for at in range(0, channels.shape[1], sample_rate))
+    return np.concatenate([np.zeros(0, np.float32), *resample(mix(seconds, sample_rate), sample_rate, target_rate)])
+
+
+def check_sample_rate(rate: int) -> None:
+    if not 1 <= rate <= MAX_SAMPLE_RATE or rate != int(rate):
+        raise SoundsightError(f"The sample rate is {rate}. Give a whole number of hertz up to {MAX_SAMPLE_RATE}.")
+
+
+def to_float(samples: np.ndarray) -> Samples:
+    """Finite float32, with full scale at 1."""
+    if samples.dtype.kind == "f":
+        if not -_LOUDEST <= float(samples.min()) <= float(samples.max()) <= _LOUDEST:
+            samples = np.where(np.abs(samples, dtype=np.float64) <= _LOUDEST, samples, 0)
+        return samples.astype(np.float32, copy=False)
+    scaled = samples.astype(np.float32) / 2 ** (8 * samples.itemsize - 1)
+    return scaled - 1 if samples.dtype.kind == "u" else scaled
+
+
+def mix(seconds: Iterable[Samples], rate: int) -> Iterator[Samples]:
+    """Successive seconds of `(channels, n)` as `(n,)`. Each depends only on itself and on the one before."""
+    before = None
+    for second in seconds:
+        if len(second) == 1:
+            yield second[0]
+            continue
+        weights = _weights(second)
+        mono = weights @ second
+        if before is not None and not np.array_equal(before, weights):
+            fade = np.linspace(1, 0, round(_CROSSFADE * rate), dtype=np.float32)[: len(mono)]
+            mono[: len(fade)] += fade * ((before - weights) @ second[:, : len(fade)])
+        before = weights
+        yield mono
+
+
+def resample(blocks: Iterable[Samples], rate: int, target_rate: int) -> Iterator[Samples]:
+    """One continuous mono signal at another rate, with no delay and the same duration."""
+    if rate == target_rate:
+        yield from blocks
+        return
+    resampler = av.AudioResampler("flt", "mono", target_rate, threads=1)
+    taken = given = 0
+    for block in itertools.chain(blocks, [None]):
+        if block is None:  # FFmpeg's own flush drops a signal that is shorter than its filter
+            block = np.zeros(_FILTER_SPAN * (1 + rate // target_rate), np.float32)
+        else:
+            taken += len(block)
+        for frame in resampler.resample(audio_frame(block, rate)):
+            ready = frame.to_ndarray()[0, : round(taken * target_rate / rate) - given]
+            given += len(ready)
+            yield ready.astype(np.float32, copy=False)
+
+
+def audio_frame(samples: Samples, rate: int) -> av.AudioFrame:
+    frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")
+    frame.sample_rate = rate
+    return frame
+
+
+def _weights(channels: Samples) -> Samples:
+    """The plain average, except that silent channels do not dilute it and opposed ones do not cancel."""
+    products = (channels @ channels.T).astype(np.float64)
+    levels = np.sqrt(products.diagonal())
+    signs = np.ones(len(channels))
+    if not levels.any():
+        return (signs / len(channels)).astype(np.float32)
+    activity = np.minimum(levels / (_ACTIVE_LEVEL * levels.max()), 1)
+    active = np.flatnonzero(activity == 1)
+    for count, channel in enumerate(active[1:], start=1):
+        earlier = active[:count]
+        level_so_far = np.sqrt(abs(signs[earlier] @ products[np.ix_(earlier, earlier)] @ signs[earlier]))
+        if signs[earlier] @ products[earlier, channel] < _OPPOSED * level_so_far * levels[channel]:
+            signs[channel] = -1
+    return (signs / activity.sum()).astype(np.float32)
+
+
+def _channels_first(samples: np.ndarray) -> np.ndarray:
+    if samples.dtype.kind != "f" and samples.dtype not in (np.int16, np.int32, np.uint8):
+        raise SoundsightError(f"A sound array has the type {samples.dtype}. Give float, int16, int32 or uint8.")
+    if samples.ndim not in (1, 2) or (samples.ndim == 2 and min(samples.shape) > MAX_CHANNELS):
+        raise SoundsightError(
+            f"A sound array has the shape {samples.shape}. "
+            f"Give (n,), (n, channels) or (channels, n), with {MAX_CHANNELS} channels at most."
+        )
+    if samples.ndim == 1 or samples.size == 0:
+        return samples.reshape(1, samples.size)
+    return samples.T if samples.shape[1] < samples.shape[0] else samples

@@ -1,0 +1,105 @@
+"""Video frames in order, with their true times, decoding no more of them than is needed."""
+
+import bisect
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import av
+
+from soundsight.media.demuxer import Demuxer, TimedPacket
+from soundsight.media.display import Display
+from soundsight.media.limits import MAX_VIDEO_PIXELS, check_pixels
+from soundsight.media.track import Track
+
+_USUAL_FRAME_RATE = 25.0
+_REORDERING = 17  # packets: H.264 and HEVC move a frame by 16 places at most
+_SKIPPING_CODECS = {"h264", "hevc", "mpeg2video"}
+_DECODE_ORDER_FORMATS = {"avi", "asf"}  # these store no presentation times
+
+
+class PictureTrack(Track[av.VideoFrame]):
+    display: Display
+
+    def __init__(self, demuxer: Demuxer, index: int):
+        super().__init__(demuxer, index)
+        stream: Any = demuxer.container.streams[index]
+        check_pixels(demuxer.path, stream.codec_context.width, stream.codec_context.height, MAX_VIDEO_PIXELS)
+        rate = stream.guessed_rate or stream.average_rate
+        self.frame_rate = float(rate) if rate else None
+        self.interval = 1 / (self.frame_rate or _USUAL_FRAME_RATE)
+        # Given the times of a frame's two neighbours: is the frame needed? If not, it may be left out.
+        self.is_needed: Callable[[float, float], bool] = lambda before, after: True
+        self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
+        self._has_true_times = demuxer.has_timestamps and demuxer.format not in _DECODE_ORDER_FORMATS
+        self._may_skip = False
+        self._decoder_delay: float | None = None
+        self._latest = -math.inf
+
+    def begin(self) -> av.VideoFrame | None:
+        first = super().begin()
+        if first is not None:
+            self.display = Display(self.demuxer.path, first, self._pixel_aspect)
+            # The two fields of an interlaced frame can be two packets, and must not be parted.
+            self._may_skip = (
+                self._has_true_times and self._codec.name in _SKIPPING_CODECS and not first.interlaced_frame
+            )
+        return first
+
+    @property
+    def end(self) -> float:
+        """Where the pictures read so far end. The last is held for as long as the rest of its file goes on."""
+        return max([self._latest + self.interval, *self.demuxer.ends.values()]) - self.origin
+
+    def find_end(self) -> float:
+        """`end` for the whole file, from its last packets: headers are often wrong about it."""
+        self._unread = None
+        for start in itertools.chain(self._seek_points(self.demuxer.declared_end()), [None]):
+            times = (timed.time for timed in self.demuxer.packets(self.index, start) if not timed.packet.is_discard)
+            self._latest = max(times, default=-math.inf)
+            if self._latest > -math.inf:
+                break
+        return self.end
+
+    def _timed_frames(self, packets: Iterator[TimedPacket]) -> Iterator[tuple[float, av.VideoFrame]]:
+        first = next(packets, None)
+        if first is None:
+            return
+        latest = -math.inf
+        for frame in self._decode(self._skip_unneeded(itertools.chain([first], packets))):
+            stamp = frame.pts if self._has_true_times else frame.dts
+            if stamp is None:
+                time = max(first.time, latest + self.interval)
+            elif self._has_true_times:
+                time = stamp * self._tick
+            else:
+                # `dts` is that of the packet that pushed the frame out, which is late by a fixed number of frames.
+                if self._decoder_delay is None:
+                    self._decoder_delay = (stamp - (first.packet.dts or 0)) * self._tick
+                time = stamp * self._tick - self._decoder_delay
+            if time > latest:
+                latest = self._latest = time
+                yield time, frame
+
+    def _skip_unneeded(self, packets: Iterator[TimedPacket]) -> Iterator[av.Packet]:
+        """Pass every packet on, having told the codec whether it may skip it if no other frame refers to it."""
+        codec = self._codec
+        waiting: deque[TimedPacket] = deque()
+        times: list[float] = []  # sorted: of the packets just before and just after the one being decoded
+        while True:
+            for timed in itertools.islice(packets, _REORDERING - len(waiting)):
+                waiting.append(timed)
+                if not timed.packet.is_discard:
+                    bisect.insort(times, timed.time)
+            if not waiting:
+                return
+            time, packet = waiting.popleft()
+            if self._may_skip:
+                place = bisect.bisect_left(times, time)
+                is_inner = 0 < place < len(times) - 1
+                skip = is_inner and not self.is_needed(times[place - 1] - self.origin, times[place + 1] - self.origin)
+                codec.skip_frame = "NONREF" if skip else "DEFAULT"
+            del times[: -3 * _REORDERING]
+            yield packet

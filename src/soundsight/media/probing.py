@@ -1,0 +1,49 @@
+"""What kind of file this is, by its content."""
+
+from pathlib import Path
+from typing import Literal
+
+from soundsight.folders import PathLike
+from soundsight.media.containers import read_head
+from soundsight.media.errors import LimitError, MediaError
+from soundsight.media.recording import Recording
+from soundsight.media.source import SOUND_SUFFIXES, Source
+
+_MEDIA_SUFFIXES = {
+    *SOUND_SUFFIXES,
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".3gp", ".ogv", ".mxf", ".dv"),
+    *(".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts"),
+    *(".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".heic", ".heif", ".avif"),
+}
+_TYPESCRIPT_SUFFIXES = {".ts", ".mts"}
+_MEDIA_SIGNATURES = (b"\x1a\x45\xdf\xa3", b"OggS", b"fLaC", b"FLV\x01", b"\xff\xd8\xff", b"\x89PNG")
+# Archives and documents can hold media, which FFmpeg would find and play.
+_WRAPPER_SIGNATURES = (b"%PDF", b"PK\x03\x04", b"Rar!", b"\xd0\xcf\x11\xe0", b"SQLite", b"ARROW1", b"\x93NUMPY")
+_APPLE_DOUBLE = b"\x00\x05\x16\x07"
+
+
+def probe(path: PathLike) -> Literal["video", "sound", "image", "other"]:
+    """Raises `MediaError` for a file that is media, or is named as if it were, and cannot be opened."""
+    path = Path(path)
+    head = read_head(path)
+    if (
+        path.name.startswith("._")
+        or head.startswith((_APPLE_DOUBLE, *_WRAPPER_SIGNATURES))
+        or head[257:262] == b"ustar"
+    ):
+        return "other"
+    try:
+        with Recording(Source(path, find_sidecar=False)) as recording:
+            return "image" if recording.is_still else "video" if recording.picture else "sound"
+    except MediaError as error:
+        if isinstance(error, LimitError) or _claims_to_be_media(path, head):
+            raise
+        return "other"
+
+
+def _claims_to_be_media(path: Path, head: bytes) -> bool:
+    if head.startswith(_MEDIA_SIGNATURES) or head[4:8] == b"ftyp" or head[8:12] in (b"AVI ", b"WAVE"):
+        return True
+    suffix = path.suffix.lower()
+    is_text = bool(head) and b"\0" not in head
+    return suffix in _MEDIA_SUFFIXES and not (is_text and suffix in _TYPESCRIPT_SUFFIXES)

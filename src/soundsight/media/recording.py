@@ -1,0 +1,114 @@
+"""The picture and the sound of a source, opened and put on one clock."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Self, TypeVar
+
+import av
+
+from soundsight.media.containers import read_head
+from soundsight.media.demuxer import Demuxer, is_artwork
+from soundsight.media.errors import MediaError
+from soundsight.media.images import image_formats, open_image
+from soundsight.media.picture_track import PictureTrack
+from soundsight.media.sound_track import SoundTrack
+from soundsight.media.source import Source, find_sidecar
+
+TrackT = TypeVar("TrackT", PictureTrack, SoundTrack)
+
+
+class Recording:
+    """Each track reads the file through its own handle, so neither has to be buffered for the other."""
+
+    def __init__(self, source: Source):
+        self.source = source
+        self.picture: PictureTrack | None = None
+        self.sound: SoundTrack | None = None
+        self._sidecar_problem: str | None = None
+        self.is_still = _is_still(source.path)
+        with ExitStack() as self._files:
+            self._open_tracks()
+            self._files = self._files.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._files.close()
+
+    @property
+    def has_picture(self) -> bool:
+        return self.is_still or self.picture is not None
+
+    @property
+    def tracks(self) -> list[PictureTrack | SoundTrack]:
+        return [track for track in (self.picture, self.sound) if track]
+
+    @property
+    def problem(self) -> str | None:
+        for track in self.tracks:
+            if track.problem:
+                path = track.demuxer.path
+                return track.problem if path == self.source.path else f"{path.name}: {track.problem}"
+        return self._sidecar_problem
+
+    def _open_tracks(self) -> None:
+        source = self.source
+        if not self.is_still:
+            self.picture, self.sound = self._open_file(source.path)
+            if not self.tracks:
+                raise MediaError(source.path, "it holds no picture or sound that can be decoded")
+        if source.audio is not None:
+            self.sound = self._open_sound(source.audio)
+        elif self.picture and not self.sound and source.find_sidecar and (sidecar := find_sidecar(source.path)):
+            try:
+                self.sound = self._open_sound(sidecar)
+            except MediaError as error:  # nobody asked for this file, so it must not cost the pictures
+                self._sidecar_problem = f"{sidecar.name}: {error.reason}"
+        if self.sound:
+            self.sound.choose_channel(source.channel)
+            self.sound.origin += source.offset
+
+    def _open_sound(self, path: Path) -> SoundTrack:
+        sound = None if _is_still(path) else self._open_file(path)[1]
+        if sound is None:
+            raise MediaError(path, "it has no sound", "Give a sound file, or a video with sound.")
+        return sound
+
+    def _open_file(self, path: Path) -> tuple[PictureTrack | None, SoundTrack | None]:
+        demuxer = self._open_demuxer(path)
+        streams = demuxer.container.streams
+        videos, sounds = _candidates(streams.video), _candidates(streams.audio)
+        picture = _first_that_decodes(PictureTrack, demuxer, videos)
+        if picture and sounds:
+            demuxer = self._open_demuxer(path)
+        sound = _first_that_decodes(SoundTrack, demuxer, sounds)
+        if picture and sound:
+            sound.origin = picture.origin
+        return picture, sound
+
+    def _open_demuxer(self, path: Path) -> Demuxer:
+        return self._files.enter_context(closing(Demuxer(path)))
+
+
+def _is_still(path: Path) -> bool:
+    formats = image_formats(read_head(path))
+    if not formats:
+        return False
+    with open_image(path) as image:
+        return not (image.format in ("GIF", "PNG") and getattr(image, "is_animated", False))
+
+
+def _candidates(streams: tuple[av.stream.Stream, ...]) -> list[int]:
+    """Indices of the streams that have a decoder, the one that a player would choose first."""
+    usable = [stream for stream in streams if stream.codec_context is not None and not is_artwork(stream)]
+    usable.sort(key=lambda stream: not stream.disposition & av.stream.Disposition.default)
+    return [stream.index for stream in usable]
+
+
+def _first_that_decodes(kind: type[TrackT], demuxer: Demuxer, indices: list[int]) -> TrackT | None:
+    tracks = (kind(demuxer, index) for index in indices)
+    return next((track for track in tracks if track.begin() is not None), None)

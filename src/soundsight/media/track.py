@@ -1,0 +1,87 @@
+"""What picture and sound tracks share: decoding past damage, and seeking that checks where it landed."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
+
+import av
+
+from soundsight.media.containers import DECODER_OPTIONS
+from soundsight.media.demuxer import Demuxer, TimedPacket
+
+FrameT = TypeVar("FrameT", av.VideoFrame, av.AudioFrame)
+
+_HARMLESS_FAILURES = 2  # a trailing tag or a splice costs a packet or two in files that play perfectly
+
+
+class Track(Generic[FrameT]):
+    """One stream of a file, decoded. Only the iterator last returned by `frames` may be advanced."""
+
+    def __init__(self, demuxer: Demuxer, index: int):
+        self.demuxer, self.index = demuxer, index
+        self.origin = 0.0  # the time in the file that is 0 on the clip's clock
+        self._failures = 0
+        self._tick = float(demuxer.container.streams[index].time_base or 0)
+        self._unread: Iterator[tuple[float, FrameT]] | None = None
+        self._first_time = 0.0
+
+    def begin(self) -> FrameT | None:
+        """The first frame, whose time becomes 0, or None if nothing in the track decodes."""
+        frames = self._timed_frames(self.demuxer.packets(self.index))
+        first = next(frames, None)
+        if first is None:
+            return None
+        self.origin = self._first_time = first[0]
+        self._unread = itertools.chain([first], frames)
+        return first[1]
+
+    @property
+    def problem(self) -> str | None:
+        is_damaged = self._failures > _HARMLESS_FAILURES
+        return self.demuxer.problem or (f"{self._failures} damaged packets were left out" if is_damaged else None)
+
+    def frames(self, start: float) -> Iterator[tuple[float, FrameT]]:
+        """Frames with their times on the clip's clock, from one that is not after `start`, or from the first."""
+        return ((time - self.origin, frame) for time, frame in self._frames_from(start + self.origin))
+
+    def _frames_from(self, start: float) -> Iterator[tuple[float, FrameT]]:
+        unread, self._unread = self._unread, None
+        for attempt in self._seek_points(start):
+            unread = None
+            frames = self._timed_frames(self.demuxer.packets(self.index, attempt))
+            first = next(frames, None)
+            if first is not None and first[0] <= start:
+                return itertools.chain([first], frames)
+        return unread or self._timed_frames(self.demuxer.packets(self.index))
+
+    def _seek_points(self, start: float) -> Iterator[float]:
+        """`start`, then ever earlier times, until reading from the top is as good."""
+        step = 1.0
+        while start > self._first_time + 1:
+            yield start
+            start -= step
+            step *= 4
+
+    def _timed_frames(self, packets: Iterator[TimedPacket]) -> Iterator[tuple[float, FrameT]]:
+        """Frames with their times in the file."""
+        raise NotImplementedError
+
+    @property
+    def _codec(self) -> Any:
+        return self.demuxer.container.streams[self.index].codec_context
+
+    def _decode(self, packets: Iterator[av.Packet]) -> Iterator[FrameT]:
+        codec = self._codec
+        if not codec.is_open:
+            codec.options = dict(DECODER_OPTIONS)
+        has_begun = False  # before that, failures only mean that decoding began between key frames
+        for packet in itertools.chain(packets, [None]):
+            try:
+                frames = codec.decode(packet)
+            except av.FFmpegError:
+                if not codec.is_open:
+                    return
+                self._failures += has_begun
+                continue
+            has_begun = has_begun or bool(frames)
+            yield from frames

@@ -1,0 +1,112 @@
+"""An MP4 that every browser plays."""
+
+from contextlib import ExitStack
+from fractions import Fraction
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+import av
+import numpy as np
+from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
+
+from soundsight.folders import PathLike
+from soundsight.media.containers import file_url
+from soundsight.media.mono import audio_frame, to_float
+from soundsight.media.types import SAMPLE_RATE, Pixels, Samples
+from soundsight.media.writing import TAG, new_file, refuse_foreign_file
+
+_TICKS_PER_SECOND = 90_000
+_BT709_MATRIX = 1  # as AVColorSpace
+# Without B-frames, packets leave in display order, so MP4 derives the right duration for frames at uneven times.
+_X264_OPTIONS = {"preset": "veryfast", "crf": "20", "bf": "0"}
+
+
+class VideoWriter:
+    """Writes H.264 and AAC inside a `with` block. The file appears when the block ends well.
+
+    Sound starts at time 0. An odd width or height grows by one repeated pixel, since 4:2:0 needs even sizes.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        size: tuple[int, int],
+        frame_rate: float,
+        sample_rate: int = SAMPLE_RATE,
+        with_sound: bool = True,
+    ):
+        self.path = Path(path)
+        refuse_foreign_file(self.path)
+        self._size, self._frame_rate, self._sample_rate, self._with_sound = size, frame_rate, sample_rate, with_sound
+        self._converter = VideoReformatter()
+        self._last_tick = -1
+        self._samples_written = 0
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            url = file_url(stack.enter_context(new_file(self.path)))
+            self._container = stack.enter_context(av.open(url, "w", "mp4", options={"movflags": "+faststart"}))
+            self._container.metadata["comment"] = TAG
+            self._video = self._add_video_stream()
+            self._audio = self._container.add_stream("aac", SAMPLE_RATE, layout="mono") if self._with_sound else None
+            self._container.start_encoding()
+            stack.push(self._flush)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._stack.__exit__(kind, error, trace)
+
+    def add_frame(self, time: float, pixels: Pixels) -> None:
+        """Show `(H, W, 3)` from `time` on. Times must not fall; the first picture is also shown from 0."""
+        width, height = self._size
+        if pixels.shape != (height, width, 3):
+            raise ValueError(f"expected pixels of shape {(height, width, 3)}, got {pixels.shape}")
+        tick = round(time * _TICKS_PER_SECOND)
+        if self._last_tick < 0 < tick:
+            self.add_frame(0, pixels)
+        if width % 2 or height % 2:
+            pixels = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
+        rgb = av.VideoFrame.from_ndarray(pixels, "rgb24")
+        frame = self._converter.reformat(
+            rgb, format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG, threads=1
+        )
+        frame.pts = self._last_tick = max(tick, self._last_tick + 1)
+        frame.time_base = Fraction(1, _TICKS_PER_SECOND)
+        self._encode_picture(frame)
+
+    def add_sound(self, samples: Samples) -> None:
+        """Append mono samples. They are dropped if the file has no sound."""
+        if self._audio is None or not len(samples):
+            return
+        frame = audio_frame(to_float(samples).clip(-1, 1), self._sample_rate)
+        frame.pts, frame.time_base = self._samples_written, Fraction(1, self._sample_rate)
+        self._samples_written += len(samples)
+        self._container.mux(self._audio.encode(frame))
+
+    def _add_video_stream(self) -> av.VideoStream:
+        rate = Fraction(self._frame_rate).limit_denominator(1001)
+        stream = self._container.add_stream("libx264", rate, options=_X264_OPTIONS)
+        assert isinstance(stream, av.VideoStream)
+        codec = stream.codec_context
+        codec.width, codec.height = (side + side % 2 for side in self._size)
+        codec.pix_fmt = "yuv420p"
+        codec.time_base = Fraction(1, _TICKS_PER_SECOND)
+        codec.gop_size = max(1, round(2 * self._frame_rate))  # a browser seeks to key frames
+        codec.colorspace, codec.color_range = _BT709_MATRIX, ColorRange.MPEG
+        codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
+        return stream
+
+    def _encode_picture(self, frame: av.VideoFrame | None) -> None:
+        for packet in self._video.encode(frame):
+            packet.duration = round(_TICKS_PER_SECOND / self._frame_rate)  # MP4 uses it for the last frame only
+            self._container.mux(packet)
+
+    def _flush(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind is None:
+            self._encode_picture(None)
+            if self._audio is not None:
+                self._container.mux(self._audio.encode(None))

@@ -1,0 +1,96 @@
+"""Pictures and sound as files and as bytes. Files carry a tag, and only files with that tag are written over."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import OutputContainer
+from PIL import Image, PngImagePlugin
+
+from soundsight.errors import SoundsightError
+from soundsight.folders import PathLike, atomic
+from soundsight.media.containers import file_url, open_container, read_head
+from soundsight.media.errors import MediaError
+from soundsight.media.images import image_formats, open_image
+from soundsight.media.mono import audio_frame, to_mono
+from soundsight.media.types import SAMPLE_RATE, Pixels, Samples
+
+TAG = "Made by soundsight"
+_MP3_BIT_RATE = 64_000
+
+
+def refuse_foreign_file(path: PathLike) -> None:
+    """Raise unless `path` is free or holds a file that soundsight made."""
+    if os.path.lexists(path) and _tag_of(Path(path)) != TAG:
+        raise SoundsightError(f"{path} exists and soundsight did not make it. Move it away, or use another --out.")
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[Path]:
+    """Yield a hidden path that becomes `path` if the block ends well."""
+    refuse_foreign_file(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic(path) as partial:
+            yield partial
+    except OSError as error:
+        raise SoundsightError(f"Cannot write {path}: {error.strerror}. Make room, or use another --out.") from None
+
+
+def write_png(path: PathLike, pixels: Pixels) -> None:
+    tags = PngImagePlugin.PngInfo()
+    tags.add_text("Software", TAG)
+    with new_file(Path(path)) as partial:
+        Image.fromarray(pixels).save(partial, "PNG", pnginfo=tags)
+
+
+def write_wav(path: PathLike, samples: Samples, sample_rate: int) -> None:
+    """16-bit mono."""
+    samples = to_mono(samples, sample_rate, sample_rate)
+    with new_file(Path(path)) as partial, av.open(file_url(partial), "w", format="wav") as container:
+        container.metadata["comment"] = TAG
+        _encode_sound(container, "pcm_s16le", samples, sample_rate)
+
+
+def encode_mp3(samples: Samples, sample_rate: int) -> bytes:
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", format="mp3") as container:
+        _encode_sound(container, "mp3", to_mono(samples, sample_rate, SAMPLE_RATE), SAMPLE_RATE, _MP3_BIT_RATE)
+    return buffer.getvalue()
+
+
+def encode_jpeg(pixels: Pixels, quality: int = 85) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=quality)
+    return buffer.getvalue()
+
+
+def decode_jpeg(data: bytes) -> Pixels:
+    with Image.open(io.BytesIO(data), formats=["JPEG"]) as image:
+        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _encode_sound(container: OutputContainer, codec: str, samples: Samples, rate: int, bit_rate: int = 0) -> None:
+    stream = container.add_stream(codec, rate, layout="mono", bit_rate=bit_rate)
+    assert isinstance(stream, av.AudioStream)
+    container.start_encoding()
+    if len(samples):
+        frame = audio_frame(samples.clip(-1, 1), rate)
+        frame.pts = 0
+        container.mux(stream.encode(frame))
+    container.mux(stream.encode(None))
+
+
+def _tag_of(path: Path) -> str | None:
+    try:
+        if image_formats(read_head(path)):
+            with open_image(path) as image:
+                return image.info.get("Software")
+        with open_container(path) as container:
+            return container.metadata.get("comment")
+    except MediaError:
+        return None
