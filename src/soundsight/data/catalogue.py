@@ -1,0 +1,214 @@
+"""A SQLite file that says what became of each entry of some footage, and keeps up with that footage."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, Generic, TypeVar
+
+from soundsight import folders
+from soundsight.data.entry import Entry
+from soundsight.data.video import Video
+from soundsight.errors import SoundsightError
+from soundsight.media import Source
+
+Thing = TypeVar("Thing", Entry, Video)
+
+FILE_NAME = "catalogue.sqlite"
+_SECONDS_TO_WAIT_FOR_LOCK = 60
+# SQLite's text must be UTF-8 and file names need not be, so names are bytes and the rest is ASCII JSON.
+_TABLES = """
+CREATE TABLE videos (name BLOB PRIMARY KEY, fields TEXT NOT NULL, location TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+"""
+
+
+@dataclass(frozen=True)
+class Changes(Generic[Thing]):
+    """How footage differs from a catalogue."""
+
+    new: list[Thing]
+    changed: list[Thing]  # with those whose failure may have passed
+    unchanged: list[Thing]
+    gone: list[Video]
+    out_of_reach: list[Video]  # rows that are kept because nobody can tell whether they are gone
+
+    @property
+    def pending(self) -> list[Thing]:
+        return sorted(self.new + self.changed, key=lambda thing: thing.name)
+
+
+class Catalogue:
+    """The catalogue in `folder`. It holds no connection, so it pickles and serves any thread.
+
+    Each write is one transaction. One process may write, under `folders.claim`, while others read.
+    """
+
+    def __init__(self, folder: Path, kind: folders.Kind) -> None:
+        self.path = folder.absolute() / FILE_NAME
+        self.kind = kind
+
+    def create(self) -> None:
+        """Make an empty catalogue, unless there is one."""
+        if not self.path.exists():
+            with folders.atomic(self.path) as partial, self._errors(), closing(sqlite3.connect(partial)) as database:
+                database.executescript("PRAGMA journal_mode = OFF;" + _TABLES)
+
+    @property
+    def origin(self) -> Path | None:
+        """The folder, file or manifest that was last followed."""
+        origin = self._fact("origin")
+        return Path(origin) if origin else None
+
+    @property
+    def root(self) -> Path:
+        """The folder that names are relative to."""
+        return Path(self._fact("root") or self.path.parent)
+
+    @property
+    def expected(self) -> int:
+        """How many rows there are when the work is finished."""
+        return self._fact("expected") or 0
+
+    def rows(self) -> list[tuple[Video, Any]]:
+        """Every video with its location, by name, as of one moment."""
+        with self._transaction() as database:
+            root = Path(_read_fact(database, "root") or "")
+            stored = database.execute("SELECT name, fields, location FROM videos ORDER BY name").fetchall()
+        with self._errors():
+            return [(_decode(name, fields, root), json.loads(location)) for name, fields, location in stored]
+
+    def videos(self) -> list[Video]:
+        return [video for video, _ in self.rows()]
+
+    def put(self, rows: Iterable[tuple[Video, Any]]) -> None:
+        """Add or replace videos, each with a location: any JSON value that tells the owner where its data is."""
+        with self._transaction(write=True) as database:
+            root = Path(_read_fact(database, "root") or "")
+            stored = [(_key(video.name), _encode(video, root), json.dumps(location)) for video, location in rows]
+            database.executemany("REPLACE INTO videos VALUES (?, ?, ?)", stored)
+
+    def remove(self, names: Iterable[str]) -> None:
+        with self._transaction(write=True) as database:
+            _delete(database, names)
+
+    def compare(self, things: Sequence[Thing]) -> Changes[Thing]:
+        """Sort the entries of some footage, or the videos of a store, by what the catalogue knows of them."""
+        return _compare(self.videos(), things)
+
+    def follow(self, things: Sequence[Thing], origin: Path, root: Path) -> Changes[Thing]:
+        """Drop the rows that are gone or changed, and return the changes; the owner then puts the pending ones.
+
+        `origin` is where the things were found. Footage that is empty or quite different is refused.
+        """
+        folder = self.path.parent
+        if not things:
+            raise SoundsightError(f"There is no footage in {origin}, so {folder} is left as it is.")
+        videos = self.videos()
+        changes = _compare(videos, things)
+        if not self._is_same_footage(videos, changes, origin, root):
+            raise SoundsightError(
+                f"{folder} was made from other footage ({self.origin}) than is now in {origin}, and would lose it. "
+                f"Use another --out, or delete the {self.kind} to start again."
+            )
+        expected = len(changes.pending) + len(changes.unchanged) + len(changes.out_of_reach)
+        facts = {"origin": str(origin), "root": str(root), "expected": expected}
+        with self._transaction(write=True) as database:
+            _delete(database, [row.name for row in changes.gone] + [thing.name for thing in changes.changed])
+            database.executemany("REPLACE INTO facts VALUES (?, ?)", [(k, json.dumps(v)) for k, v in facts.items()])
+        return changes
+
+    def _is_same_footage(self, videos: list[Video], changes: Changes[Thing], origin: Path, root: Path) -> bool:
+        """In the same place, one known recording is proof enough. Anywhere else it takes half of them."""
+        moved, old_root = origin != self.origin, self.root
+        things = changes.pending + changes.unchanged
+        fingerprints = {thing.fingerprint for thing in things}
+        # A copy keeps its size though not its date, and cameras give different files the same names.
+        files = {(_relative(thing.path, root), moved and thing.size) for thing in things}
+        out_of_reach = set() if moved else {video.name for video in changes.out_of_reach}
+        known = [
+            video.fingerprint in fingerprints
+            or (_relative(video.path, old_root), moved and video.size) in files
+            or video.name in out_of_reach
+            for video in videos
+            if video.readable
+        ]
+        return sum(known) >= (len(known) / 2 if moved else min(len(known), 1))
+
+    def _fact(self, key: str) -> Any:
+        with self._transaction() as database:
+            return _read_fact(database, key)
+
+    @contextmanager
+    def _transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
+        # mode=rw creates nothing, settles for reading a protected file, and lets a reader undo a killed writer's work.
+        uri = f"{self.path.as_uri()}?mode=rw"
+        with self._errors(), closing(sqlite3.connect(uri, _SECONDS_TO_WAIT_FOR_LOCK, uri=True)) as database, database:
+            database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield database
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, ValueError, KeyError, TypeError, AttributeError) as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_BUSY):
+                remedy = "Check that the disk is writable and has room, then repeat the command."
+                raise SoundsightError(f"Cannot use {self.path}: {error}. {remedy}") from None
+            raise folders.damaged(self.path, self.kind, error) from None
+
+
+def _compare(videos: list[Video], things: Sequence[Thing]) -> Changes[Thing]:
+    known = {video.name: video for video in videos}
+    unreachable = {thing.name for thing in things if isinstance(thing, Entry) and thing.unreachable}
+    changes = Changes[Thing]([], [], [], [], [])
+    for thing in things:
+        row = known.pop(thing.name, None)
+        if row is None:
+            changes.new.append(thing)
+        elif row.readable and thing.name in unreachable:
+            changes.out_of_reach.append(row)
+        elif row.fingerprint != thing.fingerprint or row.retry:
+            changes.changed.append(thing)
+        else:
+            changes.unchanged.append(thing)
+    for name, row in known.items():
+        hidden = any(str(folder) in unreachable for folder in PurePosixPath(name).parents)
+        (changes.out_of_reach if hidden else changes.gone).append(row)
+    return changes
+
+
+def _read_fact(database: sqlite3.Connection, key: str) -> Any:
+    row = database.execute("SELECT value FROM facts WHERE key = ?", [key]).fetchone()
+    return row and json.loads(row[0])
+
+
+def _delete(database: sqlite3.Connection, names: Iterable[str]) -> None:
+    database.executemany("DELETE FROM videos WHERE name = ?", [[_key(name)] for name in names])
+
+
+def _key(name: str) -> bytes:
+    return name.encode(errors="surrogatepass")
+
+
+def _relative(path: Path, root: Path) -> str:
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+def _encode(video: Video, root: Path) -> str:
+    """Paths are kept relative to the root, so that footage can move."""
+    source = video.source
+    paths = {"path": _relative(video.path, root), "audio": source.audio and _relative(source.audio, root)}
+    fields = {**vars(video), "source": {**vars(source), **paths}}
+    del fields["name"]
+    return json.dumps(fields)
+
+
+def _decode(name: bytes, text: str, root: Path) -> Video:
+    fields = json.loads(text)
+    source = fields.pop("source")
+    source.update(path=root / source["path"], audio=source["audio"] and root / source["audio"])
+    return Video(name.decode(errors="surrogatepass"), Source(**source), **fields)

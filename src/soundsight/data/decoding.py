@@ -1,0 +1,111 @@
+"""Decoding many entries at once, each in a process that may fail without stopping the others."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from soundsight.data.entry import Entry, digest
+from soundsight.data.pool import Lost, Report, WorkerPool, usable_cores
+from soundsight.data.recording import Sampling, write_recording
+from soundsight.data.video import Video
+from soundsight.errors import SoundsightError
+from soundsight.media import Clip, MediaError, Source, find_sidecar, probe
+
+Decoded = tuple[Video, Path | None]
+
+_NOT_FOOTAGE = {"image": "a still image", "other": "not video or sound"}
+
+
+def decode_entries(
+    entries: Iterable[Entry], sampling: Sampling, folder: Path, workers: int | None = None
+) -> Iterator[Decoded]:
+    """Yield each entry's row as it finishes, with its recording in `folder` if it has one.
+
+    No more than two recordings a worker wait for the consumer. Closing the iterator ends the workers.
+    """
+    entries = list(entries)
+    with decoding_pool(workers, len(entries)) as pool:
+        yield from decode_in_pool(pool, entries, sampling, folder)
+
+
+def decoding_pool(workers: int | None, entry_count: int) -> WorkerPool:
+    if workers is not None and workers < 1:
+        raise SoundsightError(f"--workers is {workers}. Give 1 or more, or leave it out to use every core.")
+    return WorkerPool(max(min(workers or usable_cores(), entry_count), 1), preload=__name__)
+
+
+def decode_in_pool(
+    pool: WorkerPool,
+    entries: list[Entry],
+    sampling: Sampling,
+    folder: Path,
+    advance: Callable[[float], None] = lambda size: None,
+    byte_rate: float = 0.0,
+) -> Iterator[Decoded]:
+    """`decode_entries` in a pool that has other work too.
+
+    `advance` hears of the bytes of footage just read; within a file, going by the usual `byte_rate` a second.
+    """
+    for entry in entries:
+        if entry.ignored:
+            yield Video.unread(entry, "ignored", entry.ignored), None
+        elif entry.unreachable:
+            yield Video.unread(entry, "skipped", entry.unreachable, retry=True), None
+    task = partial(decode_entry, sampling=sampling, folder=folder.absolute(), byte_rate=byte_rate)
+    to_open = (entry for entry in entries if entry.needs_opening)
+    for entry, video in pool.map(task, to_open, lambda entry, share: advance(entry.size * share)):
+        path = _recording_path(entry, folder)
+        if isinstance(video, Lost):
+            for abandoned in folder.glob(f".partial-*-{path.name}"):
+                with suppress(OSError):  # Windows refuses until the worker is gone; the next run sweeps it
+                    abandoned.unlink()
+            video = Video.unread(entry, "skipped", video.reason, retry=True)
+        yield video, path if video.readable else None
+
+
+def decode_entry(entry: Entry, report: Report, sampling: Sampling, folder: Path, byte_rate: float = 0.0) -> Video:
+    """Turn one entry into a row and perhaps a recording. It raises only if `folder` cannot be written."""
+    try:
+        if reason := _NOT_FOOTAGE.get(probe(entry.path)):
+            return Video.unread(entry, "ignored", reason)
+        if owner := next(filter(_lacks_sound, entry.sidecar_of), None):
+            return Video.unread(entry, "ignored", f"the sound of {owner.name}")
+        path, share_a_second = _recording_path(entry, folder), byte_rate / max(entry.size, 1)
+        video = write_recording(entry, sampling, path, lambda seconds: report(seconds * share_a_second))
+        return replace(video, retry=video.status == "partial" and _is_out_of_reach(entry.source))
+    except MediaError as error:
+        return Video.unread(entry, "skipped", error.reason, retry=_is_out_of_reach(entry.source))
+    except OSError as error:  # trouble with the footage comes as MediaError, so this is the output
+        remedy = "Make room or use another --out, then repeat the command; finished work is kept."
+        raise SoundsightError(f"Cannot write {folder}: {error.strerror or error}. {remedy}") from None
+    except Exception as error:  # no file, however odd, may stop the rest
+        return Video.unread(entry, "skipped", f"the decoder failed ({error!r})", retry=True)
+
+
+def _recording_path(entry: Entry, folder: Path) -> Path:
+    return folder / f"{digest(entry.name, entry.fingerprint)}.arrow"
+
+
+def _is_out_of_reach(source: Source) -> bool:
+    """Whether a failure is down to permissions or the drive, which may pass, and not to what the files hold."""
+    sidecar = find_sidecar(source.path) if source.find_sidecar else None
+    try:
+        for path in filter(None, (source.path, source.audio, sidecar)):
+            with path.open("rb") as file:
+                file.read(1)
+    except OSError:
+        return True
+    return False
+
+
+def _lacks_sound(path: Path) -> bool:
+    """Whether `path` is a video that takes its sound from a sidecar."""
+    try:
+        if probe(path) != "video":
+            return False
+        with Clip(Source(path, find_sidecar=False)) as clip:
+            return not clip.has_sound
+    except MediaError:
+        return False

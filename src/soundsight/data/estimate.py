@@ -1,0 +1,71 @@
+"""How long decoding will take and how much it will write, from a trial of a few files."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from soundsight.data.entry import Entry
+from soundsight.data.pool import Lost, Report, WorkerPool
+from soundsight.data.recording import Sampling, piece_time
+from soundsight.media import Clip, Decoder, Frame, encode_jpeg, probe
+
+_TRIALS = 12
+_TRIAL_SECONDS = 4.0  # of footage
+_TRIAL_PATIENCE = 10.0
+_BYTES_PER_SAMPLE = 2
+
+
+@dataclass(frozen=True)
+class Estimate:
+    duration: float = 0.0  # seconds of footage
+    seconds: float = 0.0  # by the clock, with all workers
+    size: float = 0.0  # bytes of recordings
+
+
+def estimate(pool: WorkerPool, entries: list[Entry], sampling: Sampling) -> Estimate:
+    """Files are tried in proportion to their size, and each stands for its share of the bytes."""
+    entries = sorted((entry for entry in entries if entry.needs_opening and entry.size), key=lambda entry: entry.size)
+    if not entries:
+        return Estimate()
+    if len(entries) <= _TRIALS:
+        weights = dict.fromkeys(entries, 1.0)
+    else:
+        ends = np.cumsum([entry.size for entry in entries])
+        stride = ends[-1] / _TRIALS
+        picks = Counter(np.searchsorted(ends, (np.arange(_TRIALS) + 0.5) * stride))
+        weights = {entries[i]: times * stride / entries[i].size for i, times in picks.items()}
+    totals = np.zeros(3)
+    for entry, trial in pool.map(partial(_try_entry, sampling=sampling), weights, patience=_TRIAL_PATIENCE):
+        if not isinstance(trial, Lost):
+            totals += weights[entry] * np.array([trial.duration, trial.seconds, trial.size])
+    duration, seconds, size = totals.tolist()
+    return Estimate(duration, seconds / pool.workers, size)
+
+
+def _try_entry(entry: Entry, report: Report, sampling: Sampling) -> Estimate:
+    """Decode the beginning of `entry`, and scale up to its whole length."""
+    size, reached = 0, entry.start
+    try:
+        if probe(entry.path) not in ("video", "sound"):
+            return Estimate()
+        with Clip(entry.source) as clip:
+            duration = min(clip.duration, entry.end or np.inf) - entry.start
+        began, rate = time.perf_counter(), sampling.sample_rate
+        with Decoder(entry.source, sampling.frame_rate, sampling.short_side, rate, entry.start, entry.end) as decoder:
+            opened = time.perf_counter()
+            for piece in decoder:
+                report(0.0)
+                reached = max(reached, piece_time(piece, rate))
+                if isinstance(piece, Frame):
+                    size += len(encode_jpeg(piece.pixels))
+                else:
+                    size += len(piece.samples) * _BYTES_PER_SAMPLE
+                if reached >= entry.start + _TRIAL_SECONDS:
+                    break
+    except Exception:  # the real pass gives the reason
+        return Estimate()
+    scale = max(duration / max(reached - entry.start, _TRIAL_SECONDS), 1.0)
+    return Estimate(max(duration, 0.0), opened - began + (time.perf_counter() - opened) * scale, size * scale)

@@ -1,0 +1,123 @@
+"""Finding what is in a folder, a file or a manifest. Nothing here opens media."""
+
+import os
+import stat
+from collections import defaultdict, deque
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from soundsight import folders
+from soundsight.data import manifest
+from soundsight.data.entry import Entry, digest, stamp, why_not_a_file
+from soundsight.data.sidecars import Sidecars
+from soundsight.errors import SoundsightError
+from soundsight.folders import PathLike
+from soundsight.media import Source
+
+_OUTPUT_KINDS = ("store", "model", "index", "run")
+_LITTER = {"thumbs.db", "desktop.ini", "lost+found", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
+
+Files = dict[Path, os.stat_result]
+
+
+@dataclass(frozen=True)
+class Footage:
+    path: Path  # the folder, file or manifest; absolute
+    root: Path  # the folder that names are relative to
+    entries: list[Entry]  # by name; never empty
+
+    def refuse_output(self, out: PathLike) -> None:
+        """Raise if `out` lies inside a footage folder."""
+        if self.path == self.root and Path(out).resolve().is_relative_to(self.root):
+            raise SoundsightError(f"{out} is inside the footage, {self.root}. Give --out a folder outside it.")
+
+
+def find_footage(footage: PathLike) -> Footage:
+    """Everything in a folder and below it, one file, or the rows of a manifest. Finding nothing is an error."""
+    given = Path(footage)
+    try:
+        status = given.stat()
+    except OSError as error:
+        raise SoundsightError(f"Cannot read {given}: {error.strerror}. Check the path and its drive.") from None
+    if stat.S_ISDIR(status.st_mode):
+        path = root = given.resolve()
+        files, obstacles = _walk(root)
+        entries = _file_entries(root, files) + obstacles
+    elif kind := why_not_a_file(status):
+        raise SoundsightError(f"{given} is {kind}. Give a folder, a media file or a manifest.")
+    else:
+        root = given.parent.resolve()
+        path = root / given.name
+        is_manifest = path.suffix.lower() in manifest.SUFFIXES
+        entries = manifest.read_manifest(path) if is_manifest else _file_entries(root, {path: status})
+    if not entries:
+        raise SoundsightError(f"There is no footage in {given}. Check the path, and that its drive is plugged in.")
+    return Footage(path, root, sorted(entries, key=lambda entry: entry.name))
+
+
+def _walk(root: Path) -> tuple[Files, list[Entry]]:
+    """The files under `root`, and an entry for each other thing that was not entered."""
+    files: Files = {}
+    obstacles: list[Entry] = []
+    entered: set[Path] = set()
+    queue, links = deque([root]), deque[Path]()
+    while queue or links:
+        path = (queue or links).popleft()  # links last, so that things are known by their own names
+        try:
+            status = path.stat()
+            if stat.S_ISDIR(status.st_mode):
+                real = path.resolve()
+                if real in entered or real in root.parents:
+                    obstacles.append(_ignored(root, path, "a link to a folder that is already covered"))
+                elif (kind := folders.kind_of(path)) not in _OUTPUT_KINDS:
+                    entered.add(real)
+                    for child in sorted(path.iterdir()):
+                        if not child.name.startswith(".") and child.name.lower() not in _LITTER:
+                            (links if os.path.islink(child) else queue).append(child)  # noqa: PTH114 (never raises)
+                elif path == root:
+                    raise SoundsightError(f"{root} holds a soundsight {kind}. Give the folder of videos instead.")
+            elif kind := why_not_a_file(status):
+                obstacles.append(_ignored(root, path, kind))
+            else:
+                files[path] = status
+        except OSError as error:
+            if path == root:
+                raise SoundsightError(f"Cannot list {root}: {error.strerror}. Check its permissions.") from None
+            obstacles.append(Entry(_name(root, path), Source(path), unreachable=f"cannot be read: {error.strerror}"))
+    return files, obstacles
+
+
+def _file_entries(root: Path, files: Files) -> list[Entry]:
+    entries = []
+    originals: dict[Hashable, Path] = {}
+    for path, status in files.items():
+        # Some network drives number no files.
+        original = originals.setdefault((status.st_dev, status.st_ino or path.resolve()), path)
+        if original != path:
+            entries.append(_ignored(root, path, f"duplicate of {_name(root, original)}"))
+
+    finder = Sidecars()
+    sidecars = {path: finder.of(path) for path in originals.values()}
+    owners = defaultdict(list)
+    for path, sidecar in sidecars.items():
+        owners[sidecar].append(path)
+    for path, sidecar in sidecars.items():
+        # What a file turns out to be depends on its partners, so a change to one of them counts as its own.
+        stamps = [stamp(files[path]), *(stamp(files[owner]) for owner in owners[path])]
+        if sidecar:
+            with suppress(OSError):
+                stamps.append(stamp(sidecar.stat()))
+        source = Source(path, find_sidecar=sidecar is not None)
+        size = files[path].st_size
+        entries.append(Entry(_name(root, path), source, digest(stamps), size, sidecar_of=tuple(owners[path])))
+    return entries
+
+
+def _ignored(root: Path, path: Path, reason: str) -> Entry:
+    return Entry(_name(root, path), Source(path), digest(reason), ignored=reason)
+
+
+def _name(root: Path, path: Path) -> str:
+    return path.relative_to(root).as_posix()

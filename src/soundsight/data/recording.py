@@ -1,0 +1,214 @@
+"""One clip's frames and sound in one Arrow file: written as a stream, read at random."""
+
+import json
+import math
+import mmap
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from PIL.Image import DecompressionBombError
+from pydantic import BaseModel, ConfigDict, Field
+
+from soundsight import folders
+from soundsight.data.entry import Entry
+from soundsight.data.video import Video
+from soundsight.media import Decoder, Frame, MediaError, Sound, decode_jpeg, encode_jpeg, to_mono
+
+# A row is a frame (`data` is a JPEG; no gain) or one second of sound (`data` times `gain` gives the samples).
+_SCHEMA = pa.schema([("time", pa.float64()), ("gain", pa.float32()), ("rms", pa.float32()), ("data", pa.binary())])
+_PCM = np.dtype("<i2")
+_BYTES_PER_BATCH = 8_000_000
+_ROWS_PER_BATCH = 4096
+_SILENCE = 2.0**-24  # half the smallest step of 24-bit sound; lossy codecs give zeros back as far less than this
+_RESAMPLING_MARGIN = 0.02  # seconds read beyond a window, so that the filter's edge effects fall outside it
+
+
+class Sampling(BaseModel):
+    """How densely a store samples its footage."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    frame_rate: float = Field(default=1.0, gt=0)
+    short_side: int = Field(default=256, gt=0)
+    sample_rate: int = Field(default=16000, gt=0)
+
+    def __str__(self) -> str:
+        return f"{self.frame_rate:g} frames/s at {self.short_side} px with {self.sample_rate} Hz sound"
+
+
+def write_recording(
+    entry: Entry, sampling: Sampling, path: Path, report: Callable[[float], None] = lambda seconds: None
+) -> Video:
+    """Decode `entry` into `path`, which appears whole or not at all. `report` hears how many seconds are done."""
+    rate = sampling.sample_rate
+    with (
+        Decoder(entry.source, sampling.frame_rate, sampling.short_side, rate, entry.start, entry.end) as decoder,
+        folders.atomic(path) as partial,
+        partial.open("wb") as file,
+    ):
+        writer = _Writer(file, rate)
+        for piece in decoder:
+            if isinstance(piece, Frame):
+                writer.add_frame(piece)
+            else:
+                writer.add_sound(piece)
+            report(piece_time(piece, rate) - entry.start)
+        end = decoder.duration
+        if not (writer.frame_count or writer.sample_count) or end <= entry.start:
+            raise MediaError(entry.path, f"there is nothing to decode from {entry.start:g} s on")
+        writer.finish(entry.start, end)
+    return Video(
+        name=entry.name,
+        source=entry.source,
+        fingerprint=entry.fingerprint,
+        status="partial" if decoder.problem else "ok",
+        reason=decoder.problem,
+        size=entry.size,
+        group=entry.group,
+        start=entry.start,
+        end=end,
+        frame_count=writer.frame_count,
+        has_sound=writer.audible,
+        silent=decoder.has_sound and not writer.audible,
+    )
+
+
+def piece_time(piece: Frame | Sound, sample_rate: int) -> float:
+    """How far decoding has come when it yields `piece`."""
+    return piece.time if isinstance(piece, Frame) else piece.end / sample_rate
+
+
+class _Writer:
+    """Holds one batch of rows and one second of sound at most."""
+
+    def __init__(self, file: BinaryIO, sample_rate: int) -> None:
+        self.frame_count = self.sample_count = 0
+        self.audible = False
+        self._arrow = pa.ipc.new_file(file, _SCHEMA)
+        self._rate = sample_rate
+        self._rows: list[dict[str, float | bytes]] = []
+        self._bytes = 0
+        self._second = 0
+        self._block = np.zeros(sample_rate, np.float32)
+        self._filled = 0
+
+    def add_frame(self, frame: Frame) -> None:
+        self.frame_count += 1
+        self._add_row(frame.time, encode_jpeg(frame.pixels))
+
+    def add_sound(self, sound: Sound) -> None:
+        position, samples = sound.start, sound.samples
+        self.sample_count += len(samples)
+        while len(samples):
+            second, within = divmod(position, self._rate)
+            if second != self._second:
+                self._end_block()
+                self._second = second
+            taken = min(len(samples), self._rate - within)
+            self._block[within : within + taken] = samples[:taken]
+            self._filled += taken
+            position, samples = position + taken, samples[taken:]
+
+    def finish(self, start: float, end: float) -> None:
+        self._end_block()
+        # The end is known only now, too late for the schema's metadata.
+        self._write_batch({"soundsight": json.dumps({"start": start, "end": end, "sample_rate": self._rate})})
+        self._arrow.close()
+
+    def _end_block(self) -> None:
+        block = self._block
+        if (peak := float(np.abs(block).max())) > _SILENCE:
+            self.audible = True
+            gain = peak / np.iinfo(_PCM).max
+            rms = math.sqrt(np.square(block, dtype=np.float64).sum() / self._filled)
+            self._add_row(self._second, np.rint(block / gain).astype(_PCM).tobytes(), gain=gain, rms=rms)
+        block[:] = 0
+        self._filled = 0
+
+    def _add_row(self, time: float, data: bytes, **levels: float) -> None:
+        self._rows.append({"time": time, "data": data, **levels})
+        self._bytes += len(data)
+        if self._bytes >= _BYTES_PER_BATCH or len(self._rows) >= _ROWS_PER_BATCH:
+            self._write_batch()
+
+    def _write_batch(self, metadata: dict[str, str] | None = None) -> None:
+        self._arrow.write_batch(pa.RecordBatch.from_pylist(self._rows, _SCHEMA), custom_metadata=metadata)
+        self._rows, self._bytes = [], 0
+
+
+class Recording:
+    """A memory-mapped recording. Times are seconds on the clip's own clock, also where a manifest cuts it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            with path.open("rb") as file:  # Arrow's own memory_map takes UTF-8 paths only
+                reader = pa.ipc.open_file(pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+            metadata = reader.get_batch_with_custom_metadata(reader.num_record_batches - 1).custom_metadata
+            facts = json.loads((metadata or {})["soundsight"])
+            self.start: float = facts["start"]
+            self.end: float = facts["end"]
+            self.sample_rate: int = facts["sample_rate"]
+            self._index(reader.read_all())
+        except (OSError, ValueError, LookupError, OverflowError, pa.ArrowException) as error:
+            raise folders.damaged(path, "store", error) from None
+
+    def _index(self, table: pa.Table) -> None:
+        table.validate(full=True)  # a damaged offset would otherwise read outside the map
+        self._data = table["data"]
+        times, self._gains = table["time"].to_numpy(), table["gain"].to_numpy()
+        is_frame = np.isnan(self._gains)
+        self._frame_rows = np.flatnonzero(is_frame)
+        self.frame_times: NDArray[np.float64] = times[is_frame]
+
+        sound_rows = np.flatnonzero(~is_frame & (times >= 0) & (times < self.end))
+        seconds = times[sound_rows].astype(np.int64)
+        self._sound_rows = np.full(math.ceil(self.end), -1)
+        self._sound_rows[seconds] = sound_rows
+        self.loudness: NDArray[np.float32] = np.zeros(math.ceil(self.end), np.float32)  # RMS of [i, i + 1) seconds
+        self.loudness[seconds] = table["rms"].to_numpy()[sound_rows]
+
+    def jpeg(self, index: int) -> bytes:
+        return self._data[self._frame_rows[index]].as_py()
+
+    def frame(self, index: int) -> NDArray[np.uint8]:
+        """The picture at `frame_times[index]`, as `(height, width, 3)`."""
+        try:
+            return decode_jpeg(self.jpeg(index))
+        except (OSError, DecompressionBombError) as error:
+            raise folders.damaged(self.path, "store", error) from None
+
+    def sound(self, start: float, end: float, sample_rate: int | None = None) -> NDArray[np.float32]:
+        """Exactly `round((end - start) * rate)` mono samples, with zeros past either end of the recording."""
+        rate = sample_rate or self.sample_rate
+        first, length = round(start * rate), max(round((end - start) * rate), 0)
+        if rate == self.sample_rate:
+            return self._samples(first, length)
+        # Begin at a moment where both rates have a sample, so that the window is not shifted by a fraction of one.
+        ticks_per_second = math.gcd(rate, self.sample_rate)
+        step, own_step = rate // ticks_per_second, self.sample_rate // ticks_per_second
+        first_tick = math.floor((start - _RESAMPLING_MARGIN) * ticks_per_second)
+        ticks = math.ceil((max(start, end) + _RESAMPLING_MARGIN) * ticks_per_second) - first_tick
+        wide = to_mono(self._samples(first_tick * own_step, ticks * own_step), self.sample_rate, rate)
+        window = wide[first - first_tick * step :][:length].copy()
+        window[: max(round(self.start * rate) - first, 0)] = 0
+        window[max(round(self.end * rate) - first, 0) :] = 0
+        return window
+
+    def _samples(self, first: int, length: int) -> NDArray[np.float32]:
+        rate, last = self.sample_rate, first + length
+        samples = np.zeros(length, np.float32)
+        for second in range(max(first // rate, 0), min(-(-last // rate), len(self._sound_rows))):
+            if (row := self._sound_rows[second]) >= 0:
+                block = self._data[row].as_buffer()
+                if block.size != rate * _PCM.itemsize:
+                    raise folders.damaged(self.path, "store", f"second {second} has the wrong length")
+                origin = second * rate
+                low, high = max(first, origin), min(last, origin + rate)
+                pcm = np.frombuffer(block, _PCM)[low - origin : high - origin]
+                np.multiply(pcm, self._gains[row], out=samples[low - first : high - first])
+        return samples

@@ -1,0 +1,69 @@
+"""Decoded footage on disk: a header, a catalogue, and a recording for each video."""
+
+from collections import Counter
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from soundsight import folders
+from soundsight.data.catalogue import Catalogue
+from soundsight.data.recording import Recording, Sampling
+from soundsight.data.video import Video, summarise
+from soundsight.errors import SoundsightError
+from soundsight.folders import PathLike
+from soundsight.progress import count, spell_duration
+
+FORMAT_VERSION = 1
+RECORDINGS = "recordings"
+_OPEN_RECORDINGS = 128  # each holds a file descriptor, and macOS allows 256
+
+
+def read_sampling(folder: Path) -> Sampling:
+    header = folders.read_header(folder, "store", FORMAT_VERSION)
+    try:
+        return Sampling.model_validate(header.get("sampling"))
+    except ValidationError as error:
+        raise folders.damaged(folder / "store.json", "store", error) from None
+
+
+class Store:
+    """A store as it was when opened. `folder` may also be the output of `run`."""
+
+    def __init__(self, folder: PathLike) -> None:
+        self.folder = folders.part_of_run(folder, "store").absolute()
+        self.sampling = read_sampling(self.folder)
+        catalogue = Catalogue(self.folder, "store")
+        rows = catalogue.rows()
+        self.root = catalogue.root
+        self.origin = catalogue.origin or self.root  # the folder, file or manifest that it was prepared from
+        self.videos = [video for video, _ in rows]
+        self.unfinished = max(catalogue.expected - len(rows), 0)  # entries that `prepare` has yet to reach
+        self._files = {video.name: location for video, location in rows if location}
+        self._open = lru_cache(_OPEN_RECORDINGS)(Recording)
+
+    def open(self, video: Video) -> Recording:
+        if video.name not in self._files:
+            raise SoundsightError(f"{self.folder} has no recording of {video.name}: {video.reason or 'not prepared'}.")
+        return self._open(self.folder / self._files[video.name])
+
+    def summary(self) -> str:
+        lines = [summarise(self.videos)]
+        if trainable := [video for video in self.videos if video.trainable]:
+            length = spell_duration(sum(video.duration for video in trainable))
+            lines.append(f"With picture and sound to train on: {count(len(trainable), 'video')} ({length}).")
+        else:
+            lines.append("No video has both picture and sound, so there is nothing to train on.")
+        left_out = Counter(video.why_not_trainable for video in self.videos if video.readable and not video.trainable)
+        if left_out:
+            lines.append(f"For search alone: {', '.join(f'{why} ({n:,})' for why, n in left_out.most_common())}.")
+        if self.unfinished:
+            lines.append(f"Not finished: repeat `soundsight prepare` to read {count(self.unfinished, 'more file')}.")
+        return "\n".join(lines)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_open"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _open=lru_cache(_OPEN_RECORDINGS)(Recording))

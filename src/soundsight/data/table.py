@@ -1,0 +1,130 @@
+"""CSV files as people and spreadsheets save them."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from soundsight.errors import SoundsightError
+from soundsight.progress import note, spell_size
+
+MAX_BYTES = 100_000_000
+_DELIMITERS = ",;\t"
+_ROWS_SEARCHED_FOR_HEADER = 30
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+")
+
+
+@dataclass(frozen=True)
+class Row:
+    """One row of a table. The getters give None for an empty cell or an absent column."""
+
+    path: Path
+    line: int
+    cells: Mapping[str, str]
+    decimal_marks: str  # those that cannot be a thousands separator in this file
+
+    def error(self, column: str, problem: str) -> SoundsightError:
+        return SoundsightError(f"{self.path}, row {self.line}, column {column}: {problem}")
+
+    def text(self, column: str) -> str | None:
+        return self.cells.get(column) or None
+
+    def number(self, column: str) -> float | None:
+        if (text := self.text(column)) is None:
+            return None
+        text = text.replace("\N{MINUS SIGN}", "-")
+        if not _NUMBER.fullmatch(text) or not math.isfinite(value := float(text.replace(",", "."))):
+            raise self.error(column, f"{text!r} is not a number. Write a plain one, such as 12.5.")
+        if _MAYBE_THOUSANDS.fullmatch(text) and text[-4] not in self.decimal_marks:
+            whole = text[:-4] + text[-3:]
+            raise self.error(column, f"{text!r} can be read two ways. Write {whole} or {text}0.")
+        return value
+
+    def integer(self, column: str) -> int | None:
+        if (value := self.number(column)) is None:
+            return None
+        if not value.is_integer():
+            raise self.error(column, f"{self.text(column)!r} is not a whole number.")
+        return int(value)
+
+
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+    """The rows below the header, without the empty ones. Give column names in lower case."""
+    text = _read_text(path)
+    known = {*required, *optional}
+    delimiter, header_line, header = _find_header(path, text, required, known)
+    for column in sorted(known):
+        if header.count(column) > 1:
+            raise SoundsightError(f"{path}, row {header_line}: column {column} appears twice. Remove one.")
+    if unused := [column for column in header if column and column not in known]:
+        note(f"{path}: not using the columns {', '.join(unused)}. Known: {', '.join([*required, *optional])}.")
+
+    body: dict[int, dict[str, str]] = {}
+    for line, cells in _records(path, text, delimiter, skip=header_line, strict=True):
+        if any(cells[len(header) :]):
+            remedy = f"Put quotes round a value that contains {delimiter!r}."
+            raise SoundsightError(f"{path}, row {line}: there are more cells than columns. {remedy}")
+        if any(cells) and _as_header(cells) != header:
+            body[line] = {column: cell for column, cell in zip(header, cells, strict=False) if column in known}
+    marks = _decimal_marks(delimiter, [cell for cells in body.values() for cell in cells.values()])
+    rows = [Row(path, line, cells, marks) for line, cells in body.items()]
+    for row in rows:
+        for column in required:
+            if row.text(column) is None:
+                raise row.error(column, "it is empty. Fill it in or remove the row.")
+    return rows
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise SoundsightError(f"{path} is larger than the limit of {spell_size(MAX_BYTES)} for a table. Split it.")
+        # Cells may be file names, whose bytes need not be UTF-8.
+        return path.read_text(encoding="utf-8-sig", errors="surrogateescape")
+    except OSError as error:
+        raise SoundsightError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _records(
+    path: Path, text: str, delimiter: str, skip: int = 0, strict: bool = False
+) -> Iterator[tuple[int, list[str]]]:
+    """Trimmed cells with the number of their first line, after `skip` lines. `strict` refuses stray quotes."""
+    lines = islice(io.StringIO(text), skip, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = skip + 1
+    try:
+        for cells in reader:
+            yield line, [cell.strip() for cell in cells]
+            line = skip + reader.line_num + 1
+    except csv.Error as error:
+        raise SoundsightError(f"{path}, row {line}: {error}. Check its quotes.") from None
+
+
+def _as_header(cells: list[str]) -> list[str]:
+    return [cell.lower() for cell in cells]
+
+
+def _find_header(path: Path, text: str, required: Sequence[str], known: set[str]) -> tuple[str, int, list[str]]:
+    """The delimiter, line and names of the early row that names the most known columns."""
+    candidates = [
+        (delimiter, line, header)
+        for delimiter in _DELIMITERS
+        for line, cells in islice(_records(path, text, delimiter), _ROWS_SEARCHED_FOR_HEADER)
+        if set(required) <= set(header := _as_header(cells))
+    ]
+    if not candidates:
+        raise SoundsightError(f"{path} has no header row naming {', '.join(required)}. Add one; save as CSV UTF-8.")
+    return max(candidates, key=lambda candidate: len(known.intersection(candidate[2])))
+
+
+def _decimal_marks(delimiter: str, cells: list[str]) -> str:
+    if any(_DECIMAL_COMMA.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell) for cell in cells):
+        return ","
+    # Spreadsheets part cells with semicolons where the comma is the decimal mark.
+    return ".," if delimiter == ";" else "."
