@@ -71,6 +71,13 @@ def test_a_full_disk_is_an_error_of_the_run(tmp_path, monkeypatch):
         decode_entry(entry, lambda share: None, SAMPLING, tmp_path)
 
 
+def test_a_file_out_of_reach_is_retried_and_a_broken_one_is_not(tmp_path):
+    (tmp_path / "broken.mp4").touch()
+    for name, retry in [("unplugged.mp4", True), ("broken.mp4", False)]:
+        video = decode_entry(Entry(name, Source(tmp_path / name)), lambda share: None, SAMPLING, tmp_path)
+        assert (video.status, video.retry) == ("skipped", retry)
+
+
 @pytest.mark.parametrize("ending", ["ctrl-c", "kill"])
 def test_workers_of_an_unguarded_script_end_with_it(tmp_path, ending):
     script = tmp_path / "script.py"

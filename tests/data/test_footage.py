@@ -86,5 +86,9 @@ def test_output_may_not_lie_in_a_footage_folder(tmp_path):
     (tmp_path / "link").symlink_to("footage")
     with pytest.raises(SoundsightError, match="inside the footage"):
         find_footage(tmp_path / "footage").refuse_output(tmp_path / "link/out")
+    touch(tmp_path, "drive/b.mp4")
+    (tmp_path / "footage/more").symlink_to("../drive")
+    with pytest.raises(SoundsightError, match="inside the footage"):
+        find_footage(tmp_path / "footage").refuse_output(tmp_path / "drive/out")
     find_footage(tmp_path / "footage").refuse_output(tmp_path / "footage-out")
     find_footage(tmp_path / "footage/a.mp4").refuse_output(tmp_path / "footage/out")

@@ -3,6 +3,7 @@ import pickle
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from data.helpers import RATE, SAMPLING, tone, touch, write_video
 from PIL import Image
@@ -142,6 +143,21 @@ def test_a_disk_that_is_too_small_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
     with pytest.raises(SoundsightError, match="Make room"):
         prepare(tmp_path)
+
+
+def test_a_manifest_pairs_and_cuts_and_outlives_an_unplugged_drive(tmp_path):
+    write_video(tmp_path / "drive/cam.mp4", seconds=4)
+    beep_at_2_s = np.concatenate([tone(2, level=0), tone(1), tone(1, level=0)])
+    wavfile.write(tmp_path / "drive/mic.wav", RATE, np.stack([tone(4), beep_at_2_s], axis=1))
+    manifest = tmp_path / "list.csv"
+    manifest.write_text("video,audio,channel,offset,start,end,group\ndrive/cam.mp4,drive/mic.wav,1,1,1,3,rig\n")
+    (video,) = prepare_store(manifest, tmp_path / "store", SAMPLING).videos
+    assert (video.name, video.group, video.start, video.end) == ("drive/cam.mp4", "rig", 1, 3)
+
+    shutil.rmtree(tmp_path / "drive")
+    store = prepare_store(manifest, tmp_path / "store", SAMPLING)
+    assert store.videos == [video]
+    np.testing.assert_allclose(store.open(video).loudness, [0, 0.354, 0], atol=0.01)
 
 
 def test_unreadable_footage_gives_a_store_that_says_so(tmp_path):

@@ -1,5 +1,6 @@
 """Decoding many entries at once, each in a process that may fail without stopping the others."""
 
+import errno
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +16,7 @@ from soundsight.media import Clip, MediaError, Source, find_sidecar, probe
 
 Decoded = tuple[Video, Path | None]
 
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NOT_FOOTAGE = {"image": "a still image", "other": "not video or sound"}
 
 
@@ -77,10 +79,10 @@ def decode_entry(entry: Entry, report: Report, sampling: Sampling, folder: Path,
         return replace(video, retry=video.status == "partial" and _is_out_of_reach(entry.source))
     except MediaError as error:
         return Video.unread(entry, "skipped", error.reason, retry=_is_out_of_reach(entry.source))
-    except OSError as error:  # trouble with the footage comes as MediaError, so this is the output
-        remedy = "Make room or use another --out, then repeat the command; finished work is kept."
-        raise SoundsightError(f"Cannot write {folder}: {error.strerror or error}. {remedy}") from None
     except Exception as error:  # no file, however odd, may stop the rest
+        if isinstance(error, OSError) and (error.errno in _DISK_FULL or Path(error.filename or "").parent == folder):
+            remedy = "Make room or use another --out, then repeat the command; finished work is kept."
+            raise SoundsightError(f"Cannot write {folder}: {error.strerror}. {remedy}") from None
         return Video.unread(entry, "skipped", f"the decoder failed ({error!r})", retry=True)
 
 

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import defaultdict, deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,10 +27,12 @@ class Footage:
     path: Path  # the folder, file or manifest; absolute
     root: Path  # the folder that names are relative to
     entries: list[Entry]  # by name; never empty
+    searched: Set[Path]  # the real path of each folder that was listed
 
     def refuse_output(self, out: PathLike) -> None:
         """Raise if `out` lies inside a footage folder."""
-        if self.path == self.root and Path(out).resolve().is_relative_to(self.root):
+        real = Path(out).resolve()
+        if not self.searched.isdisjoint([real, *real.parents]):
             raise SoundsightError(f"{out} is inside the footage, {self.root}. Give --out a folder outside it.")
 
 
@@ -43,22 +45,22 @@ def find_footage(footage: PathLike) -> Footage:
         raise SoundsightError(f"Cannot read {given}: {error.strerror}. Check the path and its drive.") from None
     if stat.S_ISDIR(status.st_mode):
         path = root = given.resolve()
-        files, obstacles = _walk(root)
+        files, obstacles, searched = _walk(root)
         entries = _file_entries(root, files) + obstacles
     elif kind := why_not_a_file(status):
         raise SoundsightError(f"{given} is {kind}. Give a folder, a media file or a manifest.")
     else:
-        root = given.parent.resolve()
+        root, searched = given.parent.resolve(), set()
         path = root / given.name
         is_manifest = path.suffix.lower() in manifest.SUFFIXES
         entries = manifest.read_manifest(path) if is_manifest else _file_entries(root, {path: status})
     if not entries:
         raise SoundsightError(f"There is no footage in {given}. Check the path, and that its drive is plugged in.")
-    return Footage(path, root, sorted(entries, key=lambda entry: entry.name))
+    return Footage(path, root, sorted(entries, key=lambda entry: entry.name), searched)
 
 
-def _walk(root: Path) -> tuple[Files, list[Entry]]:
-    """The files under `root`, and an entry for each other thing that was not entered."""
+def _walk(root: Path) -> tuple[Files, list[Entry], set[Path]]:
+    """The files under `root`, an entry for each other thing that was not entered, and the folders that were."""
     files: Files = {}
     obstacles: list[Entry] = []
     entered: set[Path] = set()
@@ -86,7 +88,7 @@ def _walk(root: Path) -> tuple[Files, list[Entry]]:
             if path == root:
                 raise SoundsightError(f"Cannot list {root}: {error.strerror}. Check its permissions.") from None
             obstacles.append(Entry(_name(root, path), Source(path), unreachable=f"cannot be read: {error.strerror}"))
-    return files, obstacles
+    return files, obstacles, entered
 
 
 def _file_entries(root: Path, files: Files) -> list[Entry]:

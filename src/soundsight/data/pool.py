@@ -28,6 +28,7 @@ Report = Callable[[float], None]  # a task's sign of life, with the share of its
 PATIENCE = 60.0  # seconds that a task may go without a sign of life
 _POLL_SECONDS = 0.25
 _TASKS_PER_WORKER = 2  # one running and one waiting, so that no worker idles
+_ALL_LOST = "A decoding process was ended between files, perhaps for lack of memory. Repeat with fewer --workers."
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,8 @@ class WorkerPool:
         free_slots = list(range(len(self._pulses)))
         tasks: dict[Future[Result], _Task[Item]] = {}
         while True:
+            if self._started and not self._pool.active:
+                raise SoundsightError(_ALL_LOST)
             for slot, item in zip(free_slots[::-1], waiting, strict=False):
                 self._pulses[free_slots.pop()] = _Pulse()
                 self._started = True
@@ -123,7 +126,7 @@ def _outcome(future: Future[Result], patience: float) -> Result | Lost:
     except ProcessExpired as error:
         return Lost(f"the decoder crashed (exit code {error.exitcode})")
     except BrokenProcessPool:
-        raise SoundsightError("The decoding processes died. Repeat the command, with fewer --workers.") from None
+        raise SoundsightError(_ALL_LOST) from None
 
 
 class _Process(SpawnProcess):

@@ -154,10 +154,12 @@ class Recording:
             self.end: float = facts["end"]
             self.sample_rate: int = facts["sample_rate"]
             self._index(reader.read_all())
-        except (OSError, ValueError, LookupError, OverflowError, pa.ArrowException) as error:
+        except (OSError, ValueError, LookupError, OverflowError, MemoryError, pa.ArrowException) as error:
             raise folders.damaged(path, "store", error) from None
 
     def _index(self, table: pa.Table) -> None:
+        if table.schema != _SCHEMA:
+            raise ValueError("its columns are not those of a recording")
         table.validate(full=True)  # a damaged offset would otherwise read outside the map
         self._data = table["data"]
         times, self._gains = table["time"].to_numpy(), table["gain"].to_numpy()
