@@ -8,7 +8,7 @@ import av
 from av.container import InputContainer
 
 from soundsight.media.errors import MediaError
-from soundsight.media.limits import MAX_VIDEO_PIXELS
+from soundsight.media.limits import MAX_VIDEO_PIXELS, check_pixels
 
 # Only demuxers that read the one file they are given. That leaves out playlists, concat scripts and image patterns,
 # and also those that take text for video.
@@ -19,9 +19,10 @@ _DEMUXERS = (
 )
 # Tags are often not UTF-8. PyAV 19 copes by itself, and no longer takes this argument.
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+_UNKNOWN_RIFF_SIZE = 0x7FFF0000  # programs that write to a pipe put about 2 or 4 GB
 
 DECODER_OPTIONS = {"threads": "1", "max_pixels": str(MAX_VIDEO_PIXELS)}
-NOT_MEDIA = "it is damaged, or is not a video, sound or image file"
+_NOT_MEDIA = "it is damaged, or is not a video, sound or image file"
 
 
 def file_url(path: Path) -> str:
@@ -42,7 +43,21 @@ def read_head(path: Path) -> bytes:
         raise MediaError(path, str(error.strerror).lower(), "Check the path and its permissions.") from None
 
 
-def open_container(path: Path) -> InputContainer:
+def is_short_riff(path: Path) -> bool:
+    """Whether an AVI or WAV file is shorter than it says. FFmpeg shortens the duration to fit, and tells nobody."""
+    declared = int.from_bytes(read_head(path)[4:8], "little")
+    return path.stat().st_size < declared < _UNKNOWN_RIFF_SIZE
+
+
+def check_declared_pixels(path: Path) -> None:
+    """Refuse an oversized video by its header. A decoder that is over `max_pixels` just forgets the size."""
+    with open_container(path, {"codec_whitelist": "none"}) as container:
+        for stream in container.streams.video:
+            if stream.codec_context is not None:
+                check_pixels(path, stream.codec_context.width, stream.codec_context.height, MAX_VIDEO_PIXELS)
+
+
+def open_container(path: Path, decoder_options: dict[str, str] = DECODER_OPTIONS) -> InputContainer:
     head = read_head(path)
     if not head:
         raise MediaError(path, "the file is empty", "Copy or download it again.")
@@ -50,12 +65,12 @@ def open_container(path: Path) -> InputContainer:
         return av.open(
             file_url(path),
             "r",
-            options=DECODER_OPTIONS,
+            options=decoder_options,
             container_options={"format_whitelist": _DEMUXERS, "protocol_whitelist": "file"},
             **_LENIENT_TAGS,
         )
     except av.FFmpegError:
         is_mp4 = head[4:8] == b"ftyp"
         raise MediaError(
-            path, "its index is missing, as when a recording is cut off" if is_mp4 else NOT_MEDIA
+            path, "its index is missing, as when a recording is cut off" if is_mp4 else _NOT_MEDIA
         ) from None

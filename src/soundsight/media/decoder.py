@@ -1,7 +1,7 @@
 """A whole recording in one pass and constant memory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Self
 
 import numpy as np
@@ -59,6 +59,7 @@ class Decoder:
         return self._items
 
     def close(self) -> None:
+        self._items.close()
         self._recording.close()
 
     @property
@@ -71,7 +72,7 @@ class Decoder:
         """After iteration: why the file was only partly read."""
         return self._recording.problem
 
-    def _interleave(self) -> Iterator[Frame | Sound]:
+    def _interleave(self) -> Generator[Frame | Sound, None, None]:
         rate = self._sample_rate
         position = round(self._start * rate)
         with self._recording:

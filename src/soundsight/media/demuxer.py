@@ -11,11 +11,13 @@ from typing import NamedTuple
 import av
 
 from soundsight.media.clock import Clock
-from soundsight.media.containers import open_container
+from soundsight.media.containers import is_short_riff, open_container
 
 # A longer gap in every stream at once is a fault of the clock. Broadcast formats have such faults by design.
 _LONGEST_GAP = 900.0
 _LONGEST_BROADCAST_GAP = 30.0
+_SETTLING = 1.5  # seconds after a seek in which a broadcast format may give packets the wrong times
+_LONGEST_RECOVERY = 16.0  # seconds from a key frame to the first whole picture, in streams that refresh gradually
 _MISSING_TAIL = 0.5  # seconds by which a whole file may fall short of its declared duration
 
 _INDEXED = {"mov", "matroska"}
@@ -37,7 +39,9 @@ class Demuxer:
         self.format = self.container.format.name.partition(",")[0]
         flags = av.format.Flags(self.container.format.flags)
         self.has_timestamps = av.format.Flags.no_timestamps not in flags
-        self._longest_gap = _LONGEST_BROADCAST_GAP if av.format.Flags.ts_discont in flags else _LONGEST_GAP
+        self.counts_time = self.format in _COUNTED
+        self._is_broadcast = av.format.Flags.ts_discont in flags
+        self._longest_gap = _LONGEST_BROADCAST_GAP if self._is_broadcast else _LONGEST_GAP
         self._clock: Clock | None = None
         self._is_unread = True
         self.ends: dict[int, float] = {}  # by stream index: how far the sound and video packets read so far reach
@@ -46,9 +50,12 @@ class Demuxer:
     def close(self) -> None:
         self.container.close()
 
-    def packets(self, index: int, start: float | None = None) -> Iterator[TimedPacket]:
-        """Packets from a key frame near `start`, or from the top. Seeking is not exact: check where it landed."""
-        if start is not None and self._can_seek and self._seek(start):
+    def packets(self, index: int, start: float | None = None, rewind: float = 0.0) -> Iterator[TimedPacket]:
+        """Packets from a key frame near `start`, or from the top.
+
+        Seeking is not exact: check where it landed, and try again with more seconds of `rewind` if need be.
+        """
+        if start is not None and self._can_seek and self._seek_before(start, rewind):
             self._clock = None
         else:
             if not self._is_unread:
@@ -57,10 +64,16 @@ class Demuxer:
             self._clock = Clock(self._longest_gap)
         self._is_unread = False
         packets = self._read(index, self._clock)
-        return packets if start is None else _from_key_frame(packets, start)
+        return packets if start is None else _from_key_frame(packets, start - min(rewind, _LONGEST_RECOVERY))
 
     def declared_end(self) -> float:
         return ((self.container.start_time or 0) + (self.container.duration or 0)) / av.time_base
+
+    def _seek_before(self, time: float, rewind: float) -> bool:
+        if self.container.duration:
+            time = min(time, self.declared_end())
+        time -= rewind + (_SETTLING if self._is_broadcast else 0)
+        return time > (self.container.start_time or 0) / av.time_base and self._seek(time)
 
     def _seek(self, time: float) -> bool:
         self._is_unread = False
@@ -73,7 +86,7 @@ class Demuxer:
     @cached_property
     def _can_seek(self) -> bool:
         """Whether the timestamps never jump. Unless the format or the index says so, every packet is looked at."""
-        if self.format in _COUNTED:
+        if self.counts_time:
             return True
         with closing(Demuxer(self.path)) as scout:
             if self.format in _INDEXED and scout._has_unbroken_index():
@@ -127,19 +140,18 @@ class Demuxer:
 
     def _demux(self) -> Iterator[av.Packet]:
         try:
-            # PyAV 18 raises IndexError at the end of a file in which a new stream turned up half-way.
+            # PyAV can raise IndexError at the end of a file in which a new stream turned up half-way.
             with suppress(IndexError):
                 yield from (packet for packet in self.container.demux() if packet.size)
         except av.FFmpegError:
             self.problem = "the file is damaged part-way, and the rest cannot be read"
 
     def _check_length(self, furthest: float, cut_short: bool) -> None:
-        if self.format not in _DURATION_DECLARED:
-            return
+        is_declared = self.format in _DURATION_DECLARED
         declared = (self.container.duration or 0) / av.time_base
-        if furthest < declared - _MISSING_TAIL:
+        if is_declared and furthest < declared - _MISSING_TAIL:
             self.problem = f"the file is truncated: it ends after {furthest:.1f} s of {declared:.1f} s"
-        elif cut_short:
+        elif (is_declared and cut_short) or (self.format in ("avi", "wav") and is_short_riff(self.path)):
             self.problem = f"the file is truncated: it ends after {furthest:.1f} s"
 
 

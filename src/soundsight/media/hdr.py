@@ -15,7 +15,6 @@ _HLG_PEAK_NITS = 1000
 _HLG_SYSTEM_GAMMA = 1.2
 _SCREEN_GAMMA = 2.4
 _KNEE = 0.75  # share of white up to which light is left as it is
-_BT2020_LUMINANCE = np.array([0.2627, 0.6780, 0.0593], np.float32)
 _BT2020_TO_BT709 = np.array(
     [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
 )
@@ -23,11 +22,7 @@ _BT2020_TO_BT709 = np.array(
 
 def tone_map(signal: NDArray[np.uint16], transfer: int) -> Pixels:
     """`(H, W, 3)` of 16-bit BT.2020 RGB to 8-bit BT.709."""
-    if transfer == ColorTrc.SMPTE2084:
-        nits = _pq_nits()[signal]
-    else:
-        scene = _hlg_scene_light()[signal]
-        nits = _HLG_PEAK_NITS * scene * (scene @ _BT2020_LUMINANCE)[..., None] ** (_HLG_SYSTEM_GAMMA - 1)
+    nits = (_pq_nits() if transfer == ColorTrc.SMPTE2084 else _hlg_nits())[signal]
     light = np.maximum(nits @ _BT2020_TO_BT709.T / _WHITE_NITS, 0)
     # One factor for all three colours keeps the hue of a highlight.
     peak = np.maximum(np.maximum(light[..., 0], light[..., 1]), np.maximum(light[..., 2], _KNEE))
@@ -37,10 +32,12 @@ def tone_map(signal: NDArray[np.uint16], transfer: int) -> Pixels:
 
 
 @cache
-def _hlg_scene_light() -> NDArray[np.float32]:
+def _hlg_nits() -> NDArray[np.float32]:
+    """The system gamma goes on each colour rather than on luminance: exact for greys, and one table does it all."""
     a, b, c = 0.17883277, 0.28466892, 0.55991073
     signal = np.linspace(0, 1, 1 << 16)
-    return np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - c) / a) + b) / 12).astype(np.float32)
+    scene = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - c) / a) + b) / 12)
+    return (_HLG_PEAK_NITS * scene**_HLG_SYSTEM_GAMMA).astype(np.float32)
 
 
 @cache

@@ -56,9 +56,10 @@ class PictureTrack(Track[av.VideoFrame]):
     def find_end(self) -> float:
         """`end` for the whole file, from its last packets: headers are often wrong about it."""
         self._unread = None
-        for start in itertools.chain(self._seek_points(self.demuxer.declared_end()), [None]):
-            times = (timed.time for timed in self.demuxer.packets(self.index, start) if not timed.packet.is_discard)
-            self._latest = max(times, default=-math.inf)
+        end = self.demuxer.declared_end()
+        for rewind in [*self._rewinds(end), None]:
+            packets = self.demuxer.packets(self.index, None if rewind is None else end, rewind or 0)
+            self._latest = max((time for time, packet in packets if not packet.is_discard), default=-math.inf)
             if self._latest > -math.inf:
                 break
         return self.end

@@ -6,7 +6,7 @@ from typing import Self, TypeVar
 
 import av
 
-from soundsight.media.containers import read_head
+from soundsight.media.containers import check_declared_pixels, read_head
 from soundsight.media.demuxer import Demuxer, is_artwork
 from soundsight.media.errors import MediaError
 from soundsight.media.images import image_formats, open_image
@@ -24,7 +24,7 @@ class Recording:
         self.source = source
         self.picture: PictureTrack | None = None
         self.sound: SoundTrack | None = None
-        self._sidecar_problem: str | None = None
+        self._missing: str | None = None  # why a side that should be there is not
         self.is_still = _is_still(source.path)
         with ExitStack() as self._files:
             self._open_tracks()
@@ -53,7 +53,7 @@ class Recording:
             if track.problem:
                 path = track.demuxer.path
                 return track.problem if path == self.source.path else f"{path.name}: {track.problem}"
-        return self._sidecar_problem
+        return self._missing
 
     def _open_tracks(self) -> None:
         source = self.source
@@ -67,7 +67,7 @@ class Recording:
             try:
                 self.sound = self._open_sound(sidecar)
             except MediaError as error:  # nobody asked for this file, so it must not cost the pictures
-                self._sidecar_problem = f"{sidecar.name}: {error.reason}"
+                self._missing = f"{sidecar.name}: {error.reason}"
         if self.sound:
             self.sound.choose_channel(source.channel)
             self.sound.origin += source.offset
@@ -82,12 +82,16 @@ class Recording:
         demuxer = self._open_demuxer(path)
         streams = demuxer.container.streams
         videos, sounds = _candidates(streams.video), _candidates(streams.audio)
+        has_video = any(not is_artwork(stream) for stream in streams.video)
         picture = _first_that_decodes(PictureTrack, demuxer, videos)
         if picture and sounds:
             demuxer = self._open_demuxer(path)
         sound = _first_that_decodes(SoundTrack, demuxer, sounds)
         if picture and sound:
             sound.origin = picture.origin
+        if path == self.source.path and has_video and not picture:
+            check_declared_pixels(path)
+            self._missing = "its picture cannot be decoded"
         return picture, sound
 
     def _open_demuxer(self, path: Path) -> Demuxer:

@@ -21,6 +21,7 @@ _WARM_UP = 0.5  # seconds that a codec may need after a seek before its output i
 _HOLE = 0.1
 _DRIFT = 0.015
 _DRIFT_FRAMES = 8
+_ROUNDING = 0.0011  # seconds: half a millisecond in each of two timestamps
 
 
 class _Run(NamedTuple):
@@ -36,6 +37,7 @@ class SoundTrack(Track[av.AudioFrame]):
         self._channels = 0
         self._channel: int | None = None
         self._end = -math.inf
+        self._first_end: float | None = None
 
     def begin(self) -> av.AudioFrame | None:
         first = super().begin()
@@ -80,20 +82,15 @@ class SoundTrack(Track[av.AudioFrame]):
         """Unbroken stretches of up to a second or so. FFmpeg gathers them: NumPy is too slow for every frame."""
         for (rate, _, _), alike in itertools.groupby(frames, lambda timed: _sample_format(timed[1])):
             gathered = av.AudioFifo()
-            position, drifting = None, 0
-            for time, frame in alike:
-                error = math.inf if position is None else abs(time - position / rate)
-                drifting = drifting + 1 if error > _DRIFT else 0
-                is_break = error > _HOLE or drifting > _DRIFT_FRAMES
-                if position is not None and (is_break or gathered.samples >= rate):
-                    yield from self._drain(gathered, position)
-                if position is None or is_break:
+            end = 0
+            for position, frame in _place(alike, rate):
+                if position != end or gathered.samples >= rate:
+                    yield from self._drain(gathered, end)
                     check_sound(self.demuxer.path, frame.layout.nb_channels, rate)
-                    position, drifting = round(time * rate), 0
                 frame.pts = None  # or the queue insists on perfect timestamps
                 gathered.write(frame)
-                position += frame.samples
-            yield from self._drain(gathered, position or 0)
+                end = position + frame.samples
+            yield from self._drain(gathered, end)
 
     def _drain(self, gathered: av.AudioFifo, end: int) -> Iterator[_Run]:
         frame = gathered.read()
@@ -112,9 +109,19 @@ class SoundTrack(Track[av.AudioFrame]):
         end = 0.0
         for frame in self._decode(timed.packet for timed in packets):
             if frame.sample_rate > 0:
-                time = end if frame.pts is None else frame.pts * self._tick
-                end = self._end = time + frame.samples / frame.sample_rate
+                length = frame.samples / frame.sample_rate
+                time = end if frame.pts is None else self._unround(frame.pts * self._tick, length)
+                end = self._end = time + length
+                if self._first_end is None:
+                    self._first_end = end
                 yield time, frame
+
+    def _unround(self, time: float, length: float) -> float:
+        """Matroska and FLV keep milliseconds. Frames of one length give back the exact sample after a seek."""
+        if self._first_end is None or not length or self.demuxer.counts_time:
+            return time
+        error = math.remainder(time - self._first_end, length)
+        return time - error if abs(error) < _ROUNDING else time
 
 
 def silence(start: int, end: int, rate: int) -> Iterator[Sound]:
@@ -124,6 +131,33 @@ def silence(start: int, end: int, rate: int) -> Iterator[Sound]:
 
 def _sample_format(frame: av.AudioFrame) -> tuple[int, str, str]:
     return frame.sample_rate, frame.format.name, frame.layout.name
+
+
+def _place(frames: Iterable[tuple[float, av.AudioFrame]], rate: int) -> Iterator[tuple[int, av.AudioFrame]]:
+    """Each frame with the index of its first sample: straight after the one before, unless time really has moved."""
+    position = None
+    doubtful: list[tuple[int, av.AudioFrame]] = []  # all off their timestamps, and in the same direction
+    direction = 0
+    for time, frame in frames:
+        stamped = round(time * rate)
+        position = stamped if position is None else position
+        error = stamped - position
+        is_off = abs(error) > _DRIFT * rate
+        if abs(error) > _HOLE * rate:
+            position, is_off = stamped, False
+        if not is_off or error * direction < 0:
+            yield from doubtful
+            doubtful = []
+        if is_off:
+            doubtful.append((position, frame))
+            direction = error
+        else:
+            yield position, frame
+        if len(doubtful) == _DRIFT_FRAMES:
+            yield from ((place + error, moved) for place, moved in doubtful)
+            position, doubtful = stamped, []
+        position += frame.samples
+    yield from doubtful
 
 
 def _convert(runs: Iterator[_Run], earliest: int, own_rate: int, rate: int) -> Iterator[Sound]:

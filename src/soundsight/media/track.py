@@ -46,21 +46,22 @@ class Track(Generic[FrameT]):
 
     def _frames_from(self, start: float) -> Iterator[tuple[float, FrameT]]:
         unread, self._unread = self._unread, None
-        for attempt in self._seek_points(start):
+        for rewind in self._rewinds(start):
             unread = None
-            frames = self._timed_frames(self.demuxer.packets(self.index, attempt))
+            frames = self._timed_frames(self.demuxer.packets(self.index, start, rewind))
             first = next(frames, None)
             if first is not None and first[0] <= start:
                 return itertools.chain([first], frames)
         return unread or self._timed_frames(self.demuxer.packets(self.index))
 
-    def _seek_points(self, start: float) -> Iterator[float]:
-        """`start`, then ever earlier times, until reading from the top is as good."""
-        step = 1.0
-        while start > self._first_time + 1:
-            yield start
-            start -= step
-            step *= 4
+    def _rewinds(self, start: float) -> Iterator[float]:
+        """Ever longer ways back from `start`, up to one that passes the top. None if `start` is at the top anyway."""
+        distance, rewind = start - self._first_time, 0.0
+        while distance > 1:
+            yield rewind
+            if rewind > distance:
+                return
+            rewind = max(1.0, 4 * rewind)
 
     def _timed_frames(self, packets: Iterator[TimedPacket]) -> Iterator[tuple[float, FrameT]]:
         """Frames with their times in the file."""
