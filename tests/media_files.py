@@ -73,8 +73,8 @@ def write_media(
         frames = []
         if video:
             stream = file.add_stream(video, 25, options={"threads": "1", **(video_options or {})})
-            stream.height, stream.width = picture(0).shape[:2]
-            stream.pix_fmt = pixel_format
+            stream.codec_context.height, stream.codec_context.width = picture(0).shape[:2]
+            stream.codec_context.pix_fmt = pixel_format
             if prepare_video:
                 prepare_video(stream)
             times = np.arange(round(seconds * 25)) / 25 if times is None else times
@@ -115,7 +115,7 @@ def remux(path, inputs, *, shift=0.0, prepare=None):
 def _video_frame(pixels, stamp, stream):
     codec = stream.codec_context
     frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24").reformat(
-        format=stream.pix_fmt,
+        format=codec.pix_fmt,
         dst_colorspace={1: "ITU709", 9: "BT2020"}.get(codec.colorspace, "ITU601"),
         dst_color_range=codec.color_range or None,
         threads=1,

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +36,8 @@ class Demuxer:
     def __init__(self, path: Path):
         self.path = path
         self.container = open_container(path)
+        status = path.stat()
+        self._version = (status.st_ino, status.st_size, status.st_mtime_ns)
         self.format = self.container.format.name.partition(",")[0]
         flags = av.format.Flags(self.container.format.flags)
         self.has_timestamps = av.format.Flags.no_timestamps not in flags
@@ -55,7 +57,7 @@ class Demuxer:
 
         Seeking is not exact: check where it landed, and try again with more seconds of `rewind` if need be.
         """
-        if start is not None and self._can_seek and self._seek_before(start, rewind):
+        if start is not None and self._can_seek() and self._seek_before(start, rewind):
             self._clock = None
         else:
             if not self._is_unread:
@@ -83,16 +85,15 @@ class Demuxer:
             return False
         return True
 
-    @cached_property
     def _can_seek(self) -> bool:
-        """Whether the timestamps never jump. Unless the format or the index says so, every packet is looked at."""
-        if self.counts_time:
+        return self.counts_time or _never_jumps(self.path, self._version)
+
+    def never_jumps(self) -> bool:
+        """Whether the timestamps are steady as they stand. Unless the index says so, every packet is looked at."""
+        if self.format in _INDEXED and self._has_unbroken_index():
             return True
-        with closing(Demuxer(self.path)) as scout:
-            if self.format in _INDEXED and scout._has_unbroken_index():
-                return True
-            deque(scout.packets(index=-1), maxlen=0)
-            return self.has_timestamps and scout._clock is not None and not scout._clock.has_jumped
+        deque(self.packets(index=-1), maxlen=0)
+        return self.has_timestamps and self._clock is not None and not self._clock.has_jumped
 
     def _has_unbroken_index(self) -> bool:
         # Matroska loads its index at the first seek.
@@ -153,6 +154,13 @@ class Demuxer:
             self.problem = f"the file is truncated: it ends after {furthest:.1f} s of {declared:.1f} s"
         elif (is_declared and cut_short) or (self.format in ("avi", "wav") and is_short_riff(self.path)):
             self.problem = f"the file is truncated: it ends after {furthest:.1f} s"
+
+
+@lru_cache(maxsize=256)
+def _never_jumps(path: Path, version: tuple[int, ...]) -> bool:
+    """Remembered for each version of a file, since finding out can mean reading all of it."""
+    with closing(Demuxer(path)) as scout:
+        return scout.never_jumps()
 
 
 def is_artwork(stream: av.stream.Stream) -> bool:
