@@ -1,1 +1,56 @@
-"""Learn from unlabelled video which pictures go with which sounds."""
+"""Learn from unlabelled video which pictures go with which sounds.
+
+Importing this is quick: each name below loads its module, and perhaps torch, when it is first used.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from soundsight.errors import SoundsightError
+
+if TYPE_CHECKING:
+    from soundsight.analysis.locate import locate as locate
+    from soundsight.app.demo import demo as demo
+    from soundsight.app.run import run as run
+    from soundsight.data.store import Store as Store
+    from soundsight.media import Clip as Clip
+    from soundsight.media import read as read
+    from soundsight.models.found import Found as Found
+    from soundsight.models.model import Model as Model
+    from soundsight.models.model import load as load
+    from soundsight.search.build import index as index
+    from soundsight.search.hits import Hit as Hit
+    from soundsight.search.index import Index as Index
+    from soundsight.search.index import open_index as open_index
+    from soundsight.training.prepare import prepare as prepare
+    from soundsight.training.train import train as train
+
+_HOMES = {
+    "Clip": "media",
+    "Found": "models.found",
+    "Hit": "search.hits",
+    "Index": "search.index",
+    "Model": "models.model",
+    "Store": "data.store",
+    "demo": "app.demo",
+    "index": "search.build",
+    "load": "models.model",
+    "locate": "analysis.locate",
+    "open_index": "search.index",
+    "prepare": "training.prepare",
+    "read": "media",
+    "run": "app.run",
+    "train": "training.train",
+}
+
+__all__ = ["SoundsightError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'soundsight' has no attribute {name!r}")
+    return getattr(import_module(f"soundsight.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -27,11 +27,16 @@ def atomic(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".partial-{os.getpid()}-{path.name[-100:]}")
     try:
         yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
+        flush(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def flush(path: Path) -> None:
+    """Make what has been written to `path` outlast a power cut."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
 
 
 def kind_of(folder: Path) -> str | None:

@@ -31,9 +31,13 @@ class Footage:
 
     def refuse_output(self, out: PathLike) -> None:
         """Raise if `out` lies inside a footage folder."""
-        real = Path(out).resolve()
-        if not self.searched.isdisjoint([real, *real.parents]):
-            raise SoundsightError(f"{out} is inside the footage, {self.root}. Give --out a folder outside it.")
+        refuse_inside(out, self.searched, self.root)
+
+
+def refuse_inside(out: PathLike, real_folders: Set[Path], root: Path) -> None:
+    real = Path(out).resolve()
+    if not real_folders.isdisjoint([real, *real.parents]):
+        raise SoundsightError(f"{out} is inside the footage, {root}. Give --out a folder outside it.")
 
 
 def find_footage(footage: PathLike) -> Footage:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue
+from soundsight.data.footage import refuse_inside
 from soundsight.data.recording import Recording, Sampling
 from soundsight.data.video import Video, summarise
 from soundsight.errors import SoundsightError
@@ -47,6 +48,15 @@ class Store:
         if video.name not in self._files:
             raise SoundsightError(f"{self.folder} has no recording of {video.name}: {video.reason or 'not prepared'}.")
         return self._open(self.folder / self._files[video.name])
+
+    def require_finished(self) -> None:
+        if self.unfinished:
+            raise SoundsightError(f"{self.folder} is not finished. Repeat `soundsight prepare` to read the rest.")
+
+    def refuse_output(self, out: PathLike) -> None:
+        """Raise if `out` lies inside the footage that this store was prepared from."""
+        if self.origin.is_dir():
+            refuse_inside(out, {self.origin}, self.origin)
 
     def summary(self) -> str:
         lines = [summarise(self.videos)]

@@ -1,0 +1,82 @@
+"""What a saved model says about itself: `model.json`."""
+
+from typing import Any, Literal
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+
+from soundsight.models.architectures import Architecture
+from soundsight.models.spec import Spec
+
+Verdict = Literal["learned", "nothing learned", "too little footage"]
+
+
+class Calibration(Spec):
+    """Turns a score into the probability that a pair corresponds, where half of all pairs do."""
+
+    scale: PositiveFloat = 1e-3  # the default claims nothing, and keeps the order
+    bias: float = 0.0
+
+    def __call__(self, scores: Tensor) -> Tensor:
+        return torch.sigmoid(scores * self.scale + self.bias)
+
+
+class HeldOut(Spec):
+    """Audio-visual correspondence on footage that training never saw. Chance is 0.5 for both figures."""
+
+    auc: float
+    margin: float  # of the AUC, at 95%, by videos
+    accuracy: float
+    moments: int
+    segments: int
+
+    def __str__(self) -> str:
+        return f"AUC {self.auc:.3f} ± {self.margin:.3f}, accuracy {self.accuracy:.3f} (chance .500)"
+
+
+class Point(Spec):
+    """One point of the learning curves."""
+
+    step: int
+    seconds: float
+    loss: float | None = None
+    auc: float | None = None
+
+
+class TrainingRecord(Spec):
+    settings: dict[str, Any]  # what was asked for
+    footage: str  # a digest of the videos
+    verdict: Verdict
+    split: Literal["video", "time", "none"]
+    trained_seconds: float  # of footage
+    held_out_seconds: float
+    held_out: HeldOut | None = None
+    steps: int = 0
+    best_step: int = 0
+    seconds: float = 0.0
+    waiting: float = 0.0  # the share of the steps' time that went on waiting for data
+    history: tuple[Point, ...] = ()
+
+    def summary(self) -> str:
+        scores = f"Held-out correspondence: {self.held_out}. " if self.held_out else ""
+        remains = "Search within one modality still works; search across them and heatmaps are not to be trusted."
+        return (
+            scores
+            + {
+                "learned": "The model has learned which pictures go with which sounds.",
+                "nothing learned": f"Nothing was learned: that is no better than chance. {remains} "
+                "Give it more time, or more footage in which the source of the sound is in view.",
+                "too little footage": f"There is too little footage to learn from. {remains} "
+                "Give it at least several minutes of varied video with sound.",
+            }[self.verdict]
+        )
+
+
+class Card(Spec):
+    architecture: Architecture
+    calibration: Calibration = Calibration()
+    # Within one modality, the weight of the learned embedding against the frozen trunk's features.
+    embedding_share: float = Field(0.0, ge=0, le=1)
+    training: TrainingRecord
+    fingerprint: str = ""  # a digest of the weights, by which an index knows its model

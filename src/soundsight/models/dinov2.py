@@ -1,0 +1,65 @@
+"""DINOv2 (Oquab et al., 2023): a vision transformer trained without labels."""
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from soundsight.models.pixels import imagenet_scale
+from soundsight.models.published import PublishedTrunk
+from soundsight.models.spec import Spec
+from soundsight.models.transformer import Block, Weights, renamed
+
+PATCH = 14
+_POSITIONS = 37  # along each side of the grid that it was trained on
+_EPSILON = 1e-6
+
+
+class Dinov2Spec(Spec):
+    source: str = "facebook/dinov2-small"
+    width: PositiveInt = 384
+    heads: PositiveInt = 6
+    layers: PositiveInt = 12
+
+
+class Dinov2(PublishedTrunk):
+    def __init__(self, spec: Dinov2Spec) -> None:
+        super().__init__(spec.source)
+        self.patches = nn.Conv2d(3, spec.width, PATCH, PATCH)
+        self.positions = nn.Parameter(torch.zeros(1, spec.width, _POSITIONS, _POSITIONS))
+        self.summary_token = nn.Parameter(torch.zeros(1, 1, spec.width))
+        self.blocks = nn.Sequential(*(Block(spec.width, spec.heads, _EPSILON) for _ in range(spec.layers)))
+        self.norm = nn.LayerNorm(spec.width, _EPSILON)
+        self.requires_grad_(False)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """uint8 (batch, 3, height, width) to a summary (batch, width) and a grid (batch, width, rows, columns)."""
+        grid = self.patches(imagenet_scale(pixels))
+        grid = grid + F.interpolate(self.positions, grid.shape[2:], mode="bicubic")
+        tokens = torch.cat([self.summary_token.expand(grid.shape[0], -1, -1), grid.flatten(2).mT], 1)
+        tokens = self.norm(self.blocks(tokens))
+        return tokens[:, 0], tokens[:, 1:].mT.unflatten(2, grid.shape[2:])
+
+    def convert(self, published: Weights) -> Weights:
+        layers = {"patches": ["embeddings.patch_embeddings.projection"], "norm": ["layernorm"]}
+        gains = {}
+        for number in range(len(self.blocks)):
+            ours, theirs = f"blocks.{number}", f"encoder.layer.{number}"
+            layers |= {
+                f"{ours}.attention_norm": [f"{theirs}.norm1"],
+                f"{ours}.qkv": [f"{theirs}.attention.attention.{name}" for name in ("query", "key", "value")],
+                f"{ours}.attention_out": [f"{theirs}.attention.output.dense"],
+                f"{ours}.mlp_norm": [f"{theirs}.norm2"],
+                f"{ours}.mlp_in": [f"{theirs}.mlp.fc1"],
+                f"{ours}.mlp_out": [f"{theirs}.mlp.fc2"],
+            }
+            gains[f"{ours}.attention_out"] = published[f"{theirs}.layer_scale1.lambda1"]
+            gains[f"{ours}.mlp_out"] = published[f"{theirs}.layer_scale2.lambda1"]
+        weights = renamed(published, layers)
+        for layer, gain in gains.items():  # a layer scale folds into the layer before it
+            weights[f"{layer}.weight"] *= gain[:, None]
+            weights[f"{layer}.bias"] *= gain
+        positions = published["embeddings.position_embeddings"]
+        weights["summary_token"] = published["embeddings.cls_token"] + positions[:, :1]
+        weights["positions"] = positions[:, 1:].mT.unflatten(2, (_POSITIONS, _POSITIONS))
+        return weights

@@ -1,0 +1,100 @@
+"""The heads that give one model both embeddings and a map, on top of any trunks."""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeInt, PositiveFloat
+from torch import Tensor, nn
+
+from soundsight.models.network import EMBEDDING_SIZE, Code, Scorer
+from soundsight.models.spec import Spec
+
+_FEWEST_FOR_STATISTICS = 16
+
+
+class HeadSpec(Spec):
+    hidden: NonNegativeInt = 0  # 0 makes the head linear
+    dropout: float = Field(0.0, ge=0, lt=1)
+
+
+class Pooling(Spec):
+    """How a map becomes one score."""
+
+    kind: Literal["attention", "max"] = "attention"
+    sharpness: PositiveFloat = 10.0
+
+    def __call__(self, maps: Tensor) -> Tensor:
+        """(..., rows, columns) to (...)."""
+        cells = maps.flatten(-2)
+        if self.kind == "max":
+            return cells.amax(-1)
+        return (cells * (cells * self.sharpness).softmax(-1)).sum(-1)
+
+
+class Standardise(nn.Module):
+    """Gives each channel of the training footage zero mean and unit spread."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.zeros(channels))
+        self.spread = nn.Buffer(torch.ones(channels))
+
+    def fit(self, values: Tensor) -> None:
+        if len(values) >= _FEWEST_FOR_STATISTICS:
+            spread, mean = torch.std_mean(values.flatten(0, -2).float(), 0)
+            self.mean.copy_(mean)
+            # A channel that this footage never moves must not be blown up when a query moves it.
+            self.spread.copy_(spread.clamp(min=max(0.2 * float(spread.median()), 1e-3)))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return torch.addcmul(-self.mean / self.spread, values, 1 / self.spread)
+
+
+class _Head(nn.Module):
+    def __init__(self, channels: int, spec: HeadSpec) -> None:
+        super().__init__()
+        self.dropout = spec.dropout
+        hidden = [nn.Linear(channels, spec.hidden), nn.GELU()] if spec.hidden else []
+        self.layers = nn.Sequential(*hidden, nn.Linear(spec.hidden or channels, EMBEDDING_SIZE, bias=False))
+        # Uncentred, all embeddings share one large direction, and the loss is slow to find what tells them apart.
+        self.centre = nn.BatchNorm1d(EMBEDDING_SIZE, affine=False)
+
+    def project(self, values: Tensor) -> Tensor:
+        """(batch, ..., channels) to (batch, ..., 128)."""
+        if self.training and self.dropout:
+            # A channel is dropped for the whole picture; cell by cell, the neighbours would give it away.
+            shape = (len(values), *[1] * (values.dim() - 2), values.shape[-1])
+            values = values * F.dropout(values.new_ones(shape), self.dropout)
+        projected = self.layers(values)
+        return self.centre(projected.flatten(0, -2).float()).view(projected.shape)
+
+
+class SoundHead(_Head):
+    def forward(self, features: Tensor) -> Code:
+        """From (batch, channels)."""
+        return Code(F.normalize(self.project(features), dim=-1))
+
+
+class PictureHead(_Head):
+    def forward(self, grid: Tensor) -> Code:
+        """From (batch, rows, columns, channels)."""
+        projected = self.project(grid)
+        # Cells are kept short of unit length. Fully normalised, a cell with nothing in it would be blown up into
+        # some sound's direction; this way background stays near zero, in the map and in the mean.
+        cells = projected * (projected.square().sum(-1, keepdim=True) + 2 * EMBEDDING_SIZE).rsqrt()
+        return Code(F.normalize(cells.mean((1, 2)), dim=-1), cells=cells)
+
+
+class MapScorer(Scorer):
+    """Compares the sound with every cell of the picture, and pools the map."""
+
+    def __init__(self, pooling: Pooling) -> None:
+        super().__init__()
+        self.pooling = pooling
+
+    def maps(self, pictures: Code, sounds: Code) -> Tensor:
+        return torch.einsum("prcd,sd->psrc", pictures.cells, sounds.embedding).float()
+
+    def forward(self, pictures: Code, sounds: Code) -> Tensor:
+        return self.pooling(self.maps(pictures, sounds))

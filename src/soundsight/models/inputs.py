@@ -1,0 +1,68 @@
+"""What a network takes: a stack of frames and a window of sound around one moment."""
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from pydantic import PositiveFloat, PositiveInt
+
+from soundsight.data.recording import Recording, Sampling
+from soundsight.media.types import Pixels, Samples
+from soundsight.models.spec import Spec
+
+_MOST_SQUEEZE = 2.0
+_MOST_SQUARES = 6
+_SILENCE = 1e-6  # -120 dB: below the noise of any microphone, however quiet
+
+
+class Inputs(Spec):
+    picture_size: PositiveInt = 224  # the whole picture is resized to this square; nothing is cropped
+    frames: PositiveInt = 1
+    frame_rate: PositiveFloat = 1.0  # within a stack
+    window: PositiveFloat = 1.0  # seconds of sound
+    sample_rate: PositiveInt = 16000
+
+    @property
+    def window_samples(self) -> int:
+        return round(self.window * self.sample_rate)
+
+    def sampling(self, moments_per_second: float = 1.0) -> Sampling:
+        """How to decode footage to look at it this often."""
+        frame_rate = max(moments_per_second, self.frame_rate if self.frames > 1 else 0)
+        return Sampling(frame_rate=frame_rate, sample_rate=self.sample_rate)
+
+    def frame_times(self, time: float) -> NDArray[np.float64]:
+        """When the frames of the stack for `time` are shown. Frame `frames // 2` is at `time` itself."""
+        return time + (np.arange(self.frames) - self.frames // 2) / self.frame_rate
+
+    def stack_at(self, recording: Recording, time: float) -> Pixels:
+        """(frames, height, width, 3), at the recording's own size."""
+        return np.stack([recording.frame(index) for index in nearest(recording.frame_times, self.frame_times(time))])
+
+    def window_at(self, recording: Recording, time: float) -> Samples:
+        start = time - self.window / 2
+        return recording.sound(start, start + self.window_samples / self.sample_rate, self.sample_rate)
+
+    def fit(self, stack: Pixels, keep_shape: bool = False) -> Pixels:
+        """(frames, height, width, 3) at any size to (frames, 3, size, size).
+
+        With `keep_shape`, a panorama becomes a row of such squares, so that it is not squeezed beyond recognition.
+        """
+        height, width = stack.shape[1:3]
+        across, down = (
+            min(int(np.ceil(ratio / _MOST_SQUEEZE)), _MOST_SQUARES) if keep_shape else 1
+            for ratio in (width / height, height / width)
+        )
+        size = (across * self.picture_size, down * self.picture_size)
+        resized = [Image.fromarray(frame).resize(size, Image.Resampling.BILINEAR, reducing_gap=3) for frame in stack]
+        return np.stack(resized).transpose(0, 3, 1, 2)
+
+
+def nearest(times: NDArray[np.float64], wanted: NDArray[np.float64] | float) -> NDArray[np.intp]:
+    """The index in sorted `times` that is closest to each wanted time."""
+    after = np.searchsorted(times, wanted).clip(max=len(times) - 1)
+    before = (after - 1).clip(min=0)
+    return np.where(wanted - times[before] <= times[after] - wanted, before, after)
+
+
+def is_silent(window: Samples) -> bool:
+    return float(window.std()) < _SILENCE

@@ -1,0 +1,94 @@
+"""What every network is made of: a picture side, a sound side, and a scorer that compares them."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from soundsight.models.inputs import Inputs
+from soundsight.models.spec import Spec
+
+EMBEDDING_SIZE = 128
+
+
+class Code(NamedTuple):
+    """What one side makes of a batch."""
+
+    embedding: Tensor  # (batch, 128)
+    features: Tensor | None = None  # (batch, any): a frozen trunk's view, which owes nothing to training
+    cells: Tensor | None = None  # (batch, rows, columns, 128): an embedding for each part of a picture
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Code":
+        return Code._make(None if part is None else change(part) for part in self)
+
+    def take(self, rows: slice | list[int]) -> "Code":
+        return self.map(lambda part: part[rows])
+
+
+def join(codes: Sequence[Code]) -> Code:
+    return Code._make(None if parts[0] is None else torch.cat(parts) for parts in zip(*codes, strict=True))
+
+
+class Side(nn.Module):
+    """Pictures are uint8 (batch, frames, 3, height, width); sounds are float32 (batch, samples)."""
+
+    def extract(self, raw: Tensor) -> Tensor:
+        """The part that has nothing to learn. Training computes it once and caches it."""
+        return raw
+
+    @abstractmethod
+    def encode(self, extracted: Tensor) -> Code:
+        """The part that learns."""
+
+    def forward(self, raw: Tensor) -> Code:
+        return self.encode(self.extract(raw))
+
+    def download(self) -> None:
+        """Fetch and load whatever weights are not learned here."""
+
+    def adapt(self, extracted: Tensor) -> None:
+        """Take the statistics of a sample of the training footage, before the first step."""
+
+
+class Scorer(nn.Module):
+    @abstractmethod
+    def forward(self, pictures: Code, sounds: Code) -> Tensor:
+        """(pictures, sounds): higher where a pair is likelier to correspond."""
+
+    def maps(self, pictures: Code, sounds: Code) -> Tensor:
+        """(pictures, sounds, rows, columns), on the scale of the scores."""
+        raise NotImplementedError
+
+
+class BaseArchitecture(Spec):
+    """The description from which a network is built. Each part is built alone, so a query loads only its own."""
+
+    shares_space: ClassVar[bool] = True  # picture and sound embeddings can be compared with each other
+    locates: ClassVar[bool] = True
+
+    inputs: Inputs = Inputs()
+
+    @abstractmethod
+    def picture_side(self) -> Side: ...
+
+    @abstractmethod
+    def sound_side(self) -> Side: ...
+
+    @abstractmethod
+    def scorer(self) -> Scorer: ...
+
+
+class Network(nn.Module):
+    def __init__(self, architecture: BaseArchitecture) -> None:
+        super().__init__()
+        self.picture = architecture.picture_side()
+        self.sound = architecture.sound_side()
+        self.scorer = architecture.scorer()
+
+    def learned_state(self) -> dict[str, Tensor]:
+        """A copy of the weights and statistics that training changes."""
+        frozen = {name for name, parameter in self.named_parameters() if not parameter.requires_grad}
+        state = self.state_dict().items()
+        return {name: value.to("cpu", copy=True).contiguous() for name, value in state if name not in frozen}

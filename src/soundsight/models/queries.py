@@ -1,0 +1,85 @@
+"""From the images and sounds that a caller has to the stacks and windows that a network takes."""
+
+import heapq
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from soundsight.errors import SoundsightError
+from soundsight.folders import PathLike
+from soundsight.media import Clip, load_image, read, to_mono
+from soundsight.media.types import Pixels, Samples
+from soundsight.models.inputs import Inputs
+
+OneImage = PathLike | Image.Image | NDArray[np.generic]
+ImageLike = OneImage | Clip | Sequence[OneImage]  # a sequence is a stack of frames
+SoundLike = PathLike | NDArray[np.generic] | Clip
+
+_MOST_WINDOWS = 32
+_WINDOWS_PER_READ = 128
+_CLOCK_SLACK = 0.05  # seconds by which a time may pass the end, as when a rounded duration is typed
+
+
+def as_stack(image: ImageLike, inputs: Inputs, at: float | None = None) -> Pixels:
+    """(frames, height, width, 3). A video gives its picture at `at`, or else in its middle."""
+    if isinstance(image, str | os.PathLike):
+        image = read(image)
+    if isinstance(image, Clip) and image.is_still:
+        frames = [image.frame_at(0)]
+    elif isinstance(image, Clip):
+        time = image.duration / 2 if at is None else _checked(at, image.duration, image.source.path)
+        frames = [image.frame_at(float(t)) for t in inputs.frame_times(time)]
+    elif isinstance(image, list | tuple) or (isinstance(image, np.ndarray) and image.ndim == 4):
+        frames = [load_image(frame) for frame in image]
+    else:
+        frames = [load_image(image)]  # type: ignore[arg-type]
+    if len(frames) != inputs.frames or len({frame.shape for frame in frames}) > 1:
+        wanted = f"{inputs.frames} frames of one size, {inputs.frame_rate:g} a second" if inputs.frames > 1 else "one"
+        remedy = "It needs motion: give a video, or a stack of frames." if inputs.frames > 1 else "Give one image."
+        raise SoundsightError(f"The picture has {len(frames)} frame(s), and this model takes {wanted}. {remedy}")
+    return np.stack(frames)
+
+
+def as_windows(sound: SoundLike, inputs: Inputs, sample_rate: int, at: float | None = None) -> Samples:
+    """(windows, samples): the one centred on `at`, or else the loudest of the whole sound."""
+    rate, size = inputs.sample_rate, inputs.window_samples
+    if isinstance(sound, str | os.PathLike):
+        sound = read(sound)
+    if isinstance(sound, Clip):
+        clip, name = sound, sound.source.audio or sound.source.path
+        if not clip.has_sound:
+            raise SoundsightError(f"{name} has no sound. Give a sound file, or a video with a sound track.")
+        length = round(clip.duration * rate)
+
+        def samples(first: int, last: int) -> Samples:
+            return clip.sound(first / rate, last / rate, rate)
+    else:
+        array, name = to_mono(np.asarray(sound), sample_rate, rate), Path("The sound")
+        length = len(array)
+
+        def samples(first: int, last: int) -> Samples:
+            return np.pad(array[max(first, 0) : last], (max(-first, 0), max(last - length, 0)))
+
+    if at is not None or length <= size:
+        first = round(_checked(at, length / rate, name) * rate) - size // 2 if at is not None else (length - size) // 2
+        return samples(first, first + size)[None]
+    return np.stack(heapq.nlargest(_MOST_WINDOWS, _overlapping(samples, length, size), key=np.var))
+
+
+def _overlapping(samples: Callable[[int, int], Samples], length: int, size: int) -> Iterator[Samples]:
+    """Windows that cover `length` samples, each overlapping the last by half or more."""
+    starts = np.linspace(0, length - size, math.ceil(2 * (length - size) / size) + 1).round().astype(int)
+    for some in np.split(starts, range(_WINDOWS_PER_READ, len(starts), _WINDOWS_PER_READ)):
+        stretch = samples(int(some[0]), int(some[-1]) + size)
+        yield from (stretch[start : start + size].copy() for start in some - some[0])
+
+
+def _checked(at: float, duration: float, name: Path) -> float:
+    if not 0 <= at <= duration + _CLOCK_SLACK:
+        raise SoundsightError(f"{name} lasts {duration:.2f} s, so there is nothing at {at:g} s. Give --at within it.")
+    return min(at, duration)

@@ -1,0 +1,67 @@
+"""A model on disk: `model.safetensors` and `model.json`. Neither can hold code."""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from soundsight import folders
+from soundsight.models.card import Card
+
+FORMAT_VERSION = 1
+WEIGHTS, HEADER = "model.safetensors", "model.json"
+
+Part = TypeVar("Part", bound=nn.Module)
+
+
+def save_model(folder: Path, card: Card, network: nn.Module) -> None:
+    weights = save({name: value.cpu().contiguous() for name, value in network.state_dict().items()})
+    card = card.model_copy(update={"fingerprint": hashlib.sha256(weights).hexdigest()})
+    with folders.atomic(folder / WEIGHTS) as partial:
+        partial.write_bytes(weights)
+        (folder / HEADER).unlink(missing_ok=True)  # an old header must never describe new weights
+    folders.write_header(folder, "model", FORMAT_VERSION, card.model_dump(mode="json"))
+
+
+def copy_model(source: Path, target: Path) -> None:
+    target.mkdir(exist_ok=True)
+    (target / HEADER).unlink(missing_ok=True)
+    for name in (WEIGHTS, HEADER):
+        with folders.atomic(target / name) as partial:
+            shutil.copyfile(source / name, partial)
+
+
+def read_card(folder: Path) -> Card:
+    header = folders.read_header(folder, "model", FORMAT_VERSION)
+    del header["format_version"]
+    try:
+        return Card.model_validate(header)
+    except ValidationError as error:
+        raise folders.damaged(folder / HEADER, "model", error) from None
+
+
+def map_tensors(path: Path, kind: folders.Kind) -> dict[str, Tensor]:
+    """The tensors of a safetensors file, memory-mapped: only what is used is read."""
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise folders.damaged(path, kind, error) from None
+
+
+def build_part(build: Callable[[], Part], name: str, weights: dict[str, Tensor], folder: Path) -> Part:
+    """The picture side, sound side or scorer, holding its saved weights."""
+    with torch.device("meta"):  # random initial weights would take longer than the rest of a query
+        part = build()
+    own = {key.removeprefix(f"{name}."): value for key, value in weights.items() if key.startswith(f"{name}.")}
+    try:
+        part.load_state_dict(own, assign=True)
+    except RuntimeError:
+        raise folders.damaged(folder / WEIGHTS, "model", f"it does not fit {HEADER}") from None
+    return part.requires_grad_(False).eval()

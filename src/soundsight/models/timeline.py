@@ -1,0 +1,48 @@
+"""A model's codes along a whole recording, a batch at a time."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soundsight.data.recording import Recording
+from soundsight.models.inputs import is_silent
+from soundsight.models.model import Model, batched
+from soundsight.models.network import Code, join
+from soundsight.models.thumbnails import Thumbnail, is_unchanged, thumbnail
+
+Times = NDArray[np.float64]
+
+
+def moments(start: float, end: float, per_second: float = 1.0) -> Times:
+    """The middles of equal steps from `start` to `end`. A last sliver is left out, unless it is all there is."""
+    count = math.floor((end - start) * per_second + 0.5)
+    return start + (np.arange(count) + 0.5) / per_second if count else np.array([(start + end) / 2])
+
+
+def encode_pictures(
+    model: Model, recording: Recording, times: Times, keep_shape: bool = False
+) -> Iterator[tuple[Code, list[Thumbnail]]]:
+    """A picture that has not changed since the last one encoded takes that one's code."""
+    last_code: list[Code] = []
+    last_seen: Thumbnail | None = None
+    for some in batched(times, model.batch_size):
+        fresh, rows, thumbnails = [], [], []
+        for time in some:
+            stack = model.inputs.stack_at(recording, time)
+            thumbnails.append(thumbnail(stack))
+            if last_seen is None or not is_unchanged(last_seen, thumbnails[-1]):
+                last_seen = thumbnails[-1]
+                fresh.append(model.inputs.fit(stack, keep_shape))
+            rows.append(len(last_code) + len(fresh) - 1)
+        code = join(last_code + ([model.encode_stacks(fresh)] if fresh else [])).take(rows)
+        last_code = [code.take([-1])]
+        yield code, thumbnails
+
+
+def encode_sounds(model: Model, recording: Recording, times: Times) -> Iterator[tuple[Code, list[bool]]]:
+    """With whether each window is audible. The batches are those of `encode_pictures`."""
+    for some in batched(times, model.batch_size):
+        windows = [model.inputs.window_at(recording, time) for time in some]
+        yield model.encode_windows(windows), [not is_silent(window) for window in windows]

@@ -1,0 +1,39 @@
+"""The pre-norm transformer block that both pretrained trunks are made of.
+
+It is here, not imported from `transformers`, because that import alone takes twice as long as torch's and every
+query would pay it. The tests hold both trunks to the outputs of `transformers`.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Weights = dict[str, Tensor]
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int, norm_epsilon: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.attention_norm = nn.LayerNorm(width, norm_epsilon)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.attention_out = nn.Linear(width, width)
+        self.mlp_norm = nn.LayerNorm(width, norm_epsilon)
+        self.mlp_in = nn.Linear(width, 4 * width)
+        self.mlp_out = nn.Linear(4 * width, width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """(batch, tokens, width) to the same."""
+        qkv = self.qkv(self.attention_norm(tokens)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        attended = F.scaled_dot_product_attention(qkv[0], qkv[1], qkv[2])
+        tokens = tokens + self.attention_out(attended.transpose(1, 2).flatten(2))
+        return tokens + self.mlp_out(F.gelu(self.mlp_in(self.mlp_norm(tokens))))
+
+
+def renamed(published: Weights, layers: dict[str, list[str]]) -> Weights:
+    """The weight and bias of each of our layers, joined from the published layers listed for it."""
+    return {
+        f"{ours}.{part}": torch.cat([published[f"{name}.{part}"] for name in theirs])
+        for ours, theirs in layers.items()
+        for part in ("weight", "bias")
+    }

@@ -1,0 +1,25 @@
+"""How long training may go on, by steps or by the clock."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Budget:
+    seconds: float = math.inf  # for the whole stage, extraction and saving included
+    steps: int | None = None  # exactly this many, whatever the recipe would take
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def spent(self) -> float:
+        return time.monotonic() - self.started
+
+    @property
+    def extraction_deadline(self) -> float:
+        return self.started + self.seconds / 2
+
+    def share_of_time(self, since: float, reserve: float) -> float:
+        """How much of the time from `since` until `reserve` seconds before the end has gone."""
+        available = self.seconds - reserve - since
+        return (self.spent - since) / available if available > 0 else 1.0

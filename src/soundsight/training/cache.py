@@ -1,0 +1,75 @@
+"""What the frozen parts make of each moment, kept on disk so that it is computed once."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from soundsight import folders
+from soundsight.training.batch import MOMENT
+
+ROW = np.dtype([*MOMENT.descr, ("picture", "<i8")])  # many moments may share one picture
+
+
+@dataclass(frozen=True)
+class Cached:
+    rows: NDArray[np.void]  # (moments,)
+    pictures: NDArray[np.generic]  # (pictures, ...)
+    sounds: NDArray[np.generic]  # (moments, versions, ...); version 0 is not augmented
+
+    def take(self, moments: NDArray[np.int64], versions: NDArray[np.int64] | int = 0) -> tuple[Tensor, Tensor]:
+        pictures = torch.from_numpy(self.pictures[self.rows["picture"][moments]])
+        sounds = torch.from_numpy(self.sounds[moments, versions])
+        return pictures.float() if pictures.is_floating_point() else pictures, sounds.float()
+
+
+class Cache:
+    """Three arrays that only grow. Whatever follows the last `commit` is dropped on opening."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        self._folder, self._header = folder, folder / "cache.json"
+        state = json.loads(self._header.read_bytes()) if self._header.exists() else {}
+        self._arrays: dict[str, tuple[str, list[int]]] = state.get("arrays", {})  # type and shape
+        self.visited: int = state.get("visited", 0)  # moments looked at, the quiet ones included
+        for name in ("rows", "pictures", "sounds"):
+            with self._path(name).open("ab") as file:
+                file.truncate(self._bytes(name))
+
+    def count(self, name: str) -> int:
+        return self._arrays[name][1][0] if name in self._arrays else 0
+
+    @property
+    def size(self) -> int:
+        return sum(map(self._bytes, self._arrays))
+
+    def append(self, name: str, values: NDArray[np.generic]) -> None:
+        with self._path(name).open("ab") as file:
+            file.write(values.tobytes())
+        self._arrays[name] = (values.dtype.str, [self.count(name) + len(values), *values.shape[1:]])
+
+    def commit(self) -> None:
+        for name in self._arrays:
+            folders.flush(self._path(name))
+        with folders.atomic(self._header) as partial:
+            partial.write_text(json.dumps({"arrays": self._arrays, "visited": self.visited}))
+
+    def open(self) -> Cached:
+        if not self.count("rows"):
+            return Cached(np.empty(0, ROW), np.empty(0), np.empty(0))
+        maps = {
+            name: np.asarray(np.memmap(self._path(name), kind, "r", shape=tuple(shape)))
+            for name, (kind, shape) in self._arrays.items()
+        }
+        return Cached(np.array(maps["rows"]).view(ROW), maps["pictures"], maps["sounds"])
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.bin"
+
+    def _bytes(self, name: str) -> int:
+        kind, shape = self._arrays.get(name, ("u1", [0]))
+        return np.dtype(kind).itemsize * int(np.prod(shape))

@@ -1,0 +1,56 @@
+"""Where batches come from. A batch depends on the seed, the step and the rank alone."""
+
+from collections.abc import Generator
+from itertools import count
+from typing import Protocol
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from soundsight.models.network import Network
+from soundsight.training.augment import noises
+from soundsight.training.batch import Batch, differ, step_generator
+from soundsight.training.cache import Cached
+from soundsight.training.extraction import extract
+from soundsight.training.recipe import Recipe
+
+_DECOY_KINDS = 64
+_MOMENTS_FOR_STATISTICS = 512
+
+
+class Feed(Protocol):
+    moments: int  # in one epoch
+    batch_size: int
+
+    def adapt(self, network: Network) -> None:
+        """Let the network take what statistics it needs."""
+
+    def steps(self, first: int) -> Generator[list[Batch], None, None]:
+        """For each step from `first` on, the batches whose gradients add up to it."""
+
+
+class CachedFeed:
+    def __init__(self, cached: Cached, recipe: Recipe, network: Network, device: torch.device, seed: int) -> None:
+        self.moments = len(cached.rows)
+        self.batch_size = min(recipe.sampler.batch_size, self.moments)
+        self._cached, self._sampler, self._device, self._seed = cached, recipe.sampler, device, seed
+        self._decoys = torch.from_numpy(
+            extract(network.sound, list(noises(_DECOY_KINDS, recipe.architecture.inputs)), device)
+        ).float()
+
+    def adapt(self, network: Network) -> None:
+        # The cache's first rows come from as many videos as there are.
+        pictures, sounds = self._cached.take(np.arange(min(self.moments, _MOMENTS_FOR_STATISTICS)))
+        network.picture.adapt(pictures.to(self._device))
+        network.sound.adapt(sounds.to(self._device))
+
+    def steps(self, first: int) -> Generator[list[Batch], None, None]:
+        for step in count(first):
+            rng = step_generator(self._seed, step)
+            chosen = rng.choice(self.moments, self.batch_size, replace=False)
+            pictures, sounds = self._cached.take(chosen, rng.integers(self._cached.sounds.shape[1], size=len(chosen)))
+            decoys = self._decoys[rng.integers(_DECOY_KINDS, size=self._sampler.decoys)]
+            rows = self._cached.rows[chosen]
+            known = F.pad(differ(rows, rows, self._sampler.apart), (0, len(decoys)), value=True)
+            yield [Batch(pictures, torch.cat([sounds, decoys]), known).to(self._device)]

@@ -1,0 +1,93 @@
+"""Scoring a network on footage that it never trained on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from soundsight.models.card import Calibration, HeldOut
+from soundsight.models.devices import fast_precision
+from soundsight.models.network import Network, join
+from soundsight.training.batch import differ
+from soundsight.training.cache import Cached
+
+Scores = NDArray[np.floating]
+
+_BATCH = 64
+_SLOPE_PRIOR = 0.5  # worth about one video's evidence that scores mean nothing
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Scores of own pairs, and of pairs known not to correspond."""
+
+    own: Scores
+    others: Scores  # sorted
+    segments: NDArray[np.integer]  # of each own pair
+
+    @property
+    def wins(self) -> Scores:
+        return share_below(self.others, self.own)
+
+    @property
+    def auc(self) -> float:
+        return float(self.wins.mean())
+
+
+def share_below(ordered: Scores, values: Scores) -> Scores:
+    """For each value, the share of `ordered` that it beats, ties counting half. Their mean is the ROC AUC."""
+    return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(ordered))
+
+
+class HeldOutSet:
+    def __init__(self, cached: Cached, apart: float, device: torch.device) -> None:
+        self._cached, self._device = cached, device
+        self._differ = differ(cached.rows, cached.rows, apart).numpy()
+        self.usable = bool(self._differ.any())
+
+    def score(self, network: Network) -> Pairs:
+        rows = self._cached.rows
+        network.eval()
+        with torch.no_grad():
+            seen, heard = [], []
+            for some in np.split(np.arange(len(rows)), range(_BATCH, len(rows), _BATCH)):
+                pictures, sounds = (part.to(self._device) for part in self._cached.take(some))
+                with fast_precision(self._device):
+                    seen.append(network.picture.encode(pictures).map(torch.Tensor.float))
+                    heard.append(network.sound.encode(sounds).map(torch.Tensor.float))
+            all_heard = join(heard)
+            scores = torch.cat([network.scorer(code, all_heard) for code in seen]).cpu().numpy()
+        return Pairs(scores.diagonal(), np.sort(scores[self._differ]), rows["segment"])
+
+
+def calibrate(pairs: Pairs) -> Calibration:
+    """Logistic regression on the score, with own and other pairs weighing the same."""
+    from scipy.optimize import minimize
+    from scipy.special import log_expit
+
+    others = np.quantile(pairs.others, (np.arange(2000) + 0.5) / 2000)
+    centre, spread = float(others.mean()), float(np.concatenate([pairs.own, others]).std()) or 1.0
+    own, others = (pairs.own.astype(float) - centre) / spread, (others - centre) / spread
+    prior = _SLOPE_PRIOR / len(np.unique(pairs.segments))
+
+    def loss(line: Scores) -> float:
+        slope, bias = line
+        return prior * slope**2 - log_expit(slope * own + bias).mean() - log_expit(-slope * others - bias).mean()
+
+    slope, bias = minimize(loss, (1.0, 0.0), bounds=[(1e-3, None), (None, None)]).x
+    return Calibration(scale=slope / spread, bias=bias - slope * centre / spread)
+
+
+def judge(pairs: Pairs, calibration: Calibration) -> HeldOut:
+    from scipy.special import stdtrit
+
+    _, segment = np.unique(pairs.segments, return_inverse=True)
+    count = int(segment.max()) + 1
+    # Moments of one segment rise and fall together, so the error is that of the segments' sums.
+    deviations = np.bincount(segment, pairs.wins - pairs.auc)
+    error = np.sqrt(np.square(deviations).sum() * count / max(count - 1, 1)) / len(pairs.own)
+    margin = min(float(stdtrit(count - 1, 0.975) * error), 0.5) if count > 1 else 0.5
+    threshold = -calibration.bias / calibration.scale
+    accuracy = float((pairs.own > threshold).mean() + (pairs.others <= threshold).mean()) / 2
+    return HeldOut(auc=pairs.auc, margin=margin, accuracy=accuracy, moments=len(pairs.own), segments=count)

@@ -1,0 +1,82 @@
+"""What was asked of training, and whether a model folder has done it, is doing it, or holds something else."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from soundsight import folders
+from soundsight.data.entry import digest
+from soundsight.data.video import Video
+from soundsight.errors import SoundsightError
+from soundsight.models.saved import read_card
+from soundsight.models.spec import Spec
+from soundsight.progress import note
+
+WORK = "unfinished"
+
+
+class Request(Spec):
+    """Two runs with equal requests on the same footage are the same run."""
+
+    recipe: str
+    recipe_digest: str
+    network: str | None = None
+    minutes: PositiveFloat | None = None
+    steps: PositiveInt | None = None
+    batch_size: int | None = Field(None, ge=2)
+    seed: int = Field(0, ge=0, lt=2**63)
+
+    def refuse_another(self, earlier: dict[str, Any], folder: Path, state: str) -> None:
+        fields = [name for name, value in self if earlier.get(name) != value]
+        if fields:
+            name = fields[0].removesuffix("_digest")
+            was = "another version of the recipe" if name != fields[0] else f"{name}={earlier.get(name)}"
+            remedy = "Use another --out, or add --retrain to replace it."
+            raise SoundsightError(f"{folder} holds {state} with {was}, which is not what you ask now. {remedy}")
+
+
+def footage_digest(videos: Sequence[Video]) -> str:
+    return digest([_identity(video) for video in videos])
+
+
+def is_finished(folder: Path, request: Request, videos: Sequence[Video]) -> bool:
+    """Whether the model in `folder` answers the request. One that has learned is never replaced unasked."""
+    if not folders.has_header(folder, "model"):
+        return False
+    record = read_card(folder).training
+    same_footage = record.footage == footage_digest(videos)
+    if record.verdict != "learned":
+        return same_footage and record.settings["request"] == request.model_dump()
+    request.refuse_another(record.settings["request"], folder, "a model trained")
+    if not same_footage:
+        note(f"The footage has changed since {folder} was trained. The model is kept; --retrain learns from it all.")
+    return True
+
+
+def begin_or_resume(folder: Path, request: Request, videos: Sequence[Video], retrain: bool) -> list[Video]:
+    """Make the work folder, or keep it if it can be resumed. Returns the videos that the run is about."""
+    work, now = folder / WORK, {_identity(video): video for video in videos}
+    path = work / "job.json"
+    if path.exists():
+        earlier = json.loads(path.read_bytes())
+        if earlier["request"] != request.model_dump():
+            if not retrain:
+                request.refuse_another(earlier["request"], folder, "unfinished training")
+        elif all(identity in now for identity in earlier["videos"]):
+            note(f"Resuming the training in {folder}.")
+            return [now[identity] for identity in earlier["videos"]]
+        else:
+            note(f"Videos that the unfinished training in {folder} used have changed or gone, so it starts again.")
+    shutil.rmtree(work, ignore_errors=True)
+    work.mkdir(exist_ok=True)
+    with folders.atomic(path) as partial:
+        partial.write_text(json.dumps({"request": request.model_dump(), "videos": list(now)}))
+    return list(videos)
+
+
+def _identity(video: Video) -> str:
+    return digest(video.name, video.fingerprint)

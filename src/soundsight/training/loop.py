@@ -1,0 +1,124 @@
+"""The one training loop."""
+
+import math
+import time
+from contextlib import closing
+from statistics import fmean
+
+import torch
+
+from soundsight.models.card import Point
+from soundsight.models.devices import fast_precision
+from soundsight.models.network import Network
+from soundsight.progress import count, note, track
+from soundsight.training.batch import Batch, step_generator
+from soundsight.training.budget import Budget
+from soundsight.training.checkpoint import Checkpoint
+from soundsight.training.feeds import Feed
+from soundsight.training.held_out import HeldOutSet
+from soundsight.training.recipe import Recipe, Schedule
+
+_EVALUATIONS = 12
+_SECONDS_BETWEEN_CHECKPOINTS = 30
+_SECONDS_TO_FINISH = 2.0  # calibrating and saving, beside the last evaluations
+
+
+def make_optimiser(network: Network, schedule: Schedule) -> torch.optim.Optimizer:
+    kind = torch.optim.AdamW if schedule.optimiser == "adamw" else torch.optim.Adam
+    learned = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    return kind(learned, schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True)
+
+
+class Loop:
+    """Trains `checkpoint.network` from where the checkpoint is, and leaves it with the best weights found."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, recipe: Recipe, feed: Feed, held_out: HeldOutSet, budget: Budget, seed: int
+    ) -> None:
+        self._checkpoint, self._network, self._position = checkpoint, checkpoint.network, checkpoint.position
+        self._recipe, self._feed, self._held_out, self._budget, self._seed = recipe, feed, held_out, budget, seed
+        schedule = recipe.schedule
+        self._steps = budget.steps or max(
+            round(schedule.epochs * feed.moments / feed.batch_size), schedule.fewest_steps
+        )
+        self._losses: list[float] = []
+        self._evaluation_seconds = self._step_seconds = 0.0
+
+    def run(self) -> None:
+        position = self._position
+        if not position.history:
+            self._evaluate()
+        done, saved = self._progress(position.step), time.monotonic()
+        with closing(self._feed.steps(position.step)) as steps, track("Training", 1 - done) as advance:
+            while done < 1:
+                started = time.monotonic()
+                batches = next(steps)
+                position.waiting += time.monotonic() - started
+                if not self._step(batches):
+                    note(f"The loss is not finite at step {position.step + 1}. Training stops with the best weights.")
+                    self._losses.clear()
+                    break
+                self._step_seconds = time.monotonic() - started
+                position.stepping += self._step_seconds
+                before, done = done, self._progress(position.step)
+                advance(done - before)
+                if int(done * _EVALUATIONS) > int(before * _EVALUATIONS) and self._can_afford_evaluation():
+                    self._evaluate()
+                if time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
+                    position.seconds, saved = self._budget.spent, time.monotonic()
+                    self._checkpoint.save()
+        if self._losses:
+            self._evaluate()
+        if position.step == self._steps and not self._budget.steps and math.isfinite(self._budget.seconds):
+            passes = count(round(position.step * self._feed.batch_size / self._feed.moments), "time")
+            note(f"Done before the time is up: the model has seen the footage {passes}, and more would memorise it.")
+        self._network.load_state_dict(self._checkpoint.best, strict=False)  # the frozen trunks are not in it
+
+    def _progress(self, step: float) -> float:
+        """From 0 to 1, by steps or by the clock, whichever is ahead."""
+        reserve = _SECONDS_TO_FINISH + 2 * self._evaluation_seconds + self._step_seconds
+        by_clock = self._budget.share_of_time(self._position.first_step_at or 0.0, reserve)
+        return min(max(step / self._steps, by_clock), 1.0)
+
+    def _can_afford_evaluation(self) -> bool:
+        return self._evaluation_seconds * len(self._position.history) < 0.15 * self._budget.seconds
+
+    def _step(self, batches: list[Batch]) -> bool:
+        """Returns False, and leaves the weights alone, if the loss is not finite."""
+        optimiser, step = self._checkpoint.optimiser, self._position.step
+        torch.manual_seed(int(step_generator(self._seed, step).integers(2**63)))
+        self._network.train()
+        optimiser.zero_grad()
+        total = 0.0
+        for batch in batches:
+            loss = self._loss(batch) / len(batches)
+            loss.backward()
+            total += loss.item()
+        if not math.isfinite(total):
+            return False
+        for group in optimiser.param_groups:
+            group["lr"] = self._recipe.schedule.rate(self._progress(step + 0.5))
+        optimiser.step()
+        self._losses.append(total)
+        self._position.step += 1
+        return True
+
+    def _loss(self, batch: Batch) -> torch.Tensor:
+        network, pixels = self._network, self._recipe.augmentation.pictures(batch.pictures)
+        with fast_precision(batch.sounds.device):
+            pictures, sounds = network.picture.encode(pixels), network.sound.encode(batch.sounds)
+            return self._recipe.objective(network.scorer(pictures, sounds).float(), pictures, sounds, batch.differ)
+
+    def _evaluate(self) -> None:
+        position, started = self._position, time.monotonic()
+        auc = self._held_out.score(self._network).auc if self._held_out.usable else None
+        loss = fmean(self._losses) if self._losses else None
+        self._losses.clear()
+        position.history.append(Point(step=position.step, seconds=self._budget.spent, loss=loss, auc=auc))
+        if auc is None or auc >= position.best_auc:
+            position.best_step, position.best_auc = position.step, auc or 0.0
+            self._checkpoint.best = self._network.learned_state()
+        if position.step:
+            scores = "" if auc is None else f"  held-out AVC AUC {auc:.3f} (chance .500)"
+            note(f"step {position.step:>6}  {self._budget.spent:5.0f} s  loss {loss:.3f}{scores}")
+        self._evaluation_seconds = time.monotonic() - started

@@ -1,0 +1,41 @@
+"""Losses: how a batch's scores say what corresponds."""
+
+from typing import Annotated, Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Tensor
+
+from soundsight.models.network import Code
+from soundsight.models.spec import Spec
+
+
+class AllPairs(Spec):
+    """Symmetric InfoNCE: each picture picks its sound from the batch, and each sound its picture.
+
+    Every sound is both a positive and a negative, so no cue in one side alone can help.
+    """
+
+    kind: Literal["all-pairs"]
+    temperature: PositiveFloat
+    embedding_weight: NonNegativeFloat = 0.0  # of the same loss on the embeddings, beside that on the scorer
+
+    def __call__(self, scores: Tensor, pictures: Code, sounds: Code, differ: Tensor) -> Tensor:
+        loss = self._contrast(scores, differ)
+        if self.embedding_weight:
+            loss = loss + self.embedding_weight * self._contrast(pictures.embedding @ sounds.embedding.T, differ)
+        return loss
+
+    def _contrast(self, scores: Tensor, differ: Tensor) -> Tensor:
+        count = len(scores)
+        own = torch.arange(count, device=scores.device)
+        undecided = ~differ & (own[:, None] != torch.arange(differ.shape[1], device=scores.device))
+        logits = (scores / self.temperature).masked_fill(undecided, -torch.inf)
+        loss = (F.cross_entropy(logits, own) + F.cross_entropy(logits[:, :count].T, own)) / 2
+        decoys = logits[:, count:]
+        # Losing to the right sound is not enough for a decoy: it must light nothing.
+        return loss + decoys.relu().sum() / max(decoys.numel(), 1)
+
+
+Objective = Annotated[AllPairs, Field(discriminator="kind")]

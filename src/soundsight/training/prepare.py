@@ -1,0 +1,16 @@
+"""Preparing footage as a recipe needs it."""
+
+from soundsight.data.prepare import prepare_store
+from soundsight.data.store import Store
+from soundsight.folders import PathLike
+from soundsight.progress import note
+from soundsight.training.recipe_files import DEFAULT_RECIPE, read_sampling
+
+
+def prepare(
+    footage: PathLike, out: PathLike, *, recipe: PathLike = DEFAULT_RECIPE, workers: int | None = None
+) -> Store:
+    """Decode a folder, a file or a manifest into a store. A second call reads only what is new or changed."""
+    store = prepare_store(footage, out, read_sampling(recipe), workers)
+    note(store.summary())
+    return store

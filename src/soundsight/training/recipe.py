@@ -1,0 +1,78 @@
+"""A recipe: everything that decides how a model is trained."""
+
+import math
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from soundsight.data.recording import Sampling
+from soundsight.errors import SoundsightError
+from soundsight.folders import PathLike
+from soundsight.models.architectures import Architecture
+from soundsight.models.spec import Spec
+from soundsight.training.augment import Augmentation
+from soundsight.training.objectives import Objective
+from soundsight.training.recipe_files import Settings, merged, read_recipe, validated
+
+
+class Sampler(Spec):
+    batch_size: int = Field(128, ge=2)
+    moments_per_second: PositiveFloat = 1.0
+    apart: PositiveFloat = 10.0  # seconds: closer moments of one video are not taken to differ
+    sounds_per_moment: PositiveInt = 1  # augmented versions in the cache
+    decoys: NonNegativeInt = 0  # noises added to each batch, which correspond to no picture
+    held_out_moments: PositiveInt = 1024  # at most
+
+
+class Schedule(Spec):
+    minutes: PositiveFloat | None = None  # unless --minutes or --steps says otherwise
+    epochs: PositiveFloat  # training ends here even if there is time left
+    fewest_steps: PositiveInt = 1
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat = 0.0
+    optimiser: Literal["adamw", "adam"] = "adamw"
+    warm_up: float = Field(0.05, gt=0, lt=1)
+
+    def rate(self, progress: float) -> float:
+        """The learning rate when a share `progress` of training is done."""
+        return self.learning_rate * min(progress / self.warm_up, (1 + math.cos(math.pi * progress)) / 2)
+
+
+class Recipe(Spec):
+    name: str
+    sampling: Sampling = Sampling()
+    architecture: Architecture
+    objective: Objective
+    sampler: Sampler = Sampler()
+    augmentation: Augmentation = Augmentation()
+    schedule: Schedule
+
+
+class _Size(Spec):
+    """Settings that apply from this much footage and time up."""
+
+    hours: NonNegativeFloat = 0.0
+    minutes: NonNegativeFloat = 0.0  # on a GPU, any time is enough
+    settings: Settings
+
+
+class _Choices(Spec):
+    sizes: tuple[_Size, ...] = ()
+    networks: dict[str, Settings] = {}
+
+
+def load_recipe(
+    recipe: PathLike, network: str | None = None, hours: float = 0.0, minutes: float | None = None, gpu: bool = False
+) -> Recipe:
+    """A recipe by its name or file, with the chosen network, at the size that suits the footage and the time."""
+    settings = read_recipe(recipe)
+    choices = validated(_Choices, {key: settings.pop(key) for key in _Choices.model_fields if key in settings}, recipe)
+    if network is not None:
+        if network.lower() not in choices.networks:
+            remedy = f"Give one of {', '.join(choices.networks)}." if choices.networks else "Leave --network out."
+            raise SoundsightError(f"The recipe {recipe} has no network {network!r}. {remedy}")
+        settings = merged(settings, choices.networks[network.lower()])
+    for size in choices.sizes:
+        if hours >= size.hours and (gpu or (minutes or 0) >= size.minutes):
+            settings = merged(settings, size.settings)
+    return validated(Recipe, settings, recipe)
