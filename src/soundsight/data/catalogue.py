@@ -13,6 +13,7 @@ from soundsight.data.entry import Entry
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.media import Source
+from soundsight.progress import count, note
 
 Thing = TypeVar("Thing", Entry, Video)
 
@@ -38,6 +39,15 @@ class Changes(Generic[Thing]):
     @property
     def pending(self) -> list[Thing]:
         return sorted(self.new + self.changed, key=lambda thing: thing.name)
+
+    def announce(self, folder: Path) -> None:
+        """Tell the user what following the footage has done to `folder`."""
+        if self.gone:
+            note(f"Dropped {count(len(self.gone), 'file')} no longer in the footage.")
+        if self.out_of_reach:
+            note(f"Kept {count(len(self.out_of_reach), 'file')} that cannot be reached now.")
+        if not self.pending:
+            note(f"{folder} is up to date.")
 
 
 class Catalogue:

@@ -1,28 +1,33 @@
 """How long decoding will take and how much it will write, from a trial of a few files."""
 
+import shutil
 import time
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from soundsight.data.entry import Entry
 from soundsight.data.pool import Lost, Report, WorkerPool
 from soundsight.data.recording import Sampling, piece_time
+from soundsight.errors import SoundsightError
 from soundsight.media import Clip, Decoder, Frame, encode_jpeg, probe
+from soundsight.progress import count, note, spell_duration, spell_size
 
 _TRIALS = 12
 _TRIAL_SECONDS = 4.0  # of footage
 _TRIAL_PATIENCE = 10.0
 _BYTES_PER_SAMPLE = 2
+_ESTIMATE_ERROR = 1.5  # a disk is refused only if it is too small even for an estimate this many times too high
 
 
 @dataclass(frozen=True)
 class Estimate:
     duration: float = 0.0  # seconds of footage
     seconds: float = 0.0  # by the clock, with all workers
-    size: float = 0.0  # bytes of recordings
+    size: float = 0.0  # bytes written
 
 
 def estimate(pool: WorkerPool, entries: list[Entry], sampling: Sampling) -> Estimate:
@@ -43,6 +48,20 @@ def estimate(pool: WorkerPool, entries: list[Entry], sampling: Sampling) -> Esti
             totals += weights[entry] * np.array([trial.duration, trial.seconds, trial.size])
     duration, seconds, size = totals.tolist()
     return Estimate(duration, seconds / pool.workers, size)
+
+
+def announce(work: str, files: int, cost: Estimate, folder: Path) -> None:
+    """Say what the work will take, or refuse it if the disk of `folder` is too small."""
+    free = shutil.disk_usage(folder).free
+    if cost.size > free * _ESTIMATE_ERROR:
+        raise SoundsightError(
+            f"{folder} needs about {spell_size(cost.size)} and its disk has {spell_size(free)} free. "
+            "Make room, use another --out, or give less footage."
+        )
+    note(
+        f"{work} {count(files, 'file')}, about {spell_duration(cost.duration)} of footage. "
+        f"Expect about {spell_duration(max(cost.seconds, 1))} and {spell_size(cost.size)} of disk."
+    )
 
 
 def _try_entry(entry: Entry, report: Report, sampling: Sampling) -> Estimate:

@@ -1,22 +1,19 @@
 """Bringing a store up to date with its footage."""
 
-import shutil
 from pathlib import Path
 
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue
 from soundsight.data.decoding import decode_in_pool, decoding_pool
 from soundsight.data.entry import Entry
-from soundsight.data.estimate import Estimate, estimate
+from soundsight.data.estimate import announce, estimate
 from soundsight.data.footage import find_footage
 from soundsight.data.recording import Sampling
 from soundsight.data.store import FORMAT_VERSION, RECORDINGS, Store, read_sampling
 from soundsight.data.video import note_problem
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
-from soundsight.progress import count, note, spell_duration, spell_size, track
-
-_ESTIMATE_ERROR = 1.5  # a disk is refused only if it is too small even for an estimate this many times too high
+from soundsight.progress import track
 
 
 def prepare_store(footage: PathLike, out: PathLike, sampling: Sampling, workers: int | None = None) -> Store:
@@ -29,14 +26,9 @@ def prepare_store(footage: PathLike, out: PathLike, sampling: Sampling, workers:
         changes = catalogue.follow(found.entries, found.path, found.root)
         if changes.gone or changes.changed:
             _reconcile(folder, catalogue)
-        if changes.gone:
-            note(f"Dropped {count(len(changes.gone), 'file')} no longer in the footage.")
-        if changes.out_of_reach:
-            note(f"Kept {count(len(changes.out_of_reach), 'file')} that cannot be reached now.")
+        changes.announce(folder)
         if changes.pending:
             _decode(changes.pending, sampling, folder, catalogue, workers)
-        else:
-            note(f"{folder} is up to date.")
         store = Store(folder)
     for video in store.videos:
         note_problem(video)
@@ -71,21 +63,8 @@ def _reconcile(folder: Path, catalogue: Catalogue) -> None:
 def _decode(entries: list[Entry], sampling: Sampling, folder: Path, catalogue: Catalogue, workers: int | None) -> None:
     with decoding_pool(workers, len(entries)) as pool:
         cost, size = estimate(pool, entries, sampling), sum(entry.size for entry in entries)
-        _announce(cost, len(entries), folder)
+        announce("Reading", len(entries), cost, folder)
         byte_rate = size / cost.duration if cost.duration else 0.0
         with track("Reading", size) as advance:
             for video, path in decode_in_pool(pool, entries, sampling, folder / RECORDINGS, advance, byte_rate):
                 catalogue.put([(video, path and path.relative_to(folder).as_posix())])
-
-
-def _announce(cost: Estimate, files: int, folder: Path) -> None:
-    free = shutil.disk_usage(folder).free
-    if cost.size > free * _ESTIMATE_ERROR:
-        raise SoundsightError(
-            f"{folder} needs about {spell_size(cost.size)} and its disk has {spell_size(free)} free. "
-            "Make room, use another --out, or give less footage."
-        )
-    note(
-        f"Reading {count(files, 'file')}, about {spell_duration(cost.duration)} of footage. "
-        f"Expect about {spell_duration(max(cost.seconds, 1))} and {spell_size(cost.size)} of disk."
-    )

@@ -39,6 +39,10 @@ class Sampling(BaseModel):
     def __str__(self) -> str:
         return f"{self.frame_rate:g} frames/s at {self.short_side} px with {self.sample_rate} Hz sound"
 
+    def covers(self, need: "Sampling") -> bool:
+        """Whether this is at least as dense as `need` in every way."""
+        return all(value >= getattr(need, name) for name, value in self)
+
 
 def write_recording(
     entry: Entry, sampling: Sampling, path: Path, report: Callable[[float], None] = lambda seconds: None

@@ -1,0 +1,62 @@
+"""The commands `index` and `search`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+import soundsight
+from soundsight.cli.options import Device, Json, ModelName, Workers, print_json
+from soundsight.progress import note, printable
+
+if TYPE_CHECKING:
+    from soundsight.search.hits import Hit
+
+
+def index(
+    footage_or_store: Annotated[Path, typer.Argument(help="A folder, file or manifest of footage, or a store.")],
+    model: ModelName,
+    out: Annotated[Path, typer.Option(help="The index's folder. An index that is there is brought up to date.")],
+    workers: Workers = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Make footage searchable by sound and by picture."""
+    made = soundsight.index(footage_or_store, model, out, workers=workers, device=device)
+    if as_json:
+        files = [{"video": str(video.path), "status": video.status, "reason": video.reason} for video in made.videos]
+        print_json({"index": str(made.folder), "files": files})
+    else:
+        print(printable(made.summary()))
+
+
+def search(
+    index: Annotated[Path, typer.Argument(help="An index, or the output folder of `run`.")],
+    sound: Annotated[Path | None, typer.Option(help="Search by this sound file, or this video's sound.")] = None,
+    image: Annotated[Path | None, typer.Option(help="Search by this image, or a frame of this video.")] = None,
+    at: Annotated[float | None, typer.Option(help="The moment of the query to use, in seconds.")] = None,
+    find: Annotated[Literal["frames", "sounds"], typer.Option(help="What to look through.")] = "frames",
+    k: Annotated[int, typer.Option("-k", help="How many hits to give.")] = 10,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Find the moments that go with a sound or a picture."""
+    opened = soundsight.open_index(index, device=device)
+    hits = opened.search(sound=sound, image=image, at=at, find=find, k=k)
+    if opened.unfinished:
+        note(f"{opened.folder} is not finished, so some of the footage was not searched.")
+    if not hits:
+        note(f"{opened.folder} holds no {find}.")
+    if as_json:
+        print_json([hit.as_json() for hit in hits])
+    elif hits:
+        print(_table(hits))
+
+
+def _table(hits: list["Hit"]) -> str:
+    lines = [f"{hit.score:6.3f} {hit.start:8.1f} {hit.end:8.1f}  {_one_line(hit.video)}" for hit in hits]
+    return "\n".join([f"{'score':>6} {'start':>8} {'end':>8}  video", *lines])
+
+
+def _one_line(path: Path) -> str:
+    return printable(path).replace("\n", r"\n")
