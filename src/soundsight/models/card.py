@@ -42,6 +42,7 @@ class Point(Spec):
     seconds: float
     loss: float | None = None
     auc: float | None = None
+    separation: float | None = None  # of own pairs from others, by which the best checkpoint is chosen
 
 
 class TrainingRecord(Spec):
@@ -77,6 +78,6 @@ class Card(Spec):
     architecture: Architecture
     calibration: Calibration = Calibration()
     # Within one modality, the weight of the learned embedding against the frozen trunk's features.
-    embedding_share: float = Field(0.0, ge=0, le=1)
+    embedding_share: float = Field(default=0.0, ge=0, le=1)
     training: TrainingRecord
     fingerprint: str = ""  # a digest of the weights, by which an index knows its model

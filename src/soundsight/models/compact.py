@@ -11,7 +11,7 @@ from soundsight.models.network import BaseArchitecture, Code, Scorer, Side
 from soundsight.models.pixels import imagenet_scale
 from soundsight.models.spectrograms import LogMel, band_statistics
 
-Layers = tuple[tuple[PositiveInt, PositiveInt], ...]  # the channels and stride of each 3x3 convolution
+Layers = tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...]  # each convolution's channels, kernel and stride
 
 
 class Compact(BaseArchitecture):
@@ -35,8 +35,9 @@ class Compact(BaseArchitecture):
 
 def convolutions(channels: int, layers: Layers) -> nn.Sequential:
     modules: list[nn.Module] = []
-    for width, stride in layers:
-        modules += [nn.Conv2d(channels, width, 3, stride, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
+    for width, kernel, stride in layers:
+        convolution = nn.Conv2d(channels, width, kernel, stride, (kernel - 1) // 2, bias=False)
+        modules += [convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
         channels = width
     return nn.Sequential(*modules)
 
@@ -58,21 +59,31 @@ class _Sound(Side):
 
     def __init__(self, spec: Compact) -> None:
         super().__init__()
+        statistics = 4 * spec.bands
         self.log_mel = LogMel(spec.inputs.sample_rate, spec.bands, window=0.032, hop=0.016)
-        self.standardise = Standardise(4 * spec.bands)
+        self.standardise = Standardise(statistics)
+        self.principal_axes = nn.Buffer(torch.eye(statistics))
         self.trunk = convolutions(1, spec.sound_layers)
         learned = spec.sound_layers[-1][0] if spec.sound_layers else 0
-        self.head = SoundHead(4 * spec.bands + learned, spec.sound_head)
+        self.head = SoundHead(statistics + learned, spec.sound_head)
 
     def extract(self, raw: Tensor) -> Tensor:
         return self.log_mel(raw)
 
     def adapt(self, extracted: Tensor) -> None:
-        self.standardise.fit(band_statistics(extracted))
+        statistics = band_statistics(extracted)
+        self.standardise.fit(statistics)
+        self.principal_axes.copy_(principal_axes(self.standardise(statistics)))
 
     def encode(self, extracted: Tensor) -> Code:
         features = statistics = self.standardise(band_statistics(extracted))
         if self.trunk:
             grid = self.trunk(extracted[:, None].contiguous(memory_format=torch.channels_last))
             features = torch.cat([statistics, grid.amax(2).mean(2)], 1)
-        return self.head(features)._replace(features=statistics)
+        return self.head(features)._replace(features=statistics @ self.principal_axes)
+
+
+def principal_axes(values: Tensor) -> Tensor:
+    """(channels, axes) for `values` (samples, channels): the largest axis first, and large ones shortened."""
+    variances, axes = torch.linalg.eigh((values.T @ values / len(values)).cpu())
+    return (axes * variances.clamp(min=1) ** -0.25).flip(1)

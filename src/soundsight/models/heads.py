@@ -15,7 +15,7 @@ _FEWEST_FOR_STATISTICS = 16
 
 class HeadSpec(Spec):
     hidden: NonNegativeInt = 0  # 0 makes the head linear
-    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout: float = Field(default=0.0, ge=0, lt=1)
 
 
 class Pooling(Spec):

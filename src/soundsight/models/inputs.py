@@ -54,7 +54,7 @@ class Inputs(Spec):
         )
         size = (across * self.picture_size, down * self.picture_size)
         resized = [Image.fromarray(frame).resize(size, Image.Resampling.BILINEAR, reducing_gap=3) for frame in stack]
-        return np.stack(resized).transpose(0, 3, 1, 2)
+        return np.array(resized).transpose(0, 3, 1, 2)
 
 
 def nearest(times: NDArray[np.float64], wanted: NDArray[np.float64] | float) -> NDArray[np.intp]:

@@ -27,7 +27,7 @@ class Augmentation(Spec):
     saturation: NonNegativeFloat = 0.0
     tint: NonNegativeFloat = 0.0  # share of the full range, for each colour
     misalignment: NonNegativeFloat = 0.0  # seconds between the frame and the middle of its sound
-    speed: float = Field(0.0, ge=0, le=1)  # of the sound, and so its pitch, as a logarithm
+    speed: float = Field(default=0.0, ge=0, le=1)  # of the sound, and so its pitch, as a logarithm
 
     def pictures(self, stacks: Tensor) -> Tensor:
         """(batch, frames, 3, height, width) in 0..255. The frames of a stack change alike."""

@@ -24,7 +24,7 @@ class Position(BaseModel):
     stepping: float = 0.0  # seconds spent in steps, and
     waiting: float = 0.0  # of those, waiting for data
     best_step: int = 0
-    best_auc: float = -1.0
+    best_separation: float | None = None
     history: list[Point] = []
 
 

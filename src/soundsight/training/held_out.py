@@ -34,6 +34,15 @@ class Pairs:
     def auc(self) -> float:
         return float(self.wins.mean())
 
+    @property
+    def separation(self) -> float:
+        """How far own pairs score above the others, in the others' standard deviations.
+
+        Checkpoints are compared by this. The AUC stops rising once only lookalike videos are confused, and from
+        there on it would choose by noise.
+        """
+        return float((self.own.mean() - self.others.mean()) / max(self.others.std(), 1e-6))
+
 
 def share_below(ordered: Scores, values: Scores) -> Scores:
     """For each value, the share of `ordered` that it beats, ties counting half. Their mean is the ROC AUC."""

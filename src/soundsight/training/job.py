@@ -27,8 +27,8 @@ class Request(Spec):
     network: str | None = None
     minutes: PositiveFloat | None = None
     steps: PositiveInt | None = None
-    batch_size: int | None = Field(None, ge=2)
-    seed: int = Field(0, ge=0, lt=2**63)
+    batch_size: int | None = Field(default=None, ge=2)
+    seed: int = Field(default=0, ge=0, lt=2**63)
 
     def refuse_another(self, earlier: dict[str, Any], folder: Path, state: str) -> None:
         fields = [name for name, value in self if earlier.get(name) != value]

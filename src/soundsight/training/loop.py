@@ -89,36 +89,39 @@ class Loop:
         torch.manual_seed(int(step_generator(self._seed, step).integers(2**63)))
         self._network.train()
         optimiser.zero_grad()
-        total = 0.0
+        total, progress = 0.0, self._progress(step + 0.5)
         for batch in batches:
-            loss = self._loss(batch) / len(batches)
+            loss = self._loss(batch, progress) / len(batches)
             loss.backward()
             total += loss.item()
         if not math.isfinite(total):
             return False
         for group in optimiser.param_groups:
-            group["lr"] = self._recipe.schedule.rate(self._progress(step + 0.5))
+            group["lr"] = self._recipe.schedule.rate(progress)
         optimiser.step()
         self._losses.append(total)
         self._position.step += 1
         return True
 
-    def _loss(self, batch: Batch) -> torch.Tensor:
+    def _loss(self, batch: Batch, progress: float) -> torch.Tensor:
         network, pixels = self._network, self._recipe.augmentation.pictures(batch.pictures)
         with fast_precision(batch.sounds.device):
             pictures, sounds = network.picture.encode(pixels), network.sound.encode(batch.sounds)
-            return self._recipe.objective(network.scorer(pictures, sounds).float(), pictures, sounds, batch.differ)
+            scores = network.scorer(pictures, sounds).float()
+            return self._recipe.objective(scores, pictures, sounds, batch.differ, progress)
 
     def _evaluate(self) -> None:
         position, started = self._position, time.monotonic()
-        auc = self._held_out.score(self._network).auc if self._held_out.usable else None
+        pairs = self._held_out.score(self._network) if self._held_out.usable else None
+        auc, separation = (pairs.auc, pairs.separation) if pairs else (None, None)
         loss = fmean(self._losses) if self._losses else None
         self._losses.clear()
-        position.history.append(Point(step=position.step, seconds=self._budget.spent, loss=loss, auc=auc))
-        if auc is None or auc >= position.best_auc:
-            position.best_step, position.best_auc = position.step, auc or 0.0
+        point = Point(step=position.step, seconds=self._budget.spent, loss=loss, auc=auc, separation=separation)
+        position.history.append(point)
+        if separation is None or position.best_separation is None or separation >= position.best_separation:
+            position.best_step, position.best_separation = position.step, separation
             self._checkpoint.best = self._network.learned_state()
         if position.step:
-            scores = "" if auc is None else f"  held-out AVC AUC {auc:.3f} (chance .500)"
+            scores = "" if auc is None else f"  held-out AVC AUC {auc:.3f} (chance .500), separation {separation:.2f}"
             note(f"step {position.step:>6}  {self._budget.spent:5.0f} s  loss {loss:.3f}{scores}")
         self._evaluation_seconds = time.monotonic() - started

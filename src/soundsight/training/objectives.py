@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from soundsight.models.network import Code
@@ -20,12 +20,24 @@ class AllPairs(Spec):
     kind: Literal["all-pairs"]
     temperature: PositiveFloat
     embedding_weight: NonNegativeFloat = 0.0  # of the same loss on the embeddings, beside that on the scorer
+    anchor_weight: NonNegativeFloat = 0.0
+    anchor_axes: PositiveInt = 16
+    anchor_until: PositiveFloat = 0.5  # the share of training by which the anchor has faded out
 
-    def __call__(self, scores: Tensor, pictures: Code, sounds: Code, differ: Tensor) -> Tensor:
+    def __call__(self, scores: Tensor, pictures: Code, sounds: Code, differ: Tensor, progress: float) -> Tensor:
         loss = self._contrast(scores, differ)
         if self.embedding_weight:
             loss = loss + self.embedding_weight * self._contrast(pictures.embedding @ sounds.embedding.T, differ)
+        if weight := self.anchor_weight * max(1 - progress / self.anchor_until, 0):
+            loss = loss + weight * self._distance_from_anchor(sounds)
         return loss
+
+    def _distance_from_anchor(self, sounds: Code) -> Tensor:
+        """Ties each sound's embedding to its leading fixed features while the picture side still knows nothing.
+        Left free, the sound side fits that side's noise."""
+        assert sounds.features is not None
+        target = F.normalize(sounds.features[:, : self.anchor_axes].float())
+        return 1 - (sounds.embedding[:, : self.anchor_axes] * target).sum(1).mean()
 
     def _contrast(self, scores: Tensor, differ: Tensor) -> Tensor:
         count = len(scores)

@@ -16,7 +16,7 @@ from soundsight.training.recipe_files import Settings, merged, read_recipe, vali
 
 
 class Sampler(Spec):
-    batch_size: int = Field(128, ge=2)
+    batch_size: int = Field(default=128, ge=2)
     moments_per_second: PositiveFloat = 1.0
     apart: PositiveFloat = 10.0  # seconds: closer moments of one video are not taken to differ
     sounds_per_moment: PositiveInt = 1  # augmented versions in the cache
@@ -31,7 +31,7 @@ class Schedule(Spec):
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat = 0.0
     optimiser: Literal["adamw", "adam"] = "adamw"
-    warm_up: float = Field(0.05, gt=0, lt=1)
+    warm_up: float = Field(default=0.05, gt=0, lt=1)
 
     def rate(self, progress: float) -> float:
         """The learning rate when a share `progress` of training is done."""
@@ -58,7 +58,7 @@ class _Size(Spec):
 
 class _Choices(Spec):
     sizes: tuple[_Size, ...] = ()
-    networks: dict[str, Settings] = {}
+    networks: dict[str, Settings] = Field(default_factory=dict)
 
 
 def load_recipe(

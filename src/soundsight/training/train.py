@@ -161,9 +161,8 @@ def _announce(recipe: Recipe, split: Split, budget: Budget, device: torch.device
     limit = count(budget.steps, "step") if budget.steps else f"{recipe.schedule.epochs:g} epochs"
     limit = limit if math.isinf(budget.seconds) else f"{spell_duration(budget.seconds)} at most"
     held = f"{spell_duration(seconds_of(split.held_out))} held out by {split.by}" if split.held_out else "none held out"
-    note(
-        f"Training `{recipe.name}` on {spell_duration(seconds_of(split.train))} of footage, {held}: {limit} on {device}."
-    )
+    length = spell_duration(seconds_of(split.train))
+    note(f"Training `{recipe.name}` on {length} of footage, {held}: {limit} on {device}.")
 
 
 def _card(
