@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import soundsight
-from soundsight.cli.options import Device, Json, ModelName, Workers, print_json
+from soundsight.cli.options import Device, Json, ModelName, Workers, print_json, print_result
 from soundsight.progress import note, printable
 
 if TYPE_CHECKING:
@@ -23,11 +23,8 @@ def index(
 ) -> None:
     """Make footage searchable by sound and by picture."""
     made = soundsight.index(footage_or_store, model, out, workers=workers, device=device)
-    if as_json:
-        files = [{"video": str(video.path), "status": video.status, "reason": video.reason} for video in made.videos]
-        print_json({"index": str(made.folder), "files": files})
-    else:
-        print(printable(made.summary()))
+    result = {"index": str(made.folder), "files": [video.as_json() for video in made.videos]}
+    print_result(as_json, result, made.summary())
 
 
 def search(

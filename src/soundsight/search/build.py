@@ -1,5 +1,6 @@
 """Bringing an index up to date with its footage or store."""
 
+import heapq
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -131,7 +132,11 @@ def _add_footage(entries: list[Entry], model: Model, catalogue: Catalogue, worke
     with _scratch(folder / _DECODING) as scratch, decoding_pool(workers, len(entries)) as pool:
         decoding = estimate(pool, entries, sampling)
         embedding = _embedding_cost(model, decoding.duration)
-        cost = Estimate(decoding.duration, decoding.seconds + embedding.seconds, embedding.size)
+        # Two recordings a worker may be on disk at once.
+        at_once = sum(heapq.nlargest(2 * pool.workers, (entry.size for entry in entries))) / max(size, 1)
+        cost = Estimate(
+            decoding.duration, decoding.seconds + embedding.seconds, embedding.size + decoding.size * at_once
+        )
         announce("Indexing", len(entries), cost, folder)
         # Progress is in bytes of footage, of which decoding and embedding each earn their share of the time.
         share = embedding.seconds / cost.seconds if cost.seconds else 1.0

@@ -1,5 +1,6 @@
 """An index, ready to search."""
 
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from soundsight.data.video import summarise
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, Clip
+from soundsight.models.devices import choose_device
 from soundsight.models.inputs import is_silent
 from soundsight.models.model import Model, load
 from soundsight.models.network import Code
@@ -126,8 +128,9 @@ class Index:
 
 
 def _own_model(folder: Path, fingerprint: str, device: str) -> Model:
-    if folders.has_header(folder / MODEL, "model"):
-        model = Model(folder / MODEL, device)
-        if model.card.fingerprint == fingerprint:
+    choose_device(device)  # so that a wrong device is not taken for damage
+    with suppress(SoundsightError):
+        if (model := Model(folder / MODEL, device)).card.fingerprint == fingerprint:
             return model
-    raise SoundsightError(f"{folder} has lost its copy of the model. Repeat `soundsight index` to restore it.")
+    remedy = "Repeat `soundsight index` to copy the model again, or upgrade soundsight."
+    raise SoundsightError(f"{folder / MODEL} is missing, damaged or of a newer format. {remedy}")

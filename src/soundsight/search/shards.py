@@ -84,7 +84,7 @@ class ShardWriter:
         self._begin()
         ends, rows = Counter[Modality](), []
         for video, vectors in waiting:
-            ranges = {side: [ends[side], ends[side] + own.rows] for side, own in vectors.items()}
+            ranges = {str(side): [ends[side], ends[side] + own.rows] for side, own in vectors.items()}
             ends.update({side: own.rows for side, own in vectors.items()})
             rows.append((video, {"shard": name, **ranges} if ranges else None))
         if shard := {side: concatenate([own[side] for _, own in waiting if side in own]) for side in ends}:
