@@ -2,22 +2,23 @@
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from soundsight.media.types import Pixels
-from soundsight.models.found import PRESENT, Found
+from soundsight.models.found import PRESENT, Found, Map
 
-# From the edge of the glow to its heart. It is never more than half opaque, so that the object shows through.
+# Relief to red, green, blue and opacity. The glow stays near half opaque, so that the object shows through.
 _STOPS = {
-    0.25: (190, 20, 70, 0),
-    0.45: (235, 45, 45, 95),
-    0.65: (255, 125, 20, 127),
-    0.85: (255, 195, 50, 115),
-    1.00: (255, 240, 150, 100),
+    0.10: (220, 10, 60, 0),
+    0.40: (250, 45, 35, 100),
+    0.70: (255, 125, 10, 145),
+    1.00: (255, 225, 90, 150),
 }
-_GLOW = np.stack(
-    [np.interp(np.linspace(0, 1, 256), [*_STOPS], channel) for channel in np.array([*_STOPS.values()]).T], 1
-)
-_FAINTEST, _SURE = 0.4, 0.75  # the glow's strength for a source that is barely present, and the score of a full glow
+_LEVELS = np.linspace(0, 1, 256)
+_GLOW = np.stack([np.interp(_LEVELS, list(_STOPS), channel) for channel in zip(*_STOPS.values(), strict=True)], 1)
+_FAINTEST, _SURE = 0.5, 0.65  # the glow's strength for a source that is barely present, and the score of a full glow
+_HALO = 1 / 20  # of the picture
+_HIGHEST_FLOOR = 0.7
 
 
 def paint(pixels: Pixels, found: Found) -> Pixels:
@@ -27,8 +28,16 @@ def paint(pixels: Pixels, found: Found) -> Pixels:
     picture = Image.fromarray(pixels)
     strength = np.interp(found.score, (PRESENT, _SURE), (_FAINTEST, 1))
     # Enlarging one byte a pixel and colouring it by a palette is far quicker than enlarging colours.
-    relief = Image.fromarray((found.relief * 255).astype(np.uint8)).resize(picture.size, Image.Resampling.BILINEAR)
+    relief = Image.fromarray((_bloom(found) * 255).astype(np.uint8)).resize(picture.size, Image.Resampling.BILINEAR)
     relief.putpalette((_GLOW * (1, 1, 1, strength)).astype(np.uint8).tobytes(), "RGBA")
     glow = relief.convert("RGBA")
     picture.paste(glow, mask=glow)
     return np.array(picture)
+
+
+def _bloom(found: Found) -> Map:
+    """The relief in 0..1, fit to be looked at: a broad map shows its higher half, and a small object gets a halo."""
+    floor = min(float(np.median(found.relief)), _HIGHEST_FLOOR)
+    relief = (found.relief - floor).clip(0) / (1 - floor)
+    halo = ndimage.gaussian_filter(relief, np.multiply(relief.shape, _HALO))
+    return np.maximum(relief, halo * (0.9 / halo.max()))

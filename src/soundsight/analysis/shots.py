@@ -1,11 +1,13 @@
 """Where one shot of a video ends and the next begins."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
 
 from soundsight.models.thumbnails import Thumbnail, difference
+from soundsight.models.timeline import Times
 
 _SLIGHTEST_CUT, _CERTAIN_CUT = 10.0, 50.0  # as `difference` measures them
 # Between those two, a cut is a change that stands out from those around it, which a camera's steady motion does not.
@@ -16,15 +18,18 @@ class Shots:
     """The shots among pictures that were taken from a video a few times a second."""
 
     def __init__(self, thumbnails: Iterable[Thumbnail]) -> None:
-        self._thumbnails = [thumbnail.astype(np.uint8) for thumbnail in thumbnails]
-        changes = np.array([self._difference(n, later) for n, later in enumerate(self._thumbnails[1:])], float)
+        self._thumbnails = list(thumbnails)
+        changes = np.array([difference(*pair) for pair in pairwise(self._thumbnails)])
         usual = ndimage.median_filter(changes, _NEIGHBOURS, mode="constant")
         # For each picture but the last, whether the next one is of another shot.
         self.cuts = changes > np.clip(_STANDS_OUT * usual, _SLIGHTEST_CUT, _CERTAIN_CUT)
 
     def side_of_cut(self, before: int, thumbnail: Thumbnail) -> int:
         """Of picture `before` and the next, the one that is of the same shot as a frame between them."""
-        return min(before, before + 1, key=lambda number: self._difference(number, thumbnail))
+        return min(before, before + 1, key=lambda number: difference(self._thumbnails[number], thumbnail))
 
-    def _difference(self, number: int, thumbnail: Thumbnail) -> float:
-        return difference(self._thumbnails[number].astype(np.int16), thumbnail)
+    def keep_inside(self, times: Times, margin: float) -> Times:
+        """The pictures' `times`, each moved to `margin` from the ends of its shot, or to the middle of a short one."""
+        shots = np.split(times, np.flatnonzero(self.cuts) + 1)
+        margins = (min(margin, (shot[-1] - shot[0]) / 2) for shot in shots)
+        return np.concatenate([shot.clip(shot[0] + m, shot[-1] - m) for shot, m in zip(shots, margins, strict=True)])

@@ -19,6 +19,7 @@ from soundsight.media import Clip
 from soundsight.media.types import Pixels
 from soundsight.models import timeline
 from soundsight.models.found import Found, Map
+from soundsight.models.inputs import nearest
 from soundsight.models.model import Model
 from soundsight.models.thumbnails import thumbnail
 
@@ -100,18 +101,18 @@ def follow(clip: Clip, model: Model, end: float | None = None) -> Trail:
 def follow_recording(recording: Recording, model: Model, size: tuple[int, int]) -> Trail:
     """The same for footage that is already decoded, with places in the pixels of a picture of `size`."""
     times = timeline.moments(recording.start, recording.end, MAPS_PER_SECOND)
+    shots = Shots(thumbnail(recording.frame(index)[None]) for index in nearest(recording.frame_times, times))
     seen = timeline.encode_pictures(model, recording, times, keep_shape=True)
-    heard = timeline.encode_sounds(model, recording, times)
-    cells, scores, audible, thumbnails = [], [], [], []
+    # A window that hangs over a cut, or an end of the video, holds a sound that is not this picture's.
+    heard = timeline.encode_sounds(model, recording, shots.keep_inside(times, model.inputs.window / 2))
+    cells, scores, audible = [], [], []
     with progress.track("Locating", len(times)) as advance:
-        for (pictures, stacks), (sounds, flags) in zip(seen, heard, strict=True):
+        for (pictures, _), (sounds, flags) in zip(seen, heard, strict=True):
             own = torch.arange(len(flags))  # the scorer pairs every picture with every sound
             cells.append(model.scorer.maps(pictures, sounds)[own, own].cpu().numpy())
             scores.append(model.scorer(pictures, sounds)[own, own].cpu().numpy())
             audible += flags
-            thumbnails += [stack[[len(stack) // 2]] for stack in stacks]
             advance(len(flags))
-    shots = Shots(thumbnails)
     loud = np.array(audible) & ~_is_hushed(recording, times)
     joined = ~shots.cuts & (loud[:-1] == loud[1:])
     steady_cells, steady_scores = (_smooth(np.concatenate(values), joined) for values in (cells, scores))
