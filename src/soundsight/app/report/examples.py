@@ -1,0 +1,130 @@
+"""Searches and heatmaps for the report, from moments chosen by a rule that cannot see how they turn out."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+
+from soundsight.analysis.paint import paint
+from soundsight.data.recording import Recording
+from soundsight.data.store import Store
+from soundsight.data.video import Video
+from soundsight.media import encode_jpeg, encode_mp3
+from soundsight.media.types import Pixels
+from soundsight.models.inputs import is_silent
+from soundsight.models.model import Model
+from soundsight.search.index import Index
+from soundsight.training.split import Segment, split_footage
+
+Given = Literal["sound", "picture"]
+Wanted = Literal["frames", "sounds"]
+
+_MOMENTS, _SEARCHES, _HITS = 6, 3, 4
+_HITS_ASKED = 40  # more than are shown, since many repeat a video
+_APART = 10.0  # seconds between two moments shown together, where one video is all there is
+_PLAYED = 2.0  # seconds
+_TILE = (400, 300)
+
+
+@dataclass(frozen=True)
+class Spot:
+    """One moment of one video."""
+
+    video: Video
+    recording: Recording
+    time: float
+
+
+@dataclass(frozen=True)
+class Tile:
+    name: str
+    time: float
+    jpeg: bytes | None
+    mp3: bytes | None
+    score: float | None
+
+
+class Examples:
+    def __init__(self, store: Store, model: Model, index: Index) -> None:
+        self._store, self._model, self._index = store, model, index
+        readable = [video for video in store.videos if video.readable]
+        self._by_path = defaultdict(list)  # a manifest may cut one file many ways
+        for video in readable:
+            self._by_path[video.path].append(video)
+        self.is_one_video = len(self._by_path) == 1
+
+        split = split_footage([video for video in store.videos if video.trainable])
+        self.are_held_out = bool(split.held_out)
+        videos = split.videos or readable
+        segments = split.held_out or [Segment(n, video.start, video.end) for n, video in enumerate(videos)]
+        chosen = np.linspace(0, len(segments), min(_MOMENTS, len(segments)), endpoint=False).astype(int)
+        self.queries = [
+            Spot(video := videos[segment.video], store.open(video), (segment.start + segment.end) / 2)
+            for segment in (segments[number] for number in chosen)
+        ]
+
+    def searches(self, given: Given, wanted: Wanted) -> list[tuple[Tile, list[Tile]]]:
+        """Each query with its hits, best first."""
+        usable = [s for s in self.queries if (self._is_audible(s) if given == "sound" else s.video.has_picture)]
+        spread = usable[:: max(len(usable) // _SEARCHES, 1)][:_SEARCHES]
+        return [(self._tile(spot, with_sound=given == "sound"), self._hits(spot, given, wanted)) for spot in spread]
+
+    def heatmaps(self) -> list[list[Tile]]:
+        """Each picture with its own sound, then with the next query's from another video, if there is one."""
+        spots = [spot for spot in self.queries if spot.video.has_picture and self._is_audible(spot)]
+        rows = []
+        for number, spot in enumerate(spots):
+            others = [other for other in spots[number + 1 :] + spots[:number] if self._are_apart(spot, other)]
+            rows.append([self._heatmap(spot, heard) for heard in (spot, *others[:1])])
+        return rows
+
+    def _hits(self, query: Spot, given: Given, wanted: Wanted) -> list[Tile]:
+        inputs = self._model.inputs
+        hits = self._index.search(
+            sound=inputs.window_at(query.recording, query.time) if given == "sound" else None,
+            image=inputs.stack_at(query.recording, query.time) if given == "picture" else None,
+            find=wanted,
+            k=_HITS_ASKED,
+            sample_rate=inputs.sample_rate,
+        )
+        kept: list[tuple[Spot, float]] = []
+        for hit in hits:
+            if video := next((v for v in self._by_path[hit.video] if v.start <= hit.time <= v.end), None):
+                spot = Spot(video, self._store.open(video), hit.time)
+                if self._are_apart(query, spot) and all(self._are_apart(better, spot) for better, _ in kept):
+                    kept.append((spot, hit.score))
+        return [self._tile(spot, wanted == "sounds", score) for spot, score in kept[:_HITS]]
+
+    def _is_audible(self, spot: Spot) -> bool:
+        return not is_silent(self._model.inputs.window_at(spot.recording, spot.time))
+
+    def _are_apart(self, first: Spot, second: Spot) -> bool:
+        return abs(first.time - second.time) >= _APART if self.is_one_video else first.video.path != second.video.path
+
+    def _heatmap(self, seen: Spot, heard: Spot) -> Tile:
+        inputs = self._model.inputs
+        stack = inputs.stack_at(seen.recording, seen.time)
+        found = self._model.locate(stack, inputs.window_at(heard.recording, heard.time), inputs.sample_rate)
+        jpeg = _small_jpeg(paint(stack[len(stack) // 2], found))
+        return Tile(heard.video.name, heard.time, jpeg, _mp3(heard), found.score)
+
+    def _tile(self, spot: Spot, with_sound: bool, score: float | None = None) -> Tile:
+        jpeg = None
+        if spot.video.has_picture:
+            stack = self._model.inputs.stack_at(spot.recording, spot.time)
+            jpeg = _small_jpeg(stack[len(stack) // 2])
+        return Tile(spot.video.name, spot.time, jpeg, _mp3(spot) if with_sound else None, score)
+
+
+def _small_jpeg(pixels: Pixels) -> bytes:
+    image = Image.fromarray(pixels)
+    image.thumbnail(_TILE)
+    return encode_jpeg(np.asarray(image), quality=80)
+
+
+def _mp3(spot: Spot) -> bytes:
+    recording = spot.recording
+    start, end = max(spot.time - _PLAYED / 2, recording.start), min(spot.time + _PLAYED / 2, recording.end)
+    return encode_mp3(recording.sound(start, end), recording.sample_rate)

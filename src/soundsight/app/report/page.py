@@ -1,0 +1,63 @@
+"""Filling the report's template."""
+
+import shlex
+from base64 import b64encode
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from soundsight import folders
+from soundsight.app.report.charts import learning_curves
+from soundsight.app.report.examples import Examples
+from soundsight.app.report.files import account_for
+from soundsight.data.store import Store
+from soundsight.folders import PathLike
+from soundsight.models.model import Model
+from soundsight.progress import count, printable, spell_duration
+from soundsight.search.index import Index
+
+
+def write_report(path: PathLike, store: Store, model: Model, index: Index, *, synthetic: bool = False) -> None:
+    """Write the page for a model that was trained on `store`, and an index of the same footage."""
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(count=count, duration=spell_duration, base64=lambda data: b64encode(data).decode())
+    examples = Examples(store, model, index)
+    page = environment.get_template("report.html").render(
+        store=store,
+        architecture=model.architecture,
+        training=model.card.training,
+        charts=learning_curves(model.card.training),
+        groups=account_for(store.videos),
+        examples=examples,
+        commands=_commands(examples, model, index),
+        synthetic=synthetic,
+    )
+    with folders.atomic(Path(path)) as partial:
+        partial.write_text(page, encoding="utf-8")
+
+
+def _commands(examples: Examples, model: Model, index: Index) -> dict[str, str]:
+    """What to try next, on the user's own files."""
+    typable = [query for query in examples.queries if query.video.trainable and str(query.video.path).isprintable()]
+    video, at = (typable[0].video.path, f"{typable[0].time:.1f}") if typable else ("VIDEO", "1.0")
+    search = ["search", index.folder.absolute()]
+    locate = ["locate", video, "--model", model.folder.absolute()]
+    commands = {
+        "Find frames like a picture": [*search, "--image", video, "--at", at],
+        "Find sounds like a sound": [*search, "--sound", video, "--at", at, "--find", "sounds"],
+    }
+    learned = model.card.training.verdict == "learned"
+    if learned and model.architecture.shares_space:
+        commands["Find what makes a sound"] = [*search, "--sound", video, "--at", at]
+    if learned and model.architecture.locates:
+        commands["Paint the heatmap onto a video"] = [*locate, "--out", "heatmap.mp4"]
+        commands["Swap in another sound"] = [*locate, "--sound", "SOUND", "--out", "swapped.mp4"]
+    return {purpose: shlex.join(["soundsight", *map(str, words)]) for purpose, words in commands.items()}
