@@ -10,6 +10,7 @@ from soundsight.errors import SoundsightError
 
 if TYPE_CHECKING:
     from soundsight.analysis.locate import locate as locate
+    from soundsight.analysis.trail import Trail as Trail
     from soundsight.app.demo import demo as demo
     from soundsight.app.run import run as run
     from soundsight.data.store import Store as Store
@@ -32,6 +33,7 @@ _HOMES = {
     "Index": "search.index",
     "Model": "models.model",
     "Store": "data.store",
+    "Trail": "analysis.trail",
     "demo": "app.demo",
     "index": "search.build",
     "load": "models.model",

@@ -11,14 +11,14 @@ from filelock import FileLock, Timeout
 
 from soundsight.errors import SoundsightError
 
-Kind = Literal["store", "model", "index", "run", "demo"]
+Kind = Literal["store", "model", "index", "run"]
 PathLike = str | os.PathLike[str]
 
 MARKER = ".soundsight"
 _LOCK = ".soundsight.lock"
 # What a file manager leaves in a folder that its owner thinks is empty.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", _LOCK, MARKER}
-_MAKERS = {"store": "prepare", "model": "train", "index": "index", "run": "run", "demo": "demo"}
+_MAKERS = {"store": "prepare", "model": "train", "index": "index", "run": "run"}
 
 
 @contextmanager

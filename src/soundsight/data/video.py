@@ -62,6 +62,10 @@ class Video:
             return "silent" if self.silent else "no sound track"
         return None if self.has_picture else "sound only"
 
+    def as_json(self) -> dict[str, object]:
+        facts = {"status": self.status, "duration": self.duration, "trainable": self.trainable}
+        return {"video": str(self.path), **facts, "reason": self.reason or self.why_not_trainable}
+
 
 def summarise(videos: Sequence[Video]) -> str:
     """A line that accounts for every row."""

@@ -80,4 +80,4 @@ class Card(Spec):
     # Within one modality, the weight of the learned embedding against the frozen trunk's features.
     embedding_share: float = Field(default=0.0, ge=0, le=1)
     training: TrainingRecord
-    fingerprint: str = ""  # a digest of the weights, by which an index knows its model
+    fingerprint: str = ""  # a digest of the network, by which an index knows its model

@@ -1,5 +1,6 @@
 """Where in a picture a sound comes from."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -15,6 +16,7 @@ Box = tuple[int, int, int, int]
 
 PRESENT = 0.5  # the score from which a sound counts as having its source in view
 _UPSAMPLING = 8  # a peak and a box are found on a grid this many times finer than the network's
+_FALL = 0.25
 _EDGE = 0.45  # an object ends where the map has fallen to this share of its peak's height
 
 
@@ -48,8 +50,9 @@ class Found:
 
         regions, _ = ndimage.label(self.relief >= _EDGE)
         down, across = ndimage.find_objects(regions)[regions[self._summit] - 1]
-        x, y = self.size[0] / regions.shape[1], self.size[1] / regions.shape[0]
-        return int(across.start * x), int(down.start * y), int(np.ceil(across.stop * x)), int(np.ceil(down.stop * y))
+        (width, height), (rows, columns) = self.size, regions.shape
+        x1, y1 = math.ceil(across.stop * width / columns), math.ceil(down.stop * height / rows)
+        return across.start * width // columns, down.start * height // rows, x1, y1
 
     @cached_property
     def relief(self) -> Map:
@@ -64,7 +67,11 @@ class Found:
     @cached_property
     def _fine(self) -> Map:
         rows, columns = self.cells.shape
-        return resize_map(self.cells, (columns * _UPSAMPLING, rows * _UPSAMPLING), Image.Resampling.BICUBIC)
+        # The map falls away beyond the picture. Held level there, an outer cell's peak would lie on the very edge.
+        framed = np.pad(self.cells, 1, "edge")
+        framed -= np.pad(np.zeros_like(self.cells), 1, constant_values=_FALL) * (framed - self.cells.min())
+        size, inside = (columns * _UPSAMPLING, rows * _UPSAMPLING), (1, 1, columns + 1, rows + 1)
+        return np.array(Image.fromarray(framed).resize(size, Image.Resampling.BICUBIC, inside))
 
     @property
     def _summit(self) -> tuple[int, int]:
@@ -72,5 +79,9 @@ class Found:
         return row, column
 
 
-def resize_map(values: Map, size: tuple[int, int], method: Image.Resampling = Image.Resampling.BILINEAR) -> Map:
-    return np.array(Image.fromarray(values).resize(size, method))
+def contains(box: Box, point: tuple[int, int]) -> bool:
+    return box[0] <= point[0] <= box[2] and box[1] <= point[1] <= box[3]
+
+
+def resize_map(values: Map, size: tuple[int, int]) -> Map:
+    return np.array(Image.fromarray(values).resize(size, Image.Resampling.BILINEAR))

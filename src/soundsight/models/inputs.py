@@ -1,5 +1,7 @@
 """What a network takes: a stack of frames and a window of sound around one moment."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -39,8 +41,19 @@ class Inputs(Spec):
         return np.stack([recording.frame(index) for index in nearest(recording.frame_times, self.frame_times(time))])
 
     def window_at(self, recording: Recording, time: float) -> Samples:
-        start = time - self.window / 2
-        return recording.sound(start, start + self.window_samples / self.sample_rate, self.sample_rate)
+        return self.cut(lambda *span: recording.sound(*span, self.sample_rate), time, recording.start, recording.end)
+
+    def cut(self, sound: Callable[[float, float], Samples], time: float, start: float, end: float) -> Samples:
+        """The window for `time` from a sound that lasts from `start` to `end`.
+
+        Padding with silence would make it a different sound, so the window is moved inside, and a sound that is
+        too short for it is repeated. A stack needs its sound at the right time, so there the window stays put.
+        """
+        first, length = time - self.window / 2, self.window_samples / self.sample_rate
+        if self.frames == 1:
+            length = min(length, end - start)
+            first = min(max(first, start), end - length)
+        return np.resize(sound(first, first + length), self.window_samples)
 
     def fit(self, stack: Pixels, keep_shape: bool = False) -> Pixels:
         """(frames, height, width, 3) at any size to (frames, 3, size, size).

@@ -66,8 +66,9 @@ def as_windows(sound: SoundLike, inputs: Inputs, sample_rate: int, at: float | N
             return np.pad(array[max(first, 0) : last], (max(-first, 0), max(last - length, 0)))
 
     if at is not None or length <= size:
-        first = round(_checked(at, length / rate, name) * rate) - size // 2 if at is not None else (length - size) // 2
-        return samples(first, first + size)[None]
+        duration = length / rate
+        time = duration / 2 if at is None else _checked(at, duration, name)
+        return inputs.cut(lambda start, end: samples(round(start * rate), round(end * rate)), time, 0, duration)[None]
     return np.stack(heapq.nlargest(_MOST_WINDOWS, _overlapping(samples, length, size), key=np.var))
 
 

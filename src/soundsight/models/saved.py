@@ -23,7 +23,9 @@ Part = TypeVar("Part", bound=nn.Module)
 
 def save_model(folder: Path, card: Card, network: nn.Module) -> None:
     weights = save({name: value.cpu().contiguous() for name, value in network.state_dict().items()})
-    card = card.model_copy(update={"fingerprint": hashlib.sha256(weights).hexdigest()})
+    fingerprint = hashlib.sha256(weights)
+    fingerprint.update(card.architecture.model_dump_json().encode())
+    card = card.model_copy(update={"fingerprint": fingerprint.hexdigest()})
     with folders.atomic(folder / WEIGHTS) as partial:
         partial.write_bytes(weights)
         (folder / HEADER).unlink(missing_ok=True)  # an old header must never describe new weights

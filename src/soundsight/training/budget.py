@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 class Budget:
     seconds: float = math.inf  # for the whole stage, extraction and saving included
     steps: int | None = None  # exactly this many, whatever the recipe would take
-    started: float = field(default_factory=time.monotonic)
+    started: float = field(default_factory=lambda: time.monotonic())
 
     @property
     def spent(self) -> float:

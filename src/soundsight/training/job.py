@@ -16,7 +16,7 @@ from soundsight.models.saved import read_card
 from soundsight.models.spec import Spec
 from soundsight.progress import note
 
-WORK = "unfinished"
+WORK, CHECKPOINT = "unfinished", "checkpoint.safetensors"
 
 
 class Request(Spec):
@@ -64,7 +64,7 @@ def begin_or_resume(folder: Path, request: Request, videos: Sequence[Video], ret
     if path.exists():
         earlier = json.loads(path.read_bytes())
         if earlier["request"] != request.model_dump():
-            if not retrain:
+            if not retrain and (work / CHECKPOINT).exists():
                 request.refuse_another(earlier["request"], folder, "unfinished training")
         elif all(identity in now for identity in earlier["videos"]):
             note(f"Resuming the training in {folder}.")

@@ -89,7 +89,7 @@ def make_request(recipe: PathLike, **options: object) -> job.Request:
 def _choose_recipe(name: PathLike, request: job.Request, store: Store, split: Split, device: torch.device) -> Recipe:
     recipe = load_recipe(name, request.network, seconds_of(split.train) / 3600, request.minutes, device.type != "cpu")
     have, need = store.sampling, recipe.sampling
-    if have.frame_rate < need.frame_rate or have.sample_rate < need.sample_rate:
+    if not have.covers(need):
         raise SoundsightError(
             f"{store.folder} holds {have}, and this recipe needs {need}. Prepare a store with --recipe {name}."
         )
@@ -106,9 +106,7 @@ def _train(
     network.sound.download()
     budget = Budget(60 * request.minutes if request.minutes else math.inf, request.steps)
     _announce(recipe, split, budget, device)
-    checkpoint = Checkpoint(
-        work / "checkpoint.safetensors", network.to(device), make_optimiser(network, recipe.schedule)
-    )
+    checkpoint = Checkpoint(work / job.CHECKPOINT, network.to(device), make_optimiser(network, recipe.schedule))
     if checkpoint.path.exists():
         checkpoint.restore()
     position = checkpoint.position

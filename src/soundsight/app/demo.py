@@ -1,0 +1,95 @@
+"""The real pipeline on synthetic footage, tried on scenes that it has never seen."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from soundsight import folders
+from soundsight.analysis.paint import paint
+from soundsight.app import scenes
+from soundsight.app.figures import captioned, contact_sheet
+from soundsight.app.run import Run, run
+from soundsight.folders import PathLike
+from soundsight.media import write_png, write_wav
+from soundsight.models.found import contains
+from soundsight.models.model import Model
+from soundsight.progress import note
+
+_VIDEOS, _MINUTES = 240, 0.75
+_NEW_SCENES = 100
+_UNSEEN = 1  # a seed that the footage does not use
+
+
+@dataclass(frozen=True)
+class Demo:
+    folder: Path
+    run: Run
+    pointing: float  # the share of new scenes' sounds whose peak is on their own object
+    centre: float  # the same for the middle of the picture
+
+    def summary(self) -> str:
+        examples = self.folder / "examples"
+        return "\n".join([
+            "This footage is synthetic, and far easier than real video.",
+            f"In {_NEW_SCENES} new scenes of two objects, the model points at the heard one {self.pointing:.0%} "
+            f"of the time (the picture's centre: {self.centre:.0%}; ignoring the sound: 50% at most).",
+            f"Picture: {self.folder / 'demo.png'}",
+            f"Report: {self.run.report}",
+            "",
+            "Try next:",
+            *self.run.next_commands(examples / "scene.mp4", examples / "other-sound.wav"),
+            f"  {self.run.program} run YOUR_VIDEOS --out out",
+        ])  # fmt: skip
+
+    def as_json(self) -> dict[str, object]:
+        return {"synthetic": True, "pointing": self.pointing, "centre": self.centre, **self.run.as_json()}
+
+
+def demo(out: PathLike = "soundsight-demo", *, device: str = "auto") -> Demo:
+    """Write `footage`, `examples` and `demo.png` under `out`, beside what `run` writes."""
+    folder = Path(out)
+    with folders.claim(folder, "run"):
+        note(
+            f"Drawing {_VIDEOS} synthetic videos of shapes that each make their own sound. Expect about a minute in all."
+        )
+        scenes.write_footage(folder / "footage", _VIDEOS)
+        _write_examples(folder / "examples")
+    result = run(folder / "footage", folder, recipe="scratch", minutes=_MINUTES, device=device, synthetic=True)
+    _write_picture(folder / "demo.png", result.model)
+    return Demo(folder, result, *pointing(result.model, _NEW_SCENES, np.random.default_rng(_UNSEEN)))
+
+
+def pointing(model: Model, count: int, rng: np.random.Generator) -> tuple[float, float]:
+    """How often the model's peak, and the picture's centre, is in the box of the heard one of two objects."""
+    hits = []
+    for _ in range(count):
+        scene, time = scenes.Scene(rng), rng.uniform(0, scenes.SECONDS)
+        for thing in scene.things:
+            found = model.locate(scene.picture(time), scenes.voice(thing.kind, rng, 1), scenes.SAMPLE_RATE)
+            centre = (found.size[0] // 2, found.size[1] // 2)
+            hits.append([contains(thing.box(time), point) for point in (found.peak, centre)])
+    by_model, by_centre = np.mean(hits, axis=0).tolist()
+    return by_model, by_centre
+
+
+def _write_examples(folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    rng = np.random.default_rng(_UNSEEN)
+    scene = scenes.Scene(rng)
+    heard, other = (scenes.voice(thing.kind, rng) for thing in scene.things)
+    scene.write(folder / "scene.mp4", heard)
+    write_png(folder / "scene.png", scene.picture(0))
+    write_wav(folder / "other-sound.wav", other, scenes.SAMPLE_RATE)
+
+
+def _write_picture(path: Path, model: Model) -> None:
+    """One new scene under the sound of each of its objects, and of one that is not there."""
+    rng = np.random.default_rng(_UNSEEN)
+    scene = scenes.Scene(rng, 3)
+    picture, shown = scene.picture(0), [thing.kind for thing in scene.things]
+    panels = []
+    for kind in [*shown, next(kind for kind in scenes.KINDS if kind not in shown)]:
+        found = model.locate(picture, scenes.voice(kind, rng, 1), scenes.SAMPLE_RATE)
+        panels.append(captioned(paint(picture, found), f"{kind.name}'s sound: {found.score:.2f}"))
+    write_png(path, contact_sheet([panels]))

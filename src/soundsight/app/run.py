@@ -1,0 +1,84 @@
+"""The whole job in one call."""
+
+import shlex
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from soundsight import folders
+from soundsight.app.report import write_report
+from soundsight.data.footage import find_footage
+from soundsight.data.store import Store
+from soundsight.data.video import summarise
+from soundsight.folders import PathLike
+from soundsight.models.devices import choose_device
+from soundsight.models.model import Model
+from soundsight.search.build import index
+from soundsight.search.index import Index
+from soundsight.training.prepare import prepare
+from soundsight.training.recipe_files import DEFAULT_RECIPE
+from soundsight.training.train import make_request, train
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    store: Store
+    model: Model
+    index: Index
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
+    def program(self) -> str:
+        """How to call soundsight from this shell: `make demo` runs it from an environment that is not on PATH."""
+        return "soundsight" if shutil.which("soundsight") else f"{shlex.quote(sys.executable)} -m soundsight"
+
+    def summary(self) -> str:
+        lines = [summarise(self.store.videos), self.model.card.training.summary(), f"Report: {self.report}"]
+        if example := next((video for video in self.store.videos if video.trainable), None):
+            lines += ["", "Try next:", *self.next_commands(example.path, example.path)]
+        return "\n".join(lines)
+
+    def next_commands(self, video: Path, sound: Path) -> list[str]:
+        commands = [
+            ["search", self.folder / "index", "--sound", sound],
+            ["search", self.folder / "index", "--image", video, "--find", "sounds"],
+            ["locate", video, "--model", self.folder / "model", "--out", self.folder / "located.mp4"],
+        ]
+        return [f"  {self.program} {shlex.join(map(str, words))}" for words in commands]
+
+    def as_json(self) -> dict[str, object]:
+        training = self.model.card.training.model_dump(include={"verdict", "held_out", "steps", "seconds"})
+        parts = {name: str(self.folder / name) for name in ("store", "model", "index")}
+        return parts | {"report": str(self.report), **training, "files": [row.as_json() for row in self.store.videos]}
+
+
+def run(
+    footage: PathLike,
+    out: PathLike,
+    *,
+    recipe: PathLike = DEFAULT_RECIPE,
+    minutes: float | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    device: str = "auto",
+    retrain: bool = False,
+    synthetic: bool = False,
+) -> Run:
+    """Write `store`, `model`, `index` and `report.html` under `out`. `synthetic` makes the report say so."""
+    folder = Path(out)
+    make_request(recipe, minutes=minutes, seed=seed)  # a mistake should not wait until the footage has been read
+    choose_device(device)
+    find_footage(footage).refuse_output(folder)
+    with folders.claim(folder, "run"):
+        store = prepare(footage, folder / "store", recipe=recipe, workers=workers)
+        model = train(
+            store, folder / "model", recipe=recipe, minutes=minutes, seed=seed, device=device, retrain=retrain
+        )
+        result = Run(folder, store, model, index(store, model, folder / "index", device=device, replace=True))
+        write_report(result.report, store, model, result.index, synthetic=synthetic)
+    return result

@@ -1,0 +1,78 @@
+"""The commands that go from footage to a model."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import soundsight
+from soundsight.cli.options import Device, Footage, Json, Minutes, Recipe, Retrain, Seed, Workers, print_result
+
+
+def demo(
+    out: Annotated[Path, Option(help="Where the footage and the results go.")] = Path("soundsight-demo"),
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Make synthetic footage and learn from it. Downloads nothing."""
+    result = soundsight.demo(out, device=device)
+    print_result(as_json, result.as_json(), result.summary())
+
+
+def run(
+    footage: Footage,
+    out: Annotated[Path, Option(help="The folder for the store, model, index and report.")],
+    recipe: Recipe = "pretrained",
+    minutes: Minutes = None,
+    seed: Seed = 0,
+    workers: Workers = None,
+    device: Device = "auto",
+    retrain: Retrain = False,
+    as_json: Json = False,
+) -> None:
+    """Read footage, train on it, index it and write a report."""
+    result = soundsight.run(
+        footage, out, recipe=recipe, minutes=minutes, seed=seed, workers=workers, device=device, retrain=retrain
+    )
+    print_result(as_json, result.as_json(), result.summary())
+
+
+def prepare(
+    footage: Footage,
+    out: Annotated[Path, Option(help="The folder for the store.")],
+    recipe: Recipe = "pretrained",
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Decode footage into a store for training."""
+    store = soundsight.prepare(footage, out, recipe=recipe, workers=workers)
+    print_result(as_json, [video.as_json() for video in store.videos], out)
+
+
+def train(
+    store: Annotated[Path, Argument(help="What `prepare` wrote.", show_default=False)],
+    out: Annotated[Path, Option(help="The folder for the model.")],
+    recipe: Recipe = "pretrained",
+    network: Annotated[str | None, Option(help="Which of the recipe's networks, if it has several.")] = None,
+    minutes: Minutes = None,
+    steps: Annotated[int | None, Option(help="Train for this many steps, however long they take.")] = None,
+    batch_size: Annotated[int | None, Option(help="Pairs in a step. The default is the recipe's.")] = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    retrain: Retrain = False,
+    as_json: Json = False,
+) -> None:
+    """Learn, without labels, which pictures go with which sounds."""
+    model = soundsight.train(
+        store,
+        out,
+        recipe=recipe,
+        network=network,
+        minutes=minutes,
+        steps=steps,
+        batch_size=batch_size,
+        seed=seed,
+        device=device,
+        retrain=retrain,
+    )
+    print_result(as_json, model.card.training.model_dump(mode="json"), out)

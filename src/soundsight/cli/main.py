@@ -1,0 +1,40 @@
+"""The `soundsight` command."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from soundsight.cli import learn, locate, search
+from soundsight.errors import SoundsightError
+from soundsight.progress import note
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (learn.demo, learn.run, learn.prepare, learn.train, search.index, search.search, locate.locate):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(version("soundsight"))
+        raise typer.Exit
+
+
+@app.callback()
+def _soundsight(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Learn from unlabelled video which pictures go with which sounds; search it, and see what makes a sound."""
+
+
+def main() -> None:
+    try:
+        app()
+    except SoundsightError as error:
+        note(f"Error: {error}")
+        sys.exit(1)
+    except OSError as error:  # a full disk, a pulled drive, a folder that may not be written
+        place = f"{error.filename}: " if error.filename else ""
+        note(f"Error: {place}{error.strerror or error}. Put that right and repeat the command; finished work is kept.")
+        sys.exit(1)

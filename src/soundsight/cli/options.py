@@ -1,0 +1,30 @@
+"""Options that several commands share, and their JSON output."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from soundsight.progress import printable
+
+Footage = Annotated[Path, Argument(help="A folder of videos, one file, or a manifest CSV.", show_default=False)]
+ModelName = Annotated[str, Option("--model", help="A model's folder, the output of `run`, or a Hugging Face id.")]
+Recipe = Annotated[str, Option(help="pretrained, scratch, or a TOML file.")]
+Minutes = Annotated[float | None, Option(help="The most time that training may take. The default is 5.")]
+Seed = Annotated[int, Option(help="Decides every random choice.")]
+Retrain = Annotated[bool, Option("--retrain", help="Train again and replace the model that is there.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Workers = Annotated[int | None, Option(help="Decoding processes. The default is one for each core.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, allow_nan=False))
+
+
+def print_result(as_json: bool, value: object, text: object) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        print(printable(text))

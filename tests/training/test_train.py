@@ -1,0 +1,161 @@
+import itertools
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import soundsight
+from soundsight import SoundsightError
+from soundsight.app import scenes
+from soundsight.media import VideoWriter
+from soundsight.training import extraction, loop
+from soundsight.training.objectives import AllPairs
+
+
+def train(store, out, **options):
+    return soundsight.train(store, out, **{"recipe": "scratch", "steps": 24, "batch_size": 16} | options)
+
+
+@pytest.fixture(scope="module")
+def store(scene_footage, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("few")
+    (folder / "footage").mkdir()
+    for video in sorted(scene_footage.glob("*.mp4"))[:20]:
+        shutil.copy(video, folder / "footage")
+    return soundsight.prepare(folder / "footage", folder / "store", recipe="scratch")
+
+
+def interrupt(monkeypatch, owner, method, after):
+    calls, real = itertools.count(), getattr(owner, method)
+
+    def interrupted(*arguments):
+        if next(calls) == after:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, method, interrupted)
+
+
+def test_the_best_checkpoint_is_the_one_saved(scene_model):
+    record = scene_model.card.training
+    best = max(record.history, key=lambda point: point.separation)
+    assert (record.verdict, record.split, record.best_step) == ("learned", "video", best.step)
+    assert record.held_out.auc == pytest.approx(best.auc)
+    assert sorted(path.name for path in scene_model.folder.glob("[!.]*")) == ["model.json", "model.safetensors"]
+
+
+def test_a_seed_repeats_a_run_and_another_does_not(store, tmp_path, capsys):
+    before = torch.get_rng_state()
+    first, again, other = (train(store, tmp_path / str(n), seed=seed).card for n, seed in enumerate([1, 1, 2]))
+    assert first.fingerprint == again.fingerprint != other.fingerprint
+    assert torch.equal(before, torch.get_rng_state())
+    assert "(chance .500)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "after"), [(loop.Loop, "_step", 13), (extraction.Extraction, "advance", 3)]
+)
+def test_a_resumed_run_ends_as_an_unbroken_one(store, tmp_path, monkeypatch, capsys, owner, method, after):
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(extraction, "_SECONDS_BETWEEN_COMMITS", 0)
+    whole = train(store, tmp_path / "whole").card
+    interrupt(monkeypatch, owner, method, after)
+    with pytest.raises(KeyboardInterrupt):
+        train(store, tmp_path / "broken")
+    capsys.readouterr()
+    assert train(store, tmp_path / "broken").card.fingerprint == whole.fingerprint
+    assert "Resuming" in capsys.readouterr().err
+
+
+def test_other_settings_do_not_throw_away_unfinished_training(store, tmp_path, monkeypatch):
+    interrupt(monkeypatch, loop.Loop, "_step", 3)
+    with pytest.raises(KeyboardInterrupt):
+        train(store, tmp_path)
+    with pytest.raises(SoundsightError, match=r"unfinished training with seed=0.*--retrain"):
+        train(store, tmp_path, seed=1)
+
+
+def test_a_trained_model_is_found_done_or_kept_safe(scene_model, scene_store, tmp_path, capsys):
+    folder = shutil.copytree(scene_model.folder, tmp_path / "model")
+    request = scene_model.card.training.settings["request"]
+    same = {"steps": request["steps"], "batch_size": request["batch_size"]}
+    assert train(scene_store, folder, **same).card == scene_model.card
+    assert "already trained" in capsys.readouterr().err
+    with pytest.raises(SoundsightError, match="--retrain"):
+        train(scene_store, folder)
+    assert soundsight.load(folder).card == scene_model.card
+    assert train(scene_store, folder, retrain=True).card.training.steps == 24
+
+
+def test_the_clock_ends_training_and_extraction(scene_store, tmp_path, monkeypatch, capsys):
+    ticks = itertools.count()
+    monkeypatch.setattr("time.monotonic", lambda: float(next(ticks)))  # a slow machine: each look costs a second
+    record = train(scene_store, tmp_path, steps=None, minutes=1).card.training
+    assert 0 < record.steps < 30
+    assert record.history[0].seconds < 40
+    assert record.seconds < 66
+    assert "spread over all of it" in capsys.readouterr().err
+
+
+def test_sound_that_belongs_to_no_picture_teaches_nothing(tmp_path, capsys):
+    (tmp_path / "footage").mkdir()
+    rng = np.random.default_rng(0)
+    for number in range(60):
+        scenes.Scene(rng).write(
+            tmp_path / "footage" / f"{number}.mp4", scenes.voice(scenes.KINDS[rng.integers(6)], rng)
+        )
+    store = soundsight.prepare(tmp_path / "footage", tmp_path / "store", recipe="scratch")
+    assert train(store, tmp_path / "model", steps=120).card.training.verdict == "nothing learned"
+    assert "Nothing was learned" in capsys.readouterr().err
+
+
+def test_too_little_footage_is_said(untrained_model):
+    assert "too little footage" in untrained_model.card.training.summary()
+
+
+def test_one_long_video_is_enough(tmp_path):
+    rng = np.random.default_rng(0)
+    with VideoWriter(tmp_path / "long.mp4", scenes.SIZE, 2, scenes.SAMPLE_RATE) as video:
+        for start in range(0, 400, 2):
+            scene = scenes.Scene(rng, 1)
+            video.add_sound(scenes.voice(scene.things[0].kind, rng, 2))
+            for time in (0, 0.5, 1, 1.5):
+                video.add_frame(start + time, scene.picture(time))
+    store = soundsight.prepare(tmp_path / "long.mp4", tmp_path / "store", recipe="scratch")
+    record = train(store, tmp_path / "model", steps=150, batch_size=32).card.training
+    assert (record.split, record.verdict) == ("time", "learned")
+
+
+def test_a_loss_that_is_not_finite_does_not_spoil_the_model(store, tmp_path, monkeypatch, capsys):
+    real = AllPairs.__call__
+    monkeypatch.setattr(AllPairs, "__call__", lambda *given: real(*given) * (torch.nan if given[-1] > 0.5 else 1))
+    model = train(store, tmp_path)
+    assert model.card.training.steps == 12
+    assert np.isfinite(model.embed_sounds([np.arange(99.0)])).all()
+    assert "not finite" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"minutes": 1}, "Give one of them"),
+        ({"steps": 0}, "--steps is 0"),
+        ({"batch_size": 1}, "--batch-size is 1"),
+        ({"recipe": "fast"}, "no recipe fast"),
+        ({"network": "ave"}, "Leave --network out"),
+    ],
+)
+def test_a_wrong_option_is_named_before_anything_is_written(store, tmp_path, options, message):
+    with pytest.raises(SoundsightError, match=message):
+        train(store, tmp_path / "model", **options)
+    assert not (tmp_path / "model").exists()
+
+
+def test_nothing_is_written_into_footage_or_over_other_files(store, tmp_path):
+    with pytest.raises(SoundsightError, match="inside the footage"):
+        train(store, store.root / "model")
+    (tmp_path / "model.json").write_text("mine")
+    with pytest.raises(SoundsightError, match="did not make"):
+        train(store, tmp_path)
+    assert (tmp_path / "model.json").read_text() == "mine"
