@@ -16,7 +16,7 @@ from soundsight.models.found import contains
 from soundsight.models.model import Model
 from soundsight.progress import note
 
-_VIDEOS, _MINUTES = 240, 0.75
+_VIDEOS, _MINUTES = 240, 0.5
 _NEW_SCENES = 100
 _UNSEEN = 1  # a seed that the footage does not use
 
@@ -50,9 +50,7 @@ def demo(out: PathLike = "soundsight-demo", *, device: str = "auto") -> Demo:
     """Write `footage`, `examples` and `demo.png` under `out`, beside what `run` writes."""
     folder = Path(out)
     with folders.claim(folder, "run"):
-        note(
-            f"Drawing {_VIDEOS} synthetic videos of shapes that each make their own sound. Expect about a minute in all."
-        )
+        note(f"Drawing {_VIDEOS} synthetic videos of shapes that each make their own sound. Expect about a minute.")
         scenes.write_footage(folder / "footage", _VIDEOS)
         _write_examples(folder / "examples")
     result = run(folder / "footage", folder, recipe="scratch", minutes=_MINUTES, device=device, synthetic=True)
