@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from soundsight.app.demo import demo as demo
     from soundsight.app.run import run as run
     from soundsight.data.store import Store as Store
+    from soundsight.evaluation.evaluate import evaluate as evaluate
+    from soundsight.evaluation.listings import evaluation_items as evaluation_items
+    from soundsight.evaluation.listings import write_manifest as write_manifest
     from soundsight.media import Clip as Clip
     from soundsight.media import read as read
     from soundsight.models.found import Found as Found
@@ -35,6 +38,8 @@ _HOMES = {
     "Store": "data.store",
     "Trail": "analysis.trail",
     "demo": "app.demo",
+    "evaluate": "evaluation.evaluate",
+    "evaluation_items": "evaluation.listings",
     "index": "search.build",
     "load": "models.model",
     "locate": "analysis.locate",
@@ -43,6 +48,7 @@ _HOMES = {
     "read": "media",
     "run": "app.run",
     "train": "training.train",
+    "write_manifest": "evaluation.listings",
 }
 
 __all__ = ["SoundsightError", *_HOMES]

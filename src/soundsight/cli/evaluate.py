@@ -1,0 +1,120 @@
+"""The command `evaluate` and its subcommands."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option, Typer
+
+import soundsight
+from soundsight.cli.options import Device, Json, Seed, Workers, print_json, print_result
+from soundsight.progress import count, printable
+
+Data = Annotated[Path, Argument(help="Footage, a store, or a benchmark's list.", show_default=False)]
+Models = Annotated[list[str] | None, Option("--model", help="A model to score. Repeat it for several.")]
+Arrays = Annotated[list[Path] | None, Option(help="Another model's outputs, as .npz or .npy. Repeat it for several.")]
+Media = Annotated[Path | None, Option(help="The folder that holds the files of the list.")]
+Ontology = Annotated[Path | None, Option(help="AudioSet's ontology.json.")]
+Instruments = Annotated[bool, Option("--instruments", help="Keep the paper's 110 classes of AudioSet.")]
+Negatives = Annotated[Path | None, Option(help="SLAVC's list of pairs whose source is not in view.")]
+
+app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Score models on benchmarks, beside baselines.")
+
+
+@app.command()
+def avc(
+    data: Data,
+    models: Models = None,
+    arrays: Arrays = None,
+    media: Media = None,
+    ontology: Ontology = None,
+    instruments: Instruments = False,
+    seed: Seed = 0,
+    workers: Workers = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Tell each second's own sound from those of other videos."""
+    _evaluate("avc", **locals())
+
+
+@app.command()
+def retrieval(
+    data: Data,
+    models: Models = None,
+    arrays: Arrays = None,
+    media: Media = None,
+    ontology: Ontology = None,
+    instruments: Instruments = False,
+    k: Annotated[list[int], Option("-k", help="The depth of P@k and R@k. Repeat it for several.")] = [1, 10],  # noqa: B006
+    vgg16: Annotated[bool, Option("--vgg16", help="Add the VGG16-ImageNet baselines: a 550 MB download.")] = False,
+    fit_on: Annotated[Path | None, Option(help="Training footage or a store, on which to fit CCA for L3.")] = None,
+    seed: Seed = 0,
+    workers: Workers = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Rank pictures and sounds by pictures and sounds."""
+    _evaluate("retrieval", **locals())
+
+
+@app.command("localization", hidden=True)
+@app.command()
+def localisation(
+    data: Data,
+    models: Models = None,
+    arrays: Arrays = None,
+    media: Media = None,
+    negatives: Negatives = None,
+    seed: Seed = 0,
+    workers: Workers = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Compare heatmaps with boxes around the sources."""
+    _evaluate("localisation", **locals())
+
+
+@app.command()
+def items(
+    task: Literal["avc", "retrieval", "localisation", "localization"],
+    data: Data,
+    media: Media = None,
+    ontology: Ontology = None,
+    instruments: Instruments = False,
+    negatives: Negatives = None,
+    seed: Seed = 0,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """List the files and times that a task scores, as CSV, in the order that --arrays follow."""
+    from soundsight.evaluation.listings import as_csv
+
+    choices: Any = {"media": media, "ontology": ontology, "instruments": instruments, "negatives": negatives}
+    rows = soundsight.evaluation_items(task, data, seed=seed, workers=workers, **choices)
+    if as_json:
+        print_json(rows)
+    else:
+        print(printable(as_csv(rows)), end="")
+
+
+@app.command()
+def manifest(
+    listing: Annotated[Path, Argument(help="A benchmark's list of videos.", show_default=False)],
+    out: Annotated[Path, Option(help="The CSV file to write.")],
+    media: Media = None,
+    ontology: Ontology = None,
+    instruments: Instruments = False,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Write the listed clips that you have as a manifest to train on. It holds no labels."""
+    clips = soundsight.write_manifest(
+        listing, out, media=media, ontology=ontology, instruments=instruments, workers=workers
+    )
+    print_result(as_json, {"manifest": str(out), "clips": clips}, f"{out}: {count(clips, 'clip')}.")
+
+
+def _evaluate(task: str, models: list[str] | None, arrays: list[Path] | None, as_json: bool, **options: Any) -> None:
+    named = {str(path): path for path in arrays or ()}
+    result = soundsight.evaluate(task, models=models or (), arrays=named, **options)
+    print_result(as_json, result.as_json(), result.table())

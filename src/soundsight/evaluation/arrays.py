@@ -1,0 +1,72 @@
+"""Another model's outputs, given as arrays with a row for each item."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from soundsight.errors import SoundsightError
+from soundsight.evaluation.items import Item
+from soundsight.folders import PathLike
+
+ArraysLike = PathLike | NDArray[Any] | Mapping[str, ArrayLike]
+Floats = NDArray[np.floating]
+
+_SHAPES = {
+    "pictures": ("items", "size"),
+    "sounds": ("items", "size"),
+    "scores": ("items", "items"),
+    "heatmaps": ("items", "height", "width"),
+    "presence": ("items",),
+    "boxes": ("items", 4),
+    "threshold": (),
+}
+
+
+class Arrays:
+    """`needed` are the arrays of which there must be one; a lone array is the first of them."""
+
+    def __init__(self, name: str, given: ArraysLike, items: Sequence[Item], needed: Sequence[str]) -> None:
+        self.name = name
+        self._arrays = _load(given, needed[0])
+        ids = self._arrays.pop("ids", np.array([item.id for item in items])).astype(str).ravel()
+        self.rows = {id: row for row, id in enumerate(ids.tolist())}
+        if self._arrays.keys() - _SHAPES or self._arrays.keys().isdisjoint(needed):
+            held = ", ".join(self._arrays) or "nothing"
+            raise SoundsightError(f"{name} holds {held}. Give {' or '.join(needed)}; known: ids, {', '.join(_SHAPES)}.")
+        for key, array in self._arrays.items():
+            shape = tuple(len(ids) if side == "items" else side for side in _SHAPES[key])
+            fits = all(isinstance(want, str) or want == have for want, have in zip(shape, array.shape, strict=False))
+            if array.dtype.kind not in "biuf" or array.ndim != len(shape) or not fits or not array.size:
+                wanted = ", ".join(map(str, shape))
+                remedy = "Give a row for each of `soundsight evaluate items`, or name the rows in `ids`."
+                raise SoundsightError(f"{name}: {key} is {array.dtype} {array.shape}, not numbers ({wanted}). {remedy}")
+        self.threshold = float(self._arrays["threshold"]) if "threshold" in self else None
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._arrays
+
+    def take(self, key: str, *axes: Sequence[Item]) -> Floats:
+        """The rows, and for `scores` the columns, of some items. Only those are read from a mapped file."""
+        index = np.ix_(*(np.array([self.rows[item.id] for item in items], np.intp) for items in axes))
+        values = self._arrays[key][index].astype(np.float32)
+        if key != "boxes" and not np.isfinite(values).all():
+            raise SoundsightError(f"{self.name}: {key} holds NaN or infinity. Leave such items out, with `ids`.")
+        return values
+
+
+def unit(rows: Floats) -> Floats:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12)
+
+
+def _load(given: ArraysLike, lone: str) -> dict[str, NDArray[Any]]:
+    try:
+        loaded = np.load(given, mmap_mode="r", allow_pickle=False) if isinstance(given, str | os.PathLike) else given
+        named = loaded if isinstance(loaded, Mapping) else {lone: loaded}
+        return {key: np.asarray(array) for key, array in named.items()}
+    except (ValueError, EOFError, BadZipFile):
+        name = given if isinstance(given, str | os.PathLike) else "What was given"
+        raise SoundsightError(f"{name} is not plain arrays. Save numbers and text with numpy.savez.") from None

@@ -1,0 +1,83 @@
+"""What the worker processes do: survey files, and cut from them what each network takes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from numpy.typing import NDArray
+
+from soundsight.data.pool import Lost, Report, WorkerPool
+from soundsight.data.recording import Recording
+from soundsight.errors import SoundsightError
+from soundsight.evaluation.items import Cut, Modality
+from soundsight.media import SAMPLE_RATE, Clip, MediaError, Source
+from soundsight.models.inputs import Inputs
+from soundsight.models.queries import as_stack, as_windows
+from soundsight.progress import track
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+Excerpt = dict[Inputs, NDArray[Any]]  # a fitted stack, or (windows, samples), for each kind of network
+
+_MOST_AHEAD = 256  # tasks whose results may wait behind one that hangs
+
+
+class Facts(NamedTuple):
+    duration: float  # 0 for a still image
+    size: tuple[int, int] | None
+    has_sound: bool
+
+
+def in_order(
+    pool: WorkerPool, title: str, function: Callable[[Task, Report], Result], tasks: Sequence[Task]
+) -> Iterator[tuple[Task, Result | Lost]]:
+    """In the tasks' order, so that batches, and with them the figures, are the same in every run."""
+    numbered, ready, wanted = list(enumerate(tasks)), {}, 0
+    with track(title, len(tasks)) as advance:
+        for first in range(0, len(tasks), _MOST_AHEAD):
+            for (number, _), result in pool.map(partial(_attempt, function), numbered[first : first + _MOST_AHEAD]):
+                ready[number] = result
+                advance(1)
+                while wanted in ready:
+                    yield tasks[wanted], ready.pop(wanted)
+                    wanted += 1
+
+
+def survey(source: Source, report: Report) -> Facts:
+    with Clip(source) as clip:
+        return Facts(0.0 if clip.is_still else clip.duration, clip.size if clip.has_picture else None, clip.has_sound)
+
+
+def excerpts(
+    cuts: list[Cut], report: Report, modality: Modality, kinds: set[Inputs], keep_shape: bool
+) -> list[Excerpt]:
+    """`cuts` are moments of one file."""
+    assert cuts[0].source
+    media = Recording(cuts[0].source.path) if cuts[0].stored else Clip(cuts[0].source)
+    results = []
+    for cut in cuts:
+        results.append({inputs: _excerpt(media, cut.time, modality, inputs, keep_shape) for inputs in kinds})
+        report(len(results) / len(cuts))
+    return results
+
+
+def _excerpt(
+    media: Recording | Clip, time: float | None, modality: Modality, inputs: Inputs, keep_shape: bool
+) -> NDArray[Any]:
+    if isinstance(media, Clip):
+        if modality == "sound":
+            return as_windows(media, inputs, SAMPLE_RATE, time)
+        return inputs.fit(as_stack(media, inputs, time), keep_shape)
+    assert time is not None
+    if modality == "sound":
+        return inputs.window_at(media, time)[None]
+    return inputs.fit(inputs.stack_at(media, time), keep_shape)
+
+
+def _attempt(function: Callable[[Task, Report], Result], numbered: tuple[int, Task], report: Report) -> Result | Lost:
+    try:
+        return function(numbered[1], report)
+    except SoundsightError as error:
+        return Lost(error.reason if isinstance(error, MediaError) else str(error))
+    except Exception as error:  # no file, however odd, may stop the rest
+        return Lost(f"the decoder failed ({error!r})")

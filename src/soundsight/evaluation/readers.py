@@ -1,0 +1,141 @@
+"""Benchmarks' lists, each recognised by how it begins. To add one, write a reader and put it in `_READERS`."""
+
+import csv
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
+
+from soundsight.data.table import Row, read_table
+from soundsight.errors import SoundsightError
+from soundsight.evaluation.items import Box, Cut, Item
+
+Reader = Callable[[Path], Iterator[Item]]
+
+_HEAD = 8192  # characters
+_VGG_SECONDS = 10
+_VGG_SS_TIME = 5.0  # of the frame that was annotated
+_VGG_NAME = re.compile(r"(.+)_(\d+)(\.\w+)?")
+_EDGES = ("x0", "y0", "x1", "y1")
+
+
+def audioset(path: Path) -> Iterator[Item]:
+    def parse(upload: str, start: str, end: str, *labels: str) -> Item:
+        return _clip(_segment(upload, float(start), float(end)), *filter(None, ",".join(labels).split(",")))
+
+    return _headless(path, parse, 'id, start, end, "labels"')
+
+
+def vggsound(path: Path) -> Iterator[Item]:
+    return _headless(path, lambda name, *label: _clip(_vgg_cut(name), ", ".join(label)), "id_start.mp4,label")
+
+
+class _Annotation(BaseModel):
+    file: str = Field(pattern=_VGG_NAME.pattern)
+    label: str = Field(alias="class", min_length=1)
+    bbox: list[tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]]
+
+
+def vgg_ss(path: Path) -> Iterator[Item]:
+    try:
+        annotations = TypeAdapter(list[_Annotation]).validate_json(path.read_text("utf-8-sig", "replace"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f"[{step!r}]" for step in first["loc"])
+        raise SoundsightError(f"{path}{place}: {first['msg']}. VGG-SS is a list of file, class and bbox.") from None
+    for one in annotations:
+        yield replace(_clip(_vgg_cut(one.file, _VGG_SS_TIME), one.label), boxes=tuple(one.bbox))
+
+
+def slavc_negatives(path: Path) -> Iterator[Item]:
+    for row in read_table(path, ["video", "audio", "label"]):
+        if row.cells["label"].lower() == "non-sounding":
+            for column in ("video", "audio"):
+                if not _VGG_NAME.fullmatch(row.cells[column]):
+                    raise row.error(column, "this is not a VGGSound clip. Write id_start.")
+            picture, sound = (_vgg_cut(row.cells[column], _VGG_SS_TIME) for column in ("video", "audio"))
+            yield Item(f"{picture.name}+{sound.name}", picture, sound, picture.upload or picture.name, boxes=())
+
+
+def queries(path: Path) -> Iterator[Item]:
+    for row in read_table(path, ["image", "sound"], ["label", *_EDGES]):
+        picture, sound = Cut(row.cells["image"]), Cut(row.cells["sound"])
+        yield Item(f"{picture.name}+{sound.name}", picture, sound, picture.name, _labels(row), _boxes(row))
+
+
+def labelled_videos(path: Path) -> Iterator[Item]:
+    """A video with several labels has a row for each."""
+    labels: dict[str, tuple[str, ...]] = {}
+    for row in read_table(path, ["video", "label"]):
+        labels[row.cells["video"]] = labels.get(row.cells["video"], ()) + _labels(row)
+    return (_clip(Cut(name), *own) for name, own in labels.items())
+
+
+def _header(*columns: str) -> str:
+    return "(?im)^" + "".join(rf"""(?=(.*[,;\t])?[ "]*{column}[ "]*([,;\t]|$))""" for column in columns)
+
+
+_READERS: list[tuple[str, Reader]] = [
+    (r'\A\s*\[\s*\{[^}]*"bbox"', vgg_ss),
+    (r'(?m)^# YTID|^[\w-]+, *[\d.]+, *[\d.]+, *"?/[a-z]/', audioset),
+    (_header("image", "sound"), queries),
+    (_header("video", "audio", "label"), slavc_negatives),
+    (_header("video", "label"), labelled_videos),
+    (r"\A\s*[\w-]+_\d+\.mp4,", vggsound),
+]
+
+
+def find_reader(path: Path) -> Reader | None:
+    if not path.is_file():
+        return None
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        head = file.read(_HEAD)
+    return next((reader for pattern, reader in _READERS if re.search(pattern, head)), None)
+
+
+def _headless(path: Path, parse: Callable[..., Item], form: str) -> Iterator[Item]:
+    """Row by row: AudioSet's longest list has two million."""
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        rows = csv.reader(file, skipinitialspace=True, strict=True)
+        try:
+            for cells in rows:
+                if any(cells) and not cells[0].startswith("#"):
+                    yield parse(*(cell.strip() for cell in cells))
+        except (csv.Error, TypeError, ValueError):
+            raise SoundsightError(f"{path}, row {rows.line_num} cannot be read. Write it as: {form}") from None
+
+
+def _clip(cut: Cut, *labels: str) -> Item:
+    if not any(labels):
+        raise ValueError("no label")
+    return Item(cut.name, cut, cut, cut.upload or cut.name, labels)
+
+
+def _segment(upload: str, start: float, end: float, time: float | None = None) -> Cut:
+    if not 0 <= start < end < math.inf:
+        raise ValueError("not a stretch of time")
+    return Cut(f"{upload}_{int(start):06}", None, start, end, None if time is None else start + time, upload)
+
+
+def _vgg_cut(name: str, time: float | None = None) -> Cut:
+    if not (match := _VGG_NAME.fullmatch(name)):
+        raise ValueError("not id_start")
+    return _segment(match[1], int(match[2]), int(match[2]) + _VGG_SECONDS, time)
+
+
+def _labels(row: Row) -> tuple[str, ...]:
+    return tuple(filter(None, [row.text("label")]))
+
+
+def _boxes(row: Row) -> tuple[Box, ...]:
+    x0, y0, x1, y1 = edges = [row.number(edge) for edge in _EDGES]
+    if all(edge is None for edge in edges):
+        return ()
+    if x0 is None or y0 is None or x1 is None or y1 is None:
+        raise row.error(_EDGES[edges.index(None)], "it is empty. Give all of x0, y0, x1 and y1, or none.")
+    if x1 <= x0 or y1 <= y0:
+        raise row.error("x1" if x1 <= x0 else "y1", "the box is empty. Give its far corner, not its size.")
+    return ((x0, y0, x1, y1),)
