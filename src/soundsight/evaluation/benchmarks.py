@@ -98,10 +98,9 @@ def _from_footage(path: Path) -> Benchmark:
 
 def _found(listed: Benchmark, downloads: Downloads) -> Benchmark:
     def found(cut: Cut, modality: Modality) -> Cut | None:
-        if path := downloads.find(cut, modality):
-            return replace(cut, source=Source(path))
-        listed.missing[cut.name] = "no file"
-        return None
+        if (with_file := downloads.find(cut, modality)) is None:
+            listed.missing[cut.name] = "no file"
+        return with_file
 
     pairs = ((item, found(item.picture, "picture"), found(item.sound, "sound")) for item in listed.items)
     return replace(listed, items=[replace(item, picture=p, sound=s) for item, p, s in pairs if p and s])
@@ -128,17 +127,16 @@ def _settled(
     if isinstance(file := facts[cut.source], Lost):
         missing[cut.name] = file.reason
         return None
-    # Its name cannot tell a whole video from the listed stretch of it, and its length can.
-    is_cut = cut.upload and cut.end and file.duration <= max(cut.end - cut.start, cut.start) + _SLACK
-    shift = cut.start if is_cut else 0.0
-    start, end = cut.start - shift, min(cut.end - shift if cut.end else file.duration, file.duration)
+    # A file named by its id alone may be the whole video or the listed stretch of it. Its length tells which.
+    is_cut = cut.upload and cut.end and file.duration <= cut.end - cut.start + _SLACK
+    own = cut.alone() if is_cut else cut
+    end = min(own.end or file.duration, file.duration)
     if not (file.size if modality == "picture" else file.has_sound):
         missing[cut.name] = f"it has no {modality}"
     elif is_cut and claims[cut.source] > 1:
         missing[cut.name] = "its file could be any of several listed clips; put the start in the file's name"
-    elif start and start >= end:
+    elif own.start and own.start >= end:
         missing[cut.name] = "it starts after its file ends"
     else:
-        time = None if cut.time is None else min(cut.time - shift, end)
-        return replace(cut, start=start, end=end, time=time, size=file.size)
+        return replace(own, end=end, time=own.time and min(own.time, end), size=file.size)
     return None

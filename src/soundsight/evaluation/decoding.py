@@ -4,20 +4,21 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from soundsight.data.pool import Lost, Report, WorkerPool
 from soundsight.data.recording import Recording
 from soundsight.errors import SoundsightError
 from soundsight.evaluation.items import Cut, Modality
-from soundsight.media import SAMPLE_RATE, Clip, MediaError, Source
+from soundsight.media import Clip, MediaError, Source
+from soundsight.media.types import Pixels, Samples
 from soundsight.models.inputs import Inputs
-from soundsight.models.queries import as_stack, as_windows
 from soundsight.progress import track
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-Excerpt = dict[Inputs, NDArray[Any]]  # a fitted stack, or (windows, samples), for each kind of network
+Excerpt = dict[Inputs, NDArray[Any]]  # a fitted stack, or samples, for each kind of network
 
 _MOST_AHEAD = 256  # tasks whose results may wait behind one that hangs
 
@@ -54,24 +55,29 @@ def excerpts(
     """`cuts` are moments of one file."""
     assert cuts[0].source
     media = Recording(cuts[0].source.path) if cuts[0].stored else Clip(cuts[0].source)
-    results = []
+    results: list[Excerpt] = []
     for cut in cuts:
-        results.append({inputs: _excerpt(media, cut.time, modality, inputs, keep_shape) for inputs in kinds})
+        if modality == "sound":
+            results.append({inputs: _sound(media, cut, inputs) for inputs in kinds})
+        else:
+            results.append({inputs: inputs.fit(_stack(media, cut, inputs), keep_shape) for inputs in kinds})
         report(len(results) / len(cuts))
     return results
 
 
-def _excerpt(
-    media: Recording | Clip, time: float | None, modality: Modality, inputs: Inputs, keep_shape: bool
-) -> NDArray[Any]:
-    if isinstance(media, Clip):
-        if modality == "sound":
-            return as_windows(media, inputs, SAMPLE_RATE, time)
-        return inputs.fit(as_stack(media, inputs, time), keep_shape)
-    assert time is not None
-    if modality == "sound":
-        return inputs.window_at(media, time)[None]
-    return inputs.fit(inputs.stack_at(media, time), keep_shape)
+def _stack(media: Recording | Clip, cut: Cut, inputs: Inputs) -> Pixels:
+    time = (cut.end or 0) / 2 if cut.time is None else cut.time
+    if isinstance(media, Recording):
+        return inputs.stack_at(media, time)
+    return np.stack([media.frame_at(float(moment)) for moment in inputs.frame_times(time)])
+
+
+def _sound(media: Recording | Clip, cut: Cut, inputs: Inputs) -> Samples:
+    sound, end = partial(media.sound, sample_rate=inputs.sample_rate), cut.end or 0
+    samples = sound(cut.start, end) if cut.time is None else inputs.cut(sound, cut.time, cut.start, end)
+    if not samples.size:
+        raise SoundsightError("its sound is empty")
+    return samples
 
 
 def _attempt(function: Callable[[Task, Report], Result], numbered: tuple[int, Task], report: Report) -> Result | Lost:

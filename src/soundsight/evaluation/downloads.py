@@ -4,12 +4,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from soundsight.data.footage import find_footage
 from soundsight.evaluation.items import Cut, Modality
-from soundsight.media.source import SOUND_SUFFIXES
+from soundsight.media.source import SOUND_SUFFIXES, Source
 
 Key = tuple[str, float | None]  # an id, and the start if the name has one
 
@@ -24,14 +25,18 @@ class Downloads:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def find(self, cut: Cut, modality: Modality) -> Path | None:
+    def find(self, cut: Cut, modality: Modality) -> Cut | None:
+        """`cut` with its file. One whose name has the start holds that stretch alone."""
+        if cut.upload and (path := self._best((cut.upload, cut.start), modality)):
+            return replace(cut.alone(), source=Source(path))
+        named = self.folder / cut.name.replace("\\", "/")
+        is_path = not cut.upload and os.path.isfile(named)  # noqa: PTH113 (never raises)
+        path = named if is_path else self._best((cut.upload or cut.name, None), modality)
+        return replace(cut, source=Source(path)) if path else None
+
+    def _best(self, key: Key, modality: Modality) -> Path | None:
         """Pictures come from a video before an image; sound from a sound file before a video."""
-        if cut.upload:
-            files = self._files.get((cut.upload, cut.start), []) + self._files.get((cut.upload, None), [])
-        elif os.path.isfile(path := self.folder / cut.name.replace("\\", "/")):  # noqa: PTH113 (never raises)
-            return path
-        else:
-            files = self._files.get((cut.name, None), [])
+        files = self._files.get(key, [])
         images = [file for file in files if file.suffix.lower() in _IMAGES]
         sounds = [file for file in files if file.suffix.lower() in SOUND_SUFFIXES]
         videos = [file for file in files if file not in images + sounds]

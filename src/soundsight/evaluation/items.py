@@ -1,7 +1,7 @@
 """What is evaluated: pictures paired with sounds, and what is known about each pair."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from soundsight.media import Source
@@ -20,9 +20,14 @@ class Cut:
     start: float = 0.0
     end: float | None = None
     time: float | None = None  # None is the middle picture, and the loud parts of the sound
-    upload: str | None = None  # the id of the web video, if it is one; the file may then hold this stretch alone
+    upload: str | None = None  # the id of the web video, while the times are on its clock
     stored: bool = False  # the file is a store's recording
     size: tuple[int, int] | None = None  # of the picture
+
+    def alone(self) -> "Cut":
+        """On the clock of a file that holds only this stretch."""
+        end, time = (None if moment is None else moment - self.start for moment in (self.end, self.time))
+        return replace(self, start=0.0, end=end, time=time, upload=None)
 
 
 @dataclass(frozen=True, slots=True)

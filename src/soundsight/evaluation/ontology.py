@@ -22,7 +22,7 @@ class _Class(BaseModel):
 
 
 class Ontology:
-    """Classes are given by id or by name."""
+    """Classes are given by id or by name, in any letter case."""
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
@@ -30,7 +30,7 @@ class Ontology:
             self._classes = TypeAdapter(list[_Class]).validate_json(self.path.read_text("utf-8-sig", "replace"))
         except ValidationError:
             raise SoundsightError(f"{path} is not an ontology. Give AudioSet's ontology.json.") from None
-        self._numbers = {key: number for number, one in enumerate(self._classes) for key in (one.id, one.name)}
+        self._numbers = {key.casefold(): n for n, one in enumerate(self._classes) for key in (one.id, one.name)}
         self._is_parent = np.zeros((len(self._classes) + 1,) * 2, bool)
         for number, one in enumerate(self._classes):
             self._is_parent[number, self._find(one.child_ids)] = True
@@ -51,6 +51,6 @@ class Ontology:
 
     def _find(self, classes: Iterable[str]) -> list[int]:
         try:
-            return [self._numbers[key] for key in classes]
+            return [self._numbers[key.casefold()] for key in classes]
         except KeyError as error:
             raise SoundsightError(f"{self.path} has no class {error}. Give the ontology of these labels.") from None

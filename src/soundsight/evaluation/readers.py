@@ -33,6 +33,18 @@ def vggsound(path: Path) -> Iterator[Item]:
     return _headless(path, lambda name, *label: _clip(_vgg_cut(name), ", ".join(label)), "id_start.mp4,label")
 
 
+def vggsound_splits(path: Path) -> Iterator[Item]:
+    splits = set()
+
+    def parse(upload: str, start: str, label: str, split: str) -> Item:
+        splits.add(split)
+        if len(splits) > 1:
+            raise SoundsightError(f"{path} mixes training and test clips. Keep one kind, as with grep ',test$'.")
+        return _clip(_vgg_cut(f"{upload}_{start}"), label)
+
+    return _headless(path, parse, 'id,start,"label",split')
+
+
 class _Annotation(BaseModel):
     file: str = Field(pattern=_VGG_NAME.pattern)
     label: str = Field(alias="class", min_length=1)
@@ -82,9 +94,10 @@ _READERS: list[tuple[str, Reader]] = [
     (r'\A\s*\[\s*\{[^}]*"bbox"', vgg_ss),
     (r'(?m)^# YTID|^[\w-]+, *[\d.]+, *[\d.]+, *"?/[a-z]/', audioset),
     (_header("image", "sound"), queries),
-    (_header("video", "audio", "label"), slavc_negatives),
+    (_header("video", "audio", "label") + "(?s:.*)non-sounding", slavc_negatives),
     (_header("video", "label"), labelled_videos),
     (r"\A\s*[\w-]+_\d+\.mp4,", vggsound),
+    (r"\A\s*[\w-]+,\d+,.+,(train|test)\n", vggsound_splits),
 ]
 
 
@@ -127,7 +140,7 @@ def _vgg_cut(name: str, time: float | None = None) -> Cut:
 
 
 def _labels(row: Row) -> tuple[str, ...]:
-    return tuple(filter(None, [row.text("label")]))
+    return tuple(filter(None, [row.cells.get("label", "").casefold()]))
 
 
 def _boxes(row: Row) -> tuple[Box, ...]:

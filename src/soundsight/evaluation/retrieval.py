@@ -1,6 +1,6 @@
 """Retrieval within and across the modalities: every item is a query against all of them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -45,8 +45,9 @@ def retrieval(
     order = np.random.default_rng(trial.seed).permutation(len(trial.items))
     sides = _scenes(trial.items, order) if queries else _videos(trial.items, order)
     videos = len({item.group for item in trial.items})
-    classes = {label for item in trial.items for label in item.labels}
-    labelled = len(classes) > 1 and (queries or ontology is not None or len(classes) < len(trial.items))
+    classes = Counter(label for item in trial.items for label in item.labels)
+    # One folder for all videos, or one for each, says nothing about them.
+    labelled = len(classes) > 1 and (queries or ontology is not None or max(classes.values()) > 1)
     if videos < 2 or (queries and not labelled):
         raise SoundsightError("There is too little to rank. Give several videos, or scenes with several labels.")
     by_labels = [_NDCG] * (not queries) + [f"P@{k}" for k in ks] if labelled else []

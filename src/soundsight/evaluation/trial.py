@@ -16,6 +16,7 @@ from soundsight.media.types import Pixels, Samples
 from soundsight.models.inputs import Inputs, is_silent
 from soundsight.models.model import Model, batched
 from soundsight.models.network import Code, join
+from soundsight.models.queries import as_windows
 
 _MOMENTS_PER_TASK = 10
 _BATCH_WITHOUT_MODELS = 64
@@ -52,7 +53,9 @@ class Trial:
         for batch in self._decode("sound", (item.sound for item in self.items), self.models):
             rows.update({cut: len(rows) + number for number, (cut, _) in enumerate(batch)})
             for name, model in self.models.items():
-                sounds = [excerpt[model.inputs] for _, excerpt in batch]
+                sounds = [
+                    as_windows(excerpt[model.inputs], model.inputs, model.inputs.sample_rate) for _, excerpt in batch
+                ]
                 codes[name].append(_encode_sounds(model, sounds))
                 audible[name] += [not is_silent(windows[0]) for windows in sounds]
         self.keep(item for item in self.items if item.sound in rows)
