@@ -1,0 +1,187 @@
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from sklearn.metrics import roc_auc_score
+from typer.testing import CliRunner
+
+import soundsight
+from soundsight import SoundsightError
+from soundsight.app.scenes import KINDS, SAMPLE_RATE, Scene, voice
+from soundsight.cli.main import app
+from soundsight.evaluation import avc, vgg16
+from soundsight.media import write_png, write_wav
+from soundsight.models.found import contains
+
+
+@pytest.fixture(scope="module")
+def videos(tmp_path_factory):
+    """Twelve new scenes, in a folder for each class that is heard, and one broken file."""
+    folder, rng = tmp_path_factory.mktemp("classes"), np.random.default_rng(1)
+    for number in range(12):
+        scene = Scene(rng, 1)
+        (own := folder / scene.things[0].kind.name).mkdir(exist_ok=True)
+        scene.write(own / f"v{number}_000030.mp4", voice(scene.things[0].kind, rng))
+    (own / "broken.mp4").write_bytes(b"no video")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def queries(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("queries"), np.random.default_rng(2)
+    rows = [["image", "sound", "label", "x0", "y0", "x1", "y1"]]
+    for number in range(10):
+        scene = Scene(rng)
+        write_png(folder / f"{number}.png", scene.picture(0))
+        boxes = {thing.kind: thing.box(0) for thing in scene.things}
+        for kind in [*boxes, next(kind for kind in KINDS if kind not in boxes)]:
+            write_wav(folder / f"{number}-{kind.name}.wav", voice(kind, rng, 1 + number % 2), SAMPLE_RATE)
+            rows.append([f"{number}.png", f"{number}-{kind.name}.wav", kind.name, *boxes.get(kind, [""] * 4)])
+    with (folder / "queries.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([*rows, ["0.png", "gone.wav", "bell"]])
+    return folder / "queries.csv"
+
+
+def values(row):
+    return {measure: figure.value for measure, figure in row.items()}
+
+
+def embed(model, items):
+    pictures = [soundsight.read(item["picture"]).frame_at(item["picture_time"]) for item in items]
+    sounds = [soundsight.read(i["sound"]).sound(i["sound_time"] - 0.5, i["sound_time"] + 0.5, 16000) for i in items]
+    return {"pictures": model.embed_images(pictures), "sounds": model.embed_sounds(sounds, 16000)}
+
+
+def test_avc_is_alike_on_footage_on_a_store_and_on_a_sample_of_pairs(videos, scene_model, tmp_path, monkeypatch):
+    result = soundsight.evaluate("avc", videos, {"ours": scene_model})
+    assert result.counts == {"videos": 12, "seconds": 36, "other pairs": 36 * 33}
+    assert [name.split("/")[1] for name in result.missing] == ["broken.mp4"]
+    assert result.rows["ours"]["AUC"].low > 0.6
+    assert result.rows["ours"]["accuracy"].value > 0.6
+
+    store = soundsight.prepare(videos, tmp_path, recipe="scratch", workers=1)
+    monkeypatch.setattr(avc, "_MOST_PAIRS", 0)
+    monkeypatch.setattr(avc, "_FEWEST_PARTNERS", 20)
+    sampled = soundsight.evaluate("avc", store, {"ours": scene_model})
+    assert sampled.counts["other pairs"] <= 36 * 20
+    assert values(sampled.rows["ours"]) == pytest.approx(values(result.rows["ours"]), abs=0.06)
+
+
+def test_arrays_in_the_listed_order_or_with_ids_score_as_the_model_does(videos, scene_model, tmp_path):
+    items = soundsight.evaluation_items("retrieval", videos, seed=3)
+    assert len({item["picture_time"] for item in items}) > 1
+    own = embed(scene_model, items)
+    np.savez(tmp_path / "ids.npz", ids=[item["id"] for item in items][::-1], **{key: own[key][::-1] for key in own})
+    arrays = {"listed": own, "named": tmp_path / "ids.npz"}
+    rows = soundsight.evaluate("retrieval", videos, {"ours": scene_model}, arrays=arrays, seed=3).rows
+    assert values(rows["listed"]) == values(rows["named"]) == pytest.approx(values(rows["ours"]), abs=0.02)
+    assert rows["ours"]["nDCG@30 aud-im"].value > rows["chance"]["nDCG@30 aud-im"].value + 0.1
+
+
+def test_localisation_agrees_with_locate(queries, scene_model):
+    result = soundsight.evaluate("localization", queries, {"ours": scene_model})
+    assert (result.counts, result.missing) == ({"scenes": 10, "present": 20, "absent": 10}, {"gone.wav": "no file"})
+    rows = list(csv.reader(queries.read_text().splitlines()))[1:-1]
+    found = [scene_model.locate(queries.parent / row[0], queries.parent / row[1]) for row in rows]
+    present = np.array([bool(row[3]) for row in rows])
+    hits = [contains(list(map(int, row[3:])), one.peak) for row, one in zip(rows, found, strict=True) if row[3]]
+    boxed = np.array([one.box is not None for one in found])
+    expected = {
+        "pointing": np.mean(hits),
+        "both": np.reshape(hits, (10, 2)).all(1).mean(),
+        "present/absent AUC": roc_auc_score(present, [one.score for one in found]),
+        "present boxed": boxed[present].mean(),
+        "absent unboxed": 1 - boxed[~present].mean(),
+    }
+    assert {measure: result.rows["ours"][measure].value for measure in expected} == pytest.approx(expected, abs=0.011)
+    assert result.rows["ours"]["pointing"].low > result.rows["ours, wrong sound"]["pointing"].value
+
+
+def test_perfect_embeddings_of_queries_find_only_the_right_scenes(queries):
+    rows = list(csv.reader(queries.read_text().splitlines()))[1:-1]
+    sounds = np.array([[kind.name == row[2] for kind in KINDS] for row in rows])
+    pictures = sounds.reshape(10, 3, -1)[:, :2].any(1).repeat(3, 0)
+    result = soundsight.evaluate("retrieval", queries, arrays={"true": {"pictures": pictures, "sounds": sounds}}, k=[1])
+    assert (result.counts["picture gallery"], result.counts["sound gallery"]) == (10, 30)
+    findable = pictures.any(0)[sounds.argmax(1)].mean()
+    assert values(result.rows["true"]) == pytest.approx({"P@1 im-aud": 1, "P@1 aud-im": findable}, abs=1e-4)
+    assert result.rows["chance"]["P@1 aud-im"].value == pytest.approx((sounds @ pictures.T).mean(), abs=1e-4)
+
+
+def test_the_command_scores_heatmaps_on_vgg_ss_with_negatives_and_no_media(tmp_path):
+    boxes = [{"file": f"v{number}_000030", "class": "dog", "bbox": [[0, 0, 0.5, 1]]} for number in range(3)]
+    (tmp_path / "boxes.json").write_text(json.dumps(boxes))
+    (tmp_path / "silent.csv").write_text("video,audio,label\nv0_000030,v1_000030,non-sounding\n")
+    ramp = np.tile(np.linspace(1, 0, 14), (14, 1))
+    np.save(maps := tmp_path / "maps.npy", [ramp, ramp, ramp[:, ::-1] / 2, ramp / 9])
+    words = ["evaluate", "localization", tmp_path / "boxes.json", "--negatives", tmp_path / "silent.csv"]
+    words = [*map(str, words), "--arrays", str(maps)]
+    row = json.loads(CliRunner().invoke(app, [*words, "--json"]).stdout)["rows"][str(maps)]
+    assert [row[measure]["value"] for measure in ("pointing", "cIoU", "present/absent AUC")] == [0.66667, 0.66667, 1]
+    assert row["box"] == {"value": None, "low": None, "high": None, "reason": "it gives no `boxes`"}
+    table = CliRunner().invoke(app, words).stdout
+    assert all(words in table for words in ("0.667 [", "centred disc", "it gives no `threshold`"))
+
+
+def test_the_papers_table(videos, scene_footage, scene_model, tmp_path, monkeypatch, capsys):
+    torch.manual_seed(0)
+    shapes = {f"features.{n}": (4, 4 if n else 3, 3, 3) for block in vgg16._BLOCKS for n in block}
+    shapes |= {"pre_logits.fc1": (32, 4, 7, 7), "pre_logits.fc2": (32, 32, 1, 1)}
+    weights = {f"{name}.weight": torch.nn.init.kaiming_normal_(torch.empty(shape)) for name, shape in shapes.items()}
+    weights |= {f"{name}.bias": torch.zeros(shape[0]) for name, shape in shapes.items()}
+    save_file(weights, tmp_path / "model.safetensors")
+    monkeypatch.setattr(vgg16, "SOURCE", str(tmp_path))
+    training = [*sorted(scene_footage.glob("*.mp4"))[:4], next(videos.glob("*/v0_*"))]
+    (footage := tmp_path / "train.csv").write_text("\n".join(["video", *map(str, training)]))
+    store = soundsight.prepare(footage, tmp_path / "store", recipe="paper-small", workers=1)
+    l3 = soundsight.train(store, tmp_path / "l3", recipe="paper-small", network="l3", steps=1, batch_size=4)
+
+    result = soundsight.evaluate("retrieval", videos, {"ours": scene_model, "L3": l3}, vgg16=True, fit_on=store)
+    filled = {name: sum(one.value is not None for one in row.values()) for name, row in result.rows.items()}
+    assert filled == {
+        **dict.fromkeys(["chance", "ours", "L3 raw", "L3 + CCA", "VGG16 + L3 audio, CCA"], 16),
+        "VGG16-ImageNet": 3,
+    }
+    assert "Not fitting CCA on 1 video under test" in capsys.readouterr().err
+    assert "--fit-on" in soundsight.evaluate("retrieval", videos, {"L3": l3}).rows["L3 + CCA"]["R@1 im-aud"].reason
+
+    boxes = [{"file": f"v{number}_000030", "class": "dog", "bbox": [[0, 0, 1, 1]]} for number in range(2)]
+    (tmp_path / "boxes.json").write_text(json.dumps(boxes))
+    rows = soundsight.evaluate(
+        "localisation", tmp_path / "boxes.json", {"ours": scene_model, "L3": l3}, media=videos
+    ).rows
+    assert (rows["ours"]["pointing"].value, rows["L3"]["pointing"].reason) == (1, "its network makes no map")
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "message"),
+    [
+        ("sorting", {}, "There is no task"),
+        ("avc", {}, "--media"),
+        ("localisation", {}, "needs boxes"),
+        ("retrieval", {"instruments": True}, "--ontology"),
+        ("retrieval", {"k": [0]}, "1 or more"),
+        ("retrieval", {"arrays": {"x": np.ones((3, 3))}}, r"not numbers \(2, 2\)"),
+        ("retrieval", {"arrays": {"x": np.full((2, 2), np.nan)}}, "NaN"),
+        ("retrieval", {"arrays": {"x": {"images": np.ones((2, 2))}}}, "holds images"),
+        ("retrieval", {"arrays": {"x": {"ids": ["c"], "sounds": [[1]]}}}, "not among the ids of x"),
+        ("retrieval", {"arrays": {"x": "pickled.npy"}}, "not plain arrays"),
+        ("retrieval", {"media": "."}, "2 clips such as a_000001: no file"),
+    ],
+)
+def test_a_mistake_is_explained(task, options, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "list.csv").write_text("a_1.mp4,dog\nb_1.mp4,cat\n")
+    np.save("pickled.npy", np.array([{}]))
+    with pytest.raises(SoundsightError, match=message):
+        soundsight.evaluate(task, "list.csv", **options)
+
+
+def test_workers_do_not_load_torch():
+    code = "import sys, soundsight.evaluation.decoding; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
