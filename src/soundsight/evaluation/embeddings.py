@@ -39,7 +39,7 @@ def table_rows(trial: Trial, training: list[Item], with_vgg16: bool, device: str
         except (OSError, SafetensorError) as error:
             trial.unable[VGG16] = f"cannot download {vgg16.SOURCE} ({error})"
     raw = _embed(trial, extra)
-    l3 = {name: model for name, model in trial.models.items() if _is_l3(model)}
+    l3 = {name: model for name, model in trial.models.items() if is_l3(model)}
     rows = {f"{name} raw" if name in l3 else name: own for name, own in raw.items()}
     pairings = {f"{name} + CCA": (name, name) for name in l3}
     pairings |= {f"VGG16 + {name} audio, CCA": (VGG16, name) for name in l3 if extra}
@@ -71,9 +71,9 @@ def _embed(trial: Trial, extra: dict[str, PictureEncoder]) -> dict[str, Embeddin
     for name, model in trial.models.items():
         sounds = unit(heard.codes[name].embedding.cpu().numpy())[[heard.rows[item.sound] for item in trial.items]]
         # The paper compares L3's two sides although nothing has aligned them.
-        rows[name] = Embeddings(rows[name].sides | {"sound": sounds}, model.architecture.shares_space or _is_l3(model))
+        rows[name] = Embeddings(rows[name].sides | {"sound": sounds}, model.architecture.shares_space or is_l3(model))
     return rows
 
 
-def _is_l3(model: Model) -> bool:
+def is_l3(model: Model) -> bool:
     return getattr(model.architecture, "network", None) == "l3"

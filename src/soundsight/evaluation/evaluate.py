@@ -11,7 +11,7 @@ from soundsight.errors import SoundsightError
 from soundsight.evaluation.arrays import Arrays, ArraysLike
 from soundsight.evaluation.avc import avc
 from soundsight.evaluation.benchmarks import every_second, open_benchmark
-from soundsight.evaluation.embeddings import table_rows
+from soundsight.evaluation.embeddings import is_l3, table_rows
 from soundsight.evaluation.figures import Result
 from soundsight.evaluation.items import Item
 from soundsight.evaluation.localisation import localisation
@@ -80,15 +80,22 @@ def _why_not(model: Model, task: str, opened: Opened) -> str | None:
         return "its network makes no map"
     if model.inputs.frames > 1 and any(not item.picture.end for item in opened.trial.items):
         return "it needs motion, and there are still pictures"
-    need = model.inputs.sampling().model_copy(update={"short_side": 1})
-    if opened.store and not opened.store.sampling.covers(need):
-        return f"the store holds {opened.store.sampling}, which is too little for it; give the footage"
-    return None
+    return _why_not_from(opened.store, model) if opened.store else None
+
+
+def _why_not_from(store: Store, model: Model) -> str | None:
+    if store.sampling.covers(model.inputs.sampling().model_copy(update={"short_side": 1})):
+        return None
+    return f"{store.folder} holds {store.sampling}, which is too little for it; give the footage"
 
 
 def _training_items(trial: Trial, footage: PathLike | Store) -> list[Item]:
     """Seconds of `footage` on which to fit CCA, none of them from a video under test."""
-    training = open_benchmark(trial.pool, store_or_path(footage)).items
+    source = store_or_path(footage)
+    for name, model in trial.models.items():
+        if is_l3(model) and isinstance(source, Store) and (why := _why_not_from(source, model)):
+            raise SoundsightError(f"Cannot fit CCA for {name}: {why}.")
+    training = open_benchmark(trial.pool, source).items
     tested = set().union(*map(_identities, trial.items))
     apart = [item for item in training if tested.isdisjoint(_identities(item))]
     if len(apart) < 2:

@@ -75,7 +75,7 @@ def retrieval(
         keys = [(name, measure, direction) for measure in by_labels + by_identity for direction in _DIRECTIONS]
         table[name] = {" ".join(key[1:]): cells[key] for key in keys if key in cells}
     counts = {"scenes" if queries else "videos": videos} | {f"{m} gallery": len(s.rows) for m, s in sides.items()}
-    notes = [] if labelled else ["nDCG and P@k need labels: give a list, or a folder for each class."]
+    notes = [] if labelled else ["nDCG and P@k need labels that videos share: give a list, or a folder for each class."]
     return trial.result("retrieval", counts | ({"classes": len(classes)} if labelled else {}), table, notes)
 
 
