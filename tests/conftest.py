@@ -23,7 +23,7 @@ def scene_store(scene_footage, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def scene_model(scene_store, tmp_path_factory):
-    return soundsight.train(scene_store, tmp_path_factory.mktemp("model"), recipe="scratch", steps=400, batch_size=32)
+    return soundsight.train(scene_store, tmp_path_factory.mktemp("model"), recipe="scratch", steps=250, batch_size=32)
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from soundsight.analysis.locate import locate as locate
     from soundsight.analysis.trail import Trail as Trail
     from soundsight.app.demo import demo as demo
+    from soundsight.app.figures import draw_search as draw_search
+    from soundsight.app.figures import draw_sounds as draw_sounds
     from soundsight.app.run import run as run
     from soundsight.data.store import Store as Store
     from soundsight.evaluation.evaluate import evaluate as evaluate
@@ -40,6 +42,8 @@ _HOMES = {
     "demo": "app.demo",
     "evaluate": "evaluation.evaluate",
     "evaluation_items": "evaluation.listings",
+    "draw_search": "app.figures",
+    "draw_sounds": "app.figures",
     "index": "search.build",
     "load": "models.model",
     "locate": "analysis.locate",

@@ -18,6 +18,7 @@ MARKER = ".soundsight"
 _LOCK = ".soundsight.lock"
 # What a file manager leaves in a folder that its owner thinks is empty.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", _LOCK, MARKER}
+_PARTS_OF_RUN = ("store", "model", "index")
 _MAKERS = {"store": "prepare", "model": "train", "index": "index", "run": "run"}
 
 
@@ -42,7 +43,19 @@ def flush(path: Path) -> None:
 def kind_of(folder: Path) -> str | None:
     """What soundsight keeps in `folder`, if anything."""
     marker = folder / MARKER
-    return (marker.read_text().strip() or None) if marker.is_file() else None
+    if marker.is_file() and (kind := marker.read_text().strip()):
+        return kind
+    # A copy made without hidden files has lost its marker, and its header tells instead.
+    if all(_is_header(folder / part / f"{part}.json") for part in _PARTS_OF_RUN):
+        return "run"
+    return next((part for part in _PARTS_OF_RUN if _is_header(folder / f"{part}.json")), None)
+
+
+def _is_header(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b'"format": "soundsight-' in file.read(64)
 
 
 @contextmanager

@@ -51,6 +51,12 @@ def test_run_accounts_for_every_file_and_carries_on(command, scene_footage, tmp_
     assert json.loads(printed)[0]["video"] == str(footage / "scene-003.mp4")
     assert "already trained" in command(*run)[2]
 
+    shutil.copytree(out, tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
+    assert "already trained" in command(*run[:3], tmp_path / "copy", *run[4:])[2]
+    assert "other footage" in command("demo", "--out", out)[2]
+    footage.rename(tmp_path / "moved")
+    assert "has moved" in command("search", out, "--image", tmp_path / "moved" / "scene-003.mp4")[2]
+
 
 def test_run_writes_everything_even_if_nothing_can_be_read(command, tmp_path):
     (tmp_path / "footage").mkdir()

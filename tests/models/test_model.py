@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -70,7 +71,9 @@ def test_every_form_of_input_gives_the_same_unit_embedding(scene_model, rng, tmp
     picture, sound = scenes.Scene(rng).picture(0), scenes.voice(scenes.KINDS[2], rng, 2.3)
     write_png(tmp_path / "a.png", picture)
     write_wav(tmp_path / "a.wav", sound, RATE)
-    images = scene_model.embed_images([picture, Image.fromarray(picture), tmp_path / "a.png", picture / 255])
+    images = scene_model.embed_images(
+        [picture, Image.fromarray(picture), tmp_path / "a.png", torch.tensor(picture / 255)]
+    )
     loud = to_mono(sound, RATE, 48000)
     sounds = scene_model.embed_sounds([loud, str(tmp_path / "a.wav"), np.stack([loud, loud], 1), loud * 1e-3])
     for rows in (images, sounds):
@@ -100,6 +103,8 @@ def test_match_gives_each_pair_the_score_that_locate_does(scene_model, rng):
 def test_one_thing_given_for_a_list_is_refused(scene_model):
     for call, lone in [
         (scene_model.embed_images, np.zeros((9, 9, 3), np.uint8)),
+        (scene_model.embed_images, np.zeros((3, 9, 9), np.uint8)),
+        (scene_model.embed_sounds, torch.zeros(100, 2)),
         (scene_model.embed_images, "a.png"),
         (scene_model.embed_sounds, np.zeros(100)),
         (scene_model.embed_sounds, np.zeros((100, 2))),

@@ -32,7 +32,7 @@ def test_the_margin_covers_chance_as_often_as_it_says():
     rng = np.random.default_rng(0)
     covered = 0
     for _ in range(100):
-        own = rng.normal(size=12).repeat(10)  # ten like moments a segment
+        own = rng.normal(size=12).repeat(10)  # ten like moments a video
         scored = Pairs(own, np.sort(rng.normal(size=3000)), np.arange(12).repeat(10))
         verdict = judge(scored, calibrate(scored))
         covered += abs(verdict.auc - 0.5) <= verdict.margin

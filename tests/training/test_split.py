@@ -54,6 +54,13 @@ def test_a_group_or_a_file_cut_many_ways_stays_on_one_side():
         assert not trained & held
 
 
+def test_overlapping_cuts_of_one_file_are_split_at_the_same_times():
+    first, second = videos(40, 60)
+    split = split_footage([first, replace(second, source=first.source, start=20)])
+    assert [(segment.start, segment.end) for segment in split.held_out] == [(51, 60)]
+    assert max(segment.end for segment in split.train) == 50
+
+
 def test_extraction_goes_across_videos_before_it_goes_deep():
     split = split_footage(videos(100, 4, 9, 50, 3, 30, 12))
     moments = Moments(None, split, split.train, 1.0)

@@ -110,6 +110,29 @@ def test_sound_that_belongs_to_no_picture_teaches_nothing(tmp_path, capsys):
     assert "Nothing was learned" in capsys.readouterr().err
 
 
+def test_copies_of_a_video_count_once(store, tmp_path, capsys):
+    for name in ("footage/first", "footage/backup"):
+        shutil.copytree(store.root, tmp_path / name)
+    doubled = soundsight.prepare(tmp_path / "footage", tmp_path / "store", recipe="scratch")
+    record = train(doubled, tmp_path / "model", steps=1).card.training
+    assert record.trained_seconds + record.held_out_seconds == pytest.approx(60, abs=1)
+    assert "copies of others: 20 videos" in capsys.readouterr().err
+
+
+def test_a_few_long_unrelated_videos_are_not_told_apart_by_luck(tmp_path):
+    (tmp_path / "footage").mkdir()
+    rng = np.random.default_rng(0)
+    for number in range(8):
+        with VideoWriter(tmp_path / "footage" / f"{number}.mp4", scenes.SIZE, 1, scenes.SAMPLE_RATE) as video:
+            video.add_sound(scenes.voice(scenes.KINDS[number % 6], rng, 40))
+            still = scenes.Scene(rng).picture(0)
+            for time in range(40):
+                video.add_frame(time, still)
+    store = soundsight.prepare(tmp_path / "footage", tmp_path / "store", recipe="scratch")
+    verdicts = {train(store, tmp_path / str(seed), steps=12, seed=seed).card.training.verdict for seed in range(4)}
+    assert verdicts == {"too little time"}
+
+
 def test_too_little_footage_is_said(untrained_model):
     assert "too little footage" in untrained_model.card.training.summary()
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from soundsight import folders
-from soundsight.analysis.paint import paint
 from soundsight.app import scenes
-from soundsight.app.figures import captioned, contact_sheet
+from soundsight.app.figures import draw_sounds
 from soundsight.app.run import Run, run
+from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import write_png, write_wav
 from soundsight.models.found import contains
@@ -50,6 +50,8 @@ def demo(out: PathLike = "soundsight-demo", *, device: str = "auto") -> Demo:
     """Write `footage`, `examples` and `demo.png` under `out`, beside what `run` writes."""
     folder = Path(out)
     with folders.claim(folder, "run"):
+        if (folder / "store").exists() and not (folder / "footage" / "scene-000.mp4").exists():
+            raise SoundsightError(f"{folder} holds the results of other footage. Give the demo another --out.")
         note(f"Drawing {_VIDEOS} synthetic videos of shapes that each make their own sound. Expect about a minute.")
         scenes.write_footage(folder / "footage", _VIDEOS)
         _write_examples(folder / "examples")
@@ -86,8 +88,6 @@ def _write_picture(path: Path, model: Model) -> None:
     rng = np.random.default_rng(_UNSEEN)
     scene = scenes.Scene(rng, 3)
     picture, shown = scene.picture(0), [thing.kind for thing in scene.things]
-    panels = []
-    for kind in [*shown, next(kind for kind in scenes.KINDS if kind not in shown)]:
-        found = model.locate(picture, scenes.voice(kind, rng, 1), scenes.SAMPLE_RATE)
-        panels.append(captioned(paint(picture, found), f"{kind.name}'s sound: {found.score:.2f}"))
-    write_png(path, contact_sheet([panels]))
+    kinds = [*shown, next(kind for kind in scenes.KINDS if kind not in shown)]
+    sounds = {f"{kind.name}'s sound": scenes.voice(kind, rng, 1) for kind in kinds}
+    draw_sounds(picture, sounds, model, path, sample_rate=scenes.SAMPLE_RATE)

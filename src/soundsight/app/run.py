@@ -16,9 +16,10 @@ from soundsight.models.devices import choose_device
 from soundsight.models.model import Model
 from soundsight.search.build import index
 from soundsight.search.index import Index
+from soundsight.training.job import make_request
 from soundsight.training.prepare import prepare
 from soundsight.training.recipe_files import DEFAULT_RECIPE
-from soundsight.training.train import make_request, train
+from soundsight.training.train import train
 
 
 @dataclass(frozen=True)

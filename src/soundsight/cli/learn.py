@@ -53,7 +53,7 @@ def train(
     store: Annotated[Path, Argument(help="What `prepare` wrote.", show_default=False)],
     out: Annotated[Path, Option(help="The folder for the model.")],
     recipe: Recipe = "pretrained",
-    network: Annotated[str | None, Option(help="Which of the recipe's networks, if it has several.")] = None,
+    network: Annotated[str | None, Option(help="For the paper recipes: ave, avol, l3, ave-mf or ave-of.")] = None,
     minutes: Minutes = None,
     steps: Annotated[int | None, Option(help="Train for this many steps, however long they take.")] = None,
     batch_size: Annotated[int | None, Option(help="Pairs in a step. The default is the recipe's.")] = None,

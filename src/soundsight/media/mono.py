@@ -28,7 +28,7 @@ def to_mono(samples: np.ndarray, sample_rate: int, target_rate: int) -> Samples:
 
 
 def check_sample_rate(rate: int) -> None:
-    if not 1 <= rate <= MAX_SAMPLE_RATE or rate != int(rate):
+    if not isinstance(rate, int | float | np.number) or not 1 <= rate <= MAX_SAMPLE_RATE or rate != int(rate):
         raise SoundsightError(f"The sample rate is {rate}. Give a whole number of hertz up to {MAX_SAMPLE_RATE}.")
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from soundsight.models.architectures import Architecture
 from soundsight.models.spec import Spec
 
-Verdict = Literal["learned", "nothing learned", "too little footage"]
+Verdict = Literal["learned", "nothing learned", "too little footage", "too little time"]
 
 
 class Calibration(Spec):
@@ -26,10 +26,10 @@ class HeldOut(Spec):
     """Audio-visual correspondence on footage that training never saw. Chance is 0.5 for both figures."""
 
     auc: float
-    margin: float  # of the AUC, at 95%, by videos
+    margin: float  # of the AUC, at 95%, by stretches
     accuracy: float
     moments: int
-    segments: int
+    stretches: int  # videos, or parts of the few that there are
 
     def __str__(self) -> str:
         return f"AUC {self.auc:.3f} ± {self.margin:.3f}, accuracy {self.accuracy:.3f} (chance .500)"
@@ -70,6 +70,8 @@ class TrainingRecord(Spec):
                 "Give it more time, or more footage in which the source of the sound is in view.",
                 "too little footage": f"There is too little footage to learn from. {remains} "
                 "Give it at least several minutes of varied video with sound.",
+                "too little time": f"Training ended after {self.steps} steps, too few to learn in. {remains} "
+                "Raise --minutes or --steps.",
             }[self.verdict]
         )
 

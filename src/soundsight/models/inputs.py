@@ -1,6 +1,7 @@
 """What a network takes: a stack of frames and a window of sound around one moment."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,10 @@ class Inputs(Spec):
     def window_samples(self) -> int:
         return round(self.window * self.sample_rate)
 
+    def batch_size(self, device_type: str) -> int:
+        """How many samples to encode at once."""
+        return max((16 if device_type == "cpu" else 128) // self.frames, 1)
+
     def sampling(self, moments_per_second: float = 1.0) -> Sampling:
         """How to decode footage to look at it this often."""
         frame_rate = max(moments_per_second, self.frame_rate if self.frames > 1 else 0)
@@ -41,7 +46,7 @@ class Inputs(Spec):
         return np.stack([recording.frame(index) for index in nearest(recording.frame_times, self.frame_times(time))])
 
     def window_at(self, recording: Recording, time: float) -> Samples:
-        return self.cut(lambda *span: recording.sound(*span, self.sample_rate), time, recording.start, recording.end)
+        return self.cut(partial(recording.sound, sample_rate=self.sample_rate), time, recording.start, recording.end)
 
     def cut(self, sound: Callable[[float, float], Samples], time: float, start: float, end: float) -> Samples:
         """The window for `time` from a sound that lasts from `start` to `end`.

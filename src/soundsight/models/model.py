@@ -1,6 +1,5 @@
 """A trained model, ready to use."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -12,13 +11,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor
 
 from soundsight import folders
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
-from soundsight.media import SAMPLE_RATE, Clip
+from soundsight.media import SAMPLE_RATE
 from soundsight.media.types import Pixels, Samples
 from soundsight.models import saved
 from soundsight.models.devices import choose_device, fast_precision
@@ -26,7 +24,7 @@ from soundsight.models.found import PRESENT, Found, Map
 from soundsight.models.inputs import is_silent
 from soundsight.models.network import EMBEDDING_SIZE, Code, Scorer, Side, join
 from soundsight.models.published import fetch
-from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows
+from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows, several
 
 Item = TypeVar("Item")
 
@@ -58,7 +56,7 @@ class Model:
         self.architecture = self.card.architecture
         self.inputs = self.architecture.inputs
         self.device = choose_device(device)
-        self.batch_size = max((16 if self.device.type == "cpu" else 128) // self.inputs.frames, 1)
+        self.batch_size = self.inputs.batch_size(self.device.type)
         self._weights = saved.map_tensors(folder / saved.WEIGHTS, "model")
 
     def __repr__(self) -> str:
@@ -136,12 +134,12 @@ class Model:
         return code.map(Tensor.float)
 
     def _encode_images(self, images: Iterable[ImageLike]) -> Iterator[Code]:
-        stacks = (self.inputs.fit(as_stack(image, self.inputs)) for image in _several(images, "images"))
+        stacks = (self.inputs.fit(as_stack(image, self.inputs)) for image in several(images, "image"))
         return map(self.encode_stacks, batched(stacks, self.batch_size))
 
     def _encode_sounds(self, sounds: Iterable[SoundLike], sample_rate: int) -> Iterator[tuple[Code, list[bool]]]:
         """Batches of codes, and whether each sound is audible."""
-        windows = (as_windows(sound, self.inputs, sample_rate) for sound in _several(sounds, "sounds"))
+        windows = (as_windows(sound, self.inputs, sample_rate) for sound in several(sounds, "sound"))
         for some in batched(windows, self.batch_size):
             every = [window for own in some for window in own]
             code = join([self.encode_windows(part) for part in batched(every, 4 * self.batch_size)])
@@ -160,16 +158,6 @@ def _pool(code: Code, windows: Samples) -> Code:
     """The mean of a sound's windows, weighted by loudness and as long as they are."""
     weights = F.normalize(torch.from_numpy(windows.std(1)).to(code.embedding) + 1e-12, p=1, dim=0, eps=0)[None]
     return code.map(lambda part: F.normalize(weights @ part) * (weights @ part.norm(dim=1)))
-
-
-def _several(things: Iterable[Item], name: str) -> Iterable[Item]:
-    """Refuses one thing given for a list, whose letters or rows would each be taken for one."""
-    lone_array = isinstance(things, np.ndarray) and (
-        things.ndim < 2 or things.shape[-1] <= 8 if name == "sounds" else things.ndim < 4 and things.shape[-1] <= 4
-    )
-    if lone_array or isinstance(things, str | os.PathLike | Image.Image | Clip):
-        raise SoundsightError(f"`{name}` is a single one. Give a list: [{name[:-1]}].")
-    return things
 
 
 def _unit_rows(batches: list[Tensor]) -> NDArray[np.float32]:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -65,10 +65,16 @@ class Scorer(nn.Module):
 class BaseArchitecture(Spec):
     """The description from which a network is built. Each part is built alone, so a query loads only its own."""
 
-    shares_space: ClassVar[bool] = True  # picture and sound embeddings can be compared with each other
-    locates: ClassVar[bool] = True
-
     inputs: Inputs = Inputs()
+
+    @property
+    def shares_space(self) -> bool:
+        """Whether picture and sound embeddings can be compared with each other."""
+        return True
+
+    @property
+    def locates(self) -> bool:
+        return True
 
     @abstractmethod
     def picture_side(self) -> Side: ...

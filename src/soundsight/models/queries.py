@@ -3,12 +3,14 @@
 import heapq
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from torch import Tensor
 
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
@@ -16,6 +18,7 @@ from soundsight.media import Clip, load_image, read, to_mono
 from soundsight.media.types import Pixels, Samples
 from soundsight.models.inputs import Inputs
 
+Item = TypeVar("Item")
 OneImage = PathLike | Image.Image | NDArray[np.generic]
 ImageLike = OneImage | Clip | Sequence[OneImage]  # a sequence is a stack of frames
 SoundLike = PathLike | NDArray[np.generic] | Clip
@@ -27,6 +30,7 @@ _CLOCK_SLACK = 0.05  # seconds by which a time may pass the end, as when a round
 
 def as_stack(image: ImageLike, inputs: Inputs, at: float | None = None) -> Pixels:
     """(frames, height, width, 3). A video gives its picture at `at`, or else in its middle."""
+    image = from_tensor(image)
     if isinstance(image, str | os.PathLike):
         image = read(image)
     if isinstance(image, Clip) and image.is_still:
@@ -35,9 +39,9 @@ def as_stack(image: ImageLike, inputs: Inputs, at: float | None = None) -> Pixel
         time = image.duration / 2 if at is None else _checked(at, image.duration, image.source.path)
         frames = [image.frame_at(float(t)) for t in inputs.frame_times(time)]
     elif isinstance(image, list | tuple) or (isinstance(image, np.ndarray) and image.ndim == 4):
-        frames = [load_image(frame) for frame in image]
+        frames = [load_image(from_tensor(frame)) for frame in image]
     else:
-        frames = [load_image(image)]  # type: ignore[arg-type]
+        frames = [load_image(image)]
     if len(frames) != inputs.frames or len({frame.shape for frame in frames}) > 1:
         wanted = f"{inputs.frames} frames of one size, {inputs.frame_rate:g} a second" if inputs.frames > 1 else "one"
         remedy = "It needs motion: give a video, or a stack of frames." if inputs.frames > 1 else "Give one image."
@@ -59,7 +63,10 @@ def as_windows(sound: SoundLike, inputs: Inputs, sample_rate: int, at: float | N
         def samples(first: int, last: int) -> Samples:
             return clip.sound(first / rate, last / rate, rate)
     else:
-        array, name = to_mono(np.asarray(sound), sample_rate, rate), Path("The sound")
+        given = np.asarray(from_tensor(sound))
+        if not given.size or (given.dtype.kind == "f" and not np.isfinite(given).any()):
+            raise SoundsightError("A sound array has no finite samples. Give an array of samples.")
+        array, name = to_mono(given, sample_rate, rate), Path("The sound")
         length = len(array)
 
         def samples(first: int, last: int) -> Samples:
@@ -70,6 +77,23 @@ def as_windows(sound: SoundLike, inputs: Inputs, sample_rate: int, at: float | N
         time = duration / 2 if at is None else _checked(at, duration, name)
         return inputs.cut(lambda start, end: samples(round(start * rate), round(end * rate)), time, 0, duration)[None]
     return np.stack(heapq.nlargest(_MOST_WINDOWS, _overlapping(samples, length, size), key=np.var))
+
+
+def several(things: Iterable[Item], name: Literal["image", "sound"]) -> Iterable[Item]:
+    """Refuses one thing given for a list, whose letters, rows or colour planes would each be taken for one."""
+    things, lone = from_tensor(things), isinstance(things, str | os.PathLike | Image.Image | Clip)
+    if isinstance(things, np.ndarray) and things.dtype.kind in "fiu":
+        lone = things.ndim < 4 if name == "image" else things.ndim < 2 or things.shape[1] == things.shape[-1] <= 8
+    if lone:
+        raise SoundsightError(f"`{name}s` looks like a single one. Give a list: [{name}].")
+    return things
+
+
+def from_tensor(thing: Any) -> Any:
+    """A torch tensor as an array, and anything else as it is."""
+    if isinstance(thing, Tensor):
+        return (thing.float() if thing.is_floating_point() else thing).numpy(force=True)
+    return thing
 
 
 def _overlapping(samples: Callable[[int, int], Samples], length: int, size: int) -> Iterator[Samples]:

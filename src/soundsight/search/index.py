@@ -90,7 +90,10 @@ class Index:
         else:
             raise SoundsightError("A search takes one query. Give either --sound or --image.")
         code = code._replace(cells=None).map(lambda part: F.normalize(part)[0].cpu())
-        return self._scanner(find).search(self._within(code) if given == find else self._across(code), k)
+        hits = self._scanner(find).search(self._within(code) if given == find else self._across(code), k)
+        if hits and not hits[0].video.exists():
+            note(f"{hits[0].video} is not there now. If the footage has moved, index it again from its new place.")
+        return hits
 
     def summary(self) -> str:
         frames, sounds = (self._scanner(side).rows for side in MODALITIES)

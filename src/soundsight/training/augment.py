@@ -17,6 +17,7 @@ from soundsight.models.spec import Spec
 class Augmentation(Spec):
     """Each amount is the most either way. The default changes nothing."""
 
+    crop: float = Field(default=1.0, gt=0, le=1)  # the least share of each side that is kept
     flip: bool = False
     zoom: NonNegativeFloat = 0.0  # as a logarithm
     stretch: NonNegativeFloat = 0.0  # of width against height, as a logarithm
@@ -26,13 +27,14 @@ class Augmentation(Spec):
     contrast: NonNegativeFloat = 0.0
     saturation: NonNegativeFloat = 0.0
     tint: NonNegativeFloat = 0.0  # share of the full range, for each colour
+    loudness: NonNegativeFloat = 0.0  # as a logarithm
     misalignment: NonNegativeFloat = 0.0  # seconds between the frame and the middle of its sound
     speed: float = Field(default=0.0, ge=0, le=1)  # of the sound, and so its pitch, as a logarithm
 
-    def pictures(self, stacks: Tensor) -> Tensor:
-        """(batch, frames, 3, height, width) in 0..255. The frames of a stack change alike."""
-        if self.flip or self.zoom or self.stretch or self.shift or self.rotation:
-            stacks = self._move(stacks)
+    def pictures(self, stacks: Tensor, size: int) -> Tensor:
+        """(batch, frames, 3, height, width) in 0..255, to squares of `size`. The frames of a stack change alike."""
+        if self.crop < 1 or self.flip or self.zoom or self.stretch or self.shift or self.rotation:
+            stacks = self._move(stacks, size)
         if self.brightness or self.contrast or self.saturation or self.tint:
             stacks = self._recolour(stacks)
         return stacks
@@ -42,22 +44,23 @@ class Augmentation(Spec):
         edge = inputs.window / 2
         earliest, latest = min(time, recording.start + edge), max(time, recording.end - edge)
         time = rng.uniform(max(time - self.misalignment, earliest), min(time + self.misalignment, latest))
+        gain, speed = (math.exp(amount * rng.uniform(-1, 1)) for amount in (self.loudness, self.speed))
         if not self.speed:
-            return inputs.window_at(recording, time)
-        speed = math.exp(self.speed * rng.uniform(-1, 1))
+            return inputs.window_at(recording, time) * gain
         samples = recording.sound(time - edge * speed, time + edge * speed, inputs.sample_rate)
         # Cutting or padding the spectrum resamples without the dullness that interpolation would leave as a cue.
-        return np.fft.irfft(np.fft.rfft(samples), inputs.window_samples).astype(np.float32) / speed
+        return np.fft.irfft(np.fft.rfft(samples), inputs.window_samples).astype(np.float32) * (gain / speed)
 
-    def _move(self, stacks: Tensor) -> Tensor:
-        zoom, stretch, angle, x, y, side = torch.rand(6, len(stacks), device=stacks.device) * 2 - 1
-        down = (zoom * self.zoom).exp()
+    def _move(self, stacks: Tensor, size: int) -> Tensor:
+        crop, zoom, stretch, angle, x, y, side = torch.rand(7, len(stacks), device=stacks.device) * 2 - 1
+        cropped = crop.abs() * (1 - self.crop)
+        down, shift = (zoom * self.zoom).exp() * (1 - cropped), self.shift + cropped
         across = down * (stretch * self.stretch).exp() * (torch.where(side < 0, -1, 1) if self.flip else 1)
         cos, sin = (angle * self.rotation).cos(), (angle * self.rotation).sin()
-        affine = torch.stack([across * cos, -down * sin, x * self.shift, across * sin, down * cos, y * self.shift], 1)
+        affine = torch.stack([across * cos, -down * sin, x * shift, across * sin, down * cos, y * shift], 1)
         planes = stacks.flatten(1, 2).float()
-        grid = F.affine_grid(affine.view(-1, 2, 3), list(planes.shape), align_corners=False)
-        return F.grid_sample(planes, grid, padding_mode="reflection", align_corners=False).view(stacks.shape)
+        grid = F.affine_grid(affine.view(-1, 2, 3), [*planes.shape[:2], size, size], align_corners=False)
+        return F.grid_sample(planes, grid, padding_mode="reflection", align_corners=False).unflatten(1, (-1, 3))
 
     def _recolour(self, stacks: Tensor) -> Tensor:
         saturation, contrast, brightness = torch.rand(3, len(stacks), 1, 1, 1, 1, device=stacks.device) * 2 - 1

@@ -7,11 +7,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-MOMENT = np.dtype([("video", "<i4"), ("segment", "<i4"), ("time", "<f8")])
+MOMENT = np.dtype([("file", "<i4"), ("segment", "<i4"), ("time", "<f8")])
 
 
 class Batch(NamedTuple):
-    """Row i of the sounds goes with row i of the pictures. Sounds beyond the last picture are decoys."""
+    """Row i of the sounds goes with row i of the pictures, unless they `differ`. Further sounds are decoys."""
 
     pictures: Tensor  # as `Side.extract` gives them
     sounds: Tensor
@@ -23,10 +23,10 @@ class Batch(NamedTuple):
 
 def differ(pictures: NDArray[np.void], sounds: NDArray[np.void], apart: float) -> Tensor:
     """(pictures, sounds), from their MOMENT rows: True for another video, or for the same one `apart` seconds on."""
-    other_video = pictures["video"][:, None] != sounds["video"]
+    other_video = pictures["file"][:, None] != sounds["file"]
     return torch.from_numpy(other_video | (np.abs(pictures["time"][:, None] - sounds["time"]) >= apart))
 
 
-def step_generator(seed: int, step: int, rank: int = 0) -> np.random.Generator:
-    """All chance in a step comes from this, so a resumed run sees what an unbroken one would."""
-    return np.random.default_rng([seed, step, rank])
+def step_generator(seed: int, step: int, part: int = 0) -> np.random.Generator:
+    """All chance in one part of a step comes from this, so a resumed run sees what an unbroken one would."""
+    return np.random.default_rng([seed, step, part])

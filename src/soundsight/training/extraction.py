@@ -48,13 +48,13 @@ class Extraction:
     def share_done(self) -> float:
         return self.cache.visited / self.total if self.total else 1.0
 
-    def advance(self, network: Network, device: torch.device, count: int) -> int:
-        """Visit up to `count` more moments, and return how many."""
+    def advance(self, network: Network, device: torch.device) -> int:
+        """Visit one more batch of moments, and return how many."""
         rows, stacks, windows, visited = [], list[Pixels](), [], self.cache.visited
-        for place in islice(self._to_visit, count):
+        for place in islice(self._to_visit, self._recipe.architecture.inputs.batch_size(device.type)):
             self.cache.visited += 1
             if moment := self.moments.at(*place):
-                rows.append((moment.video, moment.segment, moment.time, self._picture_row(moment, stacks)))
+                rows.append((*moment.row, self._picture_row(moment, stacks)))
                 windows += self._windows(moment)
         if stacks:
             self.cache.append("pictures", extract(network.picture, stacks, device))
@@ -86,14 +86,14 @@ def fill(
     parts: list[Extraction], network: Network, device: torch.device, deadline: float, folder: Path
 ) -> list[Cached]:
     """Advance the parts in step until they are done, the time is up or the disk is nearly full."""
-    count, committed = 16 if device.type == "cpu" else 128, time.monotonic()
+    committed = time.monotonic()
     network.eval()
     with track("Extracting features", sum(part.total - part.cache.visited for part in parts)) as advance:
         while (part := min(parts, key=lambda part: part.share_done)).share_done < 1:
             started = all(part.share_done for part in parts)
             if started and (time.monotonic() > deadline or shutil.disk_usage(folder).free < _DISK_TO_SPARE):
                 break
-            advance(part.advance(network, device, count))
+            advance(part.advance(network, device))
             if time.monotonic() - committed > _SECONDS_BETWEEN_COMMITS:
                 for part in parts:
                     part.cache.commit()

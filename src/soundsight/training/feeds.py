@@ -1,4 +1,4 @@
-"""Where batches come from. A batch depends on the seed, the step and the rank alone."""
+"""Where batches come from. A batch depends on the seed and its place in the run alone."""
 
 from collections.abc import Generator
 from itertools import count
@@ -21,36 +21,46 @@ _MOMENTS_FOR_STATISTICS = 512
 
 class Feed(Protocol):
     moments: int  # in one epoch
-    batch_size: int
+    batch_size: int  # pairs in one step
+    batches_per_step: int  # whose gradients add up
 
-    def adapt(self, network: Network) -> None:
+    def adapt(self) -> None:
         """Let the network take what statistics it needs."""
 
-    def steps(self, first: int) -> Generator[list[Batch], None, None]:
-        """For each step from `first` on, the batches whose gradients add up to it."""
+    def batches(self, first_step: int) -> Generator[Batch, None, None]: ...
+
+    def finish(self, batch: Batch) -> Batch:
+        """The work that is done on the device, after which a batch is ready for `Side.encode`."""
 
 
 class CachedFeed:
+    batches_per_step = 1
+
     def __init__(self, cached: Cached, recipe: Recipe, network: Network, device: torch.device, seed: int) -> None:
         self.moments = len(cached.rows)
         self.batch_size = min(recipe.sampler.batch_size, self.moments)
         self._cached, self._sampler, self._device, self._seed = cached, recipe.sampler, device, seed
+        self._recipe, self._network = recipe, network
         self._decoys = torch.from_numpy(
             extract(network.sound, list(noises(_DECOY_KINDS, recipe.architecture.inputs)), device)
         ).float()
 
-    def adapt(self, network: Network) -> None:
+    def adapt(self) -> None:
         # The cache's first rows come from as many videos as there are.
         pictures, sounds = self._cached.take(np.arange(min(self.moments, _MOMENTS_FOR_STATISTICS)))
-        network.picture.adapt(pictures.to(self._device))
-        network.sound.adapt(sounds.to(self._device))
+        self._network.picture.adapt(pictures.to(self._device))
+        self._network.sound.adapt(sounds.to(self._device))
 
-    def steps(self, first: int) -> Generator[list[Batch], None, None]:
-        for step in count(first):
+    def finish(self, batch: Batch) -> Batch:
+        size = self._recipe.architecture.inputs.picture_size
+        return batch._replace(pictures=self._recipe.augmentation.pictures(batch.pictures, size))
+
+    def batches(self, first_step: int) -> Generator[Batch, None, None]:
+        for step in count(first_step):
             rng = step_generator(self._seed, step)
             chosen = rng.choice(self.moments, self.batch_size, replace=False)
             pictures, sounds = self._cached.take(chosen, rng.integers(self._cached.sounds.shape[1], size=len(chosen)))
             decoys = self._decoys[rng.integers(_DECOY_KINDS, size=self._sampler.decoys)]
             rows = self._cached.rows[chosen]
             known = F.pad(differ(rows, rows, self._sampler.apart), (0, len(decoys)), value=True)
-            yield [Batch(pictures, torch.cat([sounds, decoys]), known).to(self._device)]
+            yield Batch(pictures, torch.cat([sounds, decoys]), known).to(self._device)

@@ -1,5 +1,7 @@
 """Scoring a network on footage that it never trained on."""
 
+import math
+import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +13,11 @@ from soundsight.models.devices import fast_precision
 from soundsight.models.network import Network, join
 from soundsight.training.batch import differ
 from soundsight.training.cache import Cached
+from soundsight.training.recipe import Recipe
 
 Scores = NDArray[np.floating]
 
-_BATCH = 64
+_FEWEST_VIDEOS = 3
 _SLOPE_PRIOR = 0.5  # worth about one video's evidence that scores mean nothing
 
 
@@ -24,7 +27,7 @@ class Pairs:
 
     own: Scores
     others: Scores  # sorted
-    segments: NDArray[np.integer]  # of each own pair
+    stretches: NDArray[np.integer]  # of each own pair: those of one stretch are not independent evidence
 
     @property
     def wins(self) -> Scores:
@@ -50,24 +53,36 @@ def share_below(ordered: Scores, values: Scores) -> Scores:
 
 
 class HeldOutSet:
-    def __init__(self, cached: Cached, apart: float, device: torch.device) -> None:
+    def __init__(self, cached: Cached, recipe: Recipe, device: torch.device) -> None:
         self._cached, self._device = cached, device
-        self._differ = differ(cached.rows, cached.rows, apart).numpy()
+        self._batch_size, self._sized = recipe.architecture.inputs.batch_size(device.type), False
+        self._differ = differ(cached.rows, cached.rows, recipe.sampler.apart).numpy()
+        self._stretches = files = cached.rows["file"]
+        within = self._differ & (files[:, None] == files)
+        if len(np.unique(files)) < _FEWEST_VIDEOS and within.any():
+            # Two videos can be told apart by luck, however long they are. Their own moments cannot.
+            self._differ, self._stretches = within, cached.rows["segment"]
         self.usable = bool(self._differ.any())
 
-    def score(self, network: Network) -> Pairs:
-        rows = self._cached.rows
+    def score(self, network: Network, seconds: float = math.inf) -> Pairs:
+        """The first call settles how many moments are scored from then on: as many as `seconds` allow."""
+        deadline = math.inf if self._sized else time.monotonic() + seconds
+        count, self._sized = len(self._differ), True
         network.eval()
         with torch.no_grad():
             seen, heard = [], []
-            for some in np.split(np.arange(len(rows)), range(_BATCH, len(rows), _BATCH)):
+            for some in np.split(np.arange(count), range(self._batch_size, count, self._batch_size)):
                 pictures, sounds = (part.to(self._device) for part in self._cached.take(some))
                 with fast_precision(self._device):
                     seen.append(network.picture.encode(pictures).map(torch.Tensor.float))
                     heard.append(network.sound.encode(sounds).map(torch.Tensor.float))
+                scored = self._differ[: some[-1] + 1, : some[-1] + 1]
+                if time.monotonic() > deadline and scored.any():
+                    self._differ = scored
+                    break
             all_heard = join(heard)
             scores = torch.cat([network.scorer(code, all_heard) for code in seen]).cpu().numpy()
-        return Pairs(scores.diagonal(), np.sort(scores[self._differ]), rows["segment"])
+        return Pairs(scores.diagonal(), np.sort(scores[self._differ]), self._stretches[: len(scores)])
 
 
 def calibrate(pairs: Pairs) -> Calibration:
@@ -78,7 +93,7 @@ def calibrate(pairs: Pairs) -> Calibration:
     others = np.quantile(pairs.others, (np.arange(2000) + 0.5) / 2000)
     centre, spread = float(others.mean()), float(np.concatenate([pairs.own, others]).std()) or 1.0
     own, others = (pairs.own.astype(float) - centre) / spread, (others - centre) / spread
-    prior = _SLOPE_PRIOR / len(np.unique(pairs.segments))
+    prior = _SLOPE_PRIOR / len(np.unique(pairs.stretches))
 
     def loss(line: Scores) -> float:
         slope, bias = line
@@ -91,12 +106,12 @@ def calibrate(pairs: Pairs) -> Calibration:
 def judge(pairs: Pairs, calibration: Calibration) -> HeldOut:
     from scipy.special import stdtrit
 
-    _, segment = np.unique(pairs.segments, return_inverse=True)
-    count = int(segment.max()) + 1
-    # Moments of one segment rise and fall together, so the error is that of the segments' sums.
-    deviations = np.bincount(segment, pairs.wins - pairs.auc)
+    _, stretch = np.unique(pairs.stretches, return_inverse=True)
+    count = int(stretch.max()) + 1
+    # Moments of one stretch rise and fall together, so the error is that of the stretches' sums.
+    deviations = np.bincount(stretch, pairs.wins - pairs.auc)
     error = np.sqrt(np.square(deviations).sum() * count / max(count - 1, 1)) / len(pairs.own)
     margin = min(float(stdtrit(count - 1, 0.975) * error), 0.5) if count > 1 else 0.5
     threshold = -calibration.bias / calibration.scale
     accuracy = float((pairs.own > threshold).mean() + (pairs.others <= threshold).mean()) / 2
-    return HeldOut(auc=pairs.auc, margin=margin, accuracy=accuracy, moments=len(pairs.own), segments=count)
+    return HeldOut(auc=pairs.auc, margin=margin, accuracy=accuracy, moments=len(pairs.own), stretches=count)

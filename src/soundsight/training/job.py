@@ -6,15 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
 
 from soundsight import folders
 from soundsight.data.entry import digest
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
+from soundsight.folders import PathLike
 from soundsight.models.saved import read_card
 from soundsight.models.spec import Spec
 from soundsight.progress import note
+from soundsight.training.recipe import load_recipe
+from soundsight.training.recipe_files import built_in_names, read_recipe
 
 WORK, CHECKPOINT = "unfinished", "checkpoint.safetensors"
 
@@ -37,6 +40,23 @@ class Request(Spec):
             was = "another version of the recipe" if name != fields[0] else f"{name}={earlier.get(name)}"
             remedy = "Use another --out, or add --retrain to replace it."
             raise SoundsightError(f"{folder} holds {state} with {was}, which is not what you ask now. {remedy}")
+
+
+def make_request(recipe: PathLike, **options: object) -> Request:
+    """Check the options, before any work is done."""
+    settings = read_recipe(recipe)
+    # A built-in recipe may improve with a release; that does not make a finished model the wrong one.
+    contents = "" if str(recipe).lower() in built_in_names() else digest(repr(settings))
+    try:
+        request = Request.model_validate({"recipe": settings["name"], "recipe_digest": contents, **options})
+    except ValidationError as error:
+        first = error.errors()[0]
+        option = str(first["loc"][0]).replace("_", "-")
+        raise SoundsightError(f"--{option} is {first['input']}. {first['msg']}.") from None
+    if request.minutes and request.steps:
+        raise SoundsightError("--minutes and --steps both say when to stop. Give one of them.")
+    default = load_recipe(recipe, request.network).schedule.minutes
+    return request if request.minutes or request.steps else request.model_copy(update={"minutes": default})
 
 
 def footage_digest(videos: Sequence[Video]) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from statistics import fmean
 
@@ -42,24 +43,21 @@ class Loop:
             round(schedule.epochs * feed.moments / feed.batch_size), schedule.fewest_steps
         )
         self._losses: list[float] = []
-        self._evaluation_seconds = self._step_seconds = 0.0
+        self._evaluation_seconds = self._batch_seconds = 0.0
 
     def run(self) -> None:
         position = self._position
         if not position.history:
             self._evaluate()
         done, saved = self._progress(position.step), time.monotonic()
-        with closing(self._feed.steps(position.step)) as steps, track("Training", 1 - done) as advance:
+        with closing(self._feed.batches(position.step)) as batches, track("Training", 1 - done) as advance:
             while done < 1:
                 started = time.monotonic()
-                batches = next(steps)
-                position.waiting += time.monotonic() - started
                 if not self._step(batches):
                     note(f"The loss is not finite at step {position.step + 1}. Training stops with the best weights.")
                     self._losses.clear()
                     break
-                self._step_seconds = time.monotonic() - started
-                position.stepping += self._step_seconds
+                position.stepping += time.monotonic() - started
                 before, done = done, self._progress(position.step)
                 advance(done - before)
                 if int(done * _EVALUATIONS) > int(before * _EVALUATIONS) and self._can_afford_evaluation():
@@ -76,43 +74,48 @@ class Loop:
 
     def _progress(self, step: float) -> float:
         """From 0 to 1, by steps or by the clock, whichever is ahead."""
-        reserve = _SECONDS_TO_FINISH + 2 * self._evaluation_seconds + self._step_seconds
+        reserve = _SECONDS_TO_FINISH + 2 * self._evaluation_seconds + self._batch_seconds
         by_clock = self._budget.share_of_time(self._position.first_step_at or 0.0, reserve)
         return min(max(step / self._steps, by_clock), 1.0)
 
     def _can_afford_evaluation(self) -> bool:
         return self._evaluation_seconds * len(self._position.history) < 0.15 * self._budget.seconds
 
-    def _step(self, batches: list[Batch]) -> bool:
+    def _step(self, batches: Iterator[Batch]) -> bool:
         """Returns False, and leaves the weights alone, if the loss is not finite."""
         optimiser, step = self._checkpoint.optimiser, self._position.step
         torch.manual_seed(int(step_generator(self._seed, step).integers(2**63)))
         self._network.train()
         optimiser.zero_grad()
-        total, progress = 0.0, self._progress(step + 0.5)
-        for batch in batches:
-            loss = self._loss(batch, progress) / len(batches)
-            loss.backward()
-            total += loss.item()
-        if not math.isfinite(total):
+        feed, losses, progress = self._feed, list[float](), self._progress(step + 0.5)
+        # On a CPU one of the paper's steps takes minutes, so the clock may cut the last one short.
+        while len(losses) < feed.batches_per_step and not (losses and self._progress(0) == 1):
+            started = time.monotonic()
+            batch = next(batches)
+            self._position.waiting += time.monotonic() - started
+            loss = self._loss(feed.finish(batch), progress)
+            (loss / feed.batches_per_step).backward()
+            losses.append(loss.item())
+            self._batch_seconds = time.monotonic() - started
+        if not math.isfinite(total := fmean(losses)):
             return False
         for group in optimiser.param_groups:
-            group["lr"] = self._recipe.schedule.rate(progress)
+            group["lr"] = self._recipe.schedule.rate(progress, step * feed.batch_size / feed.moments)
         optimiser.step()
         self._losses.append(total)
         self._position.step += 1
         return True
 
     def _loss(self, batch: Batch, progress: float) -> torch.Tensor:
-        network, pixels = self._network, self._recipe.augmentation.pictures(batch.pictures)
+        network = self._network
         with fast_precision(batch.sounds.device):
-            pictures, sounds = network.picture.encode(pixels), network.sound.encode(batch.sounds)
+            pictures, sounds = network.picture.encode(batch.pictures), network.sound.encode(batch.sounds)
             scores = network.scorer(pictures, sounds).float()
             return self._recipe.objective(scores, pictures, sounds, batch.differ, progress)
 
     def _evaluate(self) -> None:
         position, started = self._position, time.monotonic()
-        pairs = self._held_out.score(self._network) if self._held_out.usable else None
+        pairs = self._held_out.score(self._network, 0.04 * self._budget.seconds) if self._held_out.usable else None
         auc, separation = (pairs.auc, pairs.separation) if pairs else (None, None)
         loss = fmean(self._losses) if self._losses else None
         self._losses.clear()

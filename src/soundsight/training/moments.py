@@ -12,7 +12,6 @@ from soundsight.data.store import Store
 from soundsight.models.inputs import nearest
 from soundsight.training.split import Segment, Split
 
-_QUIET = 0.03  # of the loudest second nearby: 30 dB down, there is nothing to learn from
 _NEARBY = 10  # seconds
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -22,13 +21,21 @@ class Moment:
     video: int
     time: float  # of a real frame
     segment: int
+    file: int
+
+    @property
+    def row(self) -> tuple[int, int, float]:
+        """As `batch.MOMENT` orders it."""
+        return self.file, self.segment, self.time
 
 
 class Moments:
     """Each segment holds a fixed number of moments, in an order that spreads over it from the first."""
 
-    def __init__(self, store: Store, split: Split, segments: Sequence[Segment], per_second: float) -> None:
-        self.store, self.videos, self.segments = store, split.videos, segments
+    def __init__(
+        self, store: Store, split: Split, segments: Sequence[Segment], per_second: float, quiet: float = 0.0
+    ) -> None:
+        self.store, self.videos, self.segments, self._quiet = store, split.videos, segments, quiet
         self.counts = np.array([max(round((s.end - s.start) * per_second), 1) for s in segments], int)
 
     def __len__(self) -> int:
@@ -59,4 +66,5 @@ class Moments:
             return None
         second = min(int(time), len(recording.loudness) - 1)
         loudest = recording.loudness[max(second - _NEARBY, 0) : second + _NEARBY + 1].max()
-        return Moment(segment.video, time, number) if recording.loudness[second] > _QUIET * loudest else None
+        audible = recording.loudness[second] > self._quiet * loudest
+        return Moment(segment.video, time, number, segment.file) if audible else None

@@ -50,4 +50,13 @@ class AllPairs(Spec):
         return loss + decoys.relu().sum() / max(decoys.numel(), 1)
 
 
-Objective = Annotated[AllPairs, Field(discriminator="kind")]
+class Paired(Spec):
+    """The paper's: each picture meets one sound, its own or another's, and a logistic loss asks which. Match = 1."""
+
+    kind: Literal["paired"]
+
+    def __call__(self, scores: Tensor, pictures: Code, sounds: Code, differ: Tensor, progress: float) -> Tensor:
+        return F.binary_cross_entropy_with_logits(scores.diagonal(), (~differ.diagonal()).float())
+
+
+Objective = Annotated[AllPairs | Paired, Field(discriminator="kind")]

@@ -1,9 +1,9 @@
 """A recipe: everything that decides how a model is trained."""
 
 import math
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from soundsight.data.recording import Sampling
 from soundsight.errors import SoundsightError
@@ -16,12 +16,21 @@ from soundsight.training.recipe_files import Settings, merged, read_recipe, vali
 
 
 class Sampler(Spec):
+    cached: bool = True  # or else each batch is read from the store
     batch_size: int = Field(default=128, ge=2)
-    moments_per_second: PositiveFloat = 1.0
+    micro_batch: int | None = Field(default=None, ge=4)  # without a cache: gradients add up over batches this large
+    moments_per_second: PositiveFloat = 1.0  # in an epoch
+    quiet: NonNegativeFloat = 0.03  # seconds below this share of the loudest nearby are passed over
+    negatives_on_grid: bool = True  # paired negatives are centred on frames, as positives are
     apart: PositiveFloat = 10.0  # seconds: closer moments of one video are not taken to differ
     sounds_per_moment: PositiveInt = 1  # augmented versions in the cache
     decoys: NonNegativeInt = 0  # noises added to each batch, which correspond to no picture
     held_out_moments: PositiveInt = 1024  # at most
+
+
+class StepDecay(Spec):
+    factor: PositiveFloat
+    epochs: PositiveFloat
 
 
 class Schedule(Spec):
@@ -31,11 +40,15 @@ class Schedule(Spec):
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat = 0.0
     optimiser: Literal["adamw", "adam"] = "adamw"
-    warm_up: float = Field(default=0.05, gt=0, lt=1)
+    warm_up: float = Field(default=0.05, ge=0, lt=1)
+    decay: StepDecay | None = None  # or else a cosine, which ends with the training
 
-    def rate(self, progress: float) -> float:
+    def rate(self, progress: float, epoch: float) -> float:
         """The learning rate when a share `progress` of training is done."""
-        return self.learning_rate * min(progress / self.warm_up, (1 + math.cos(math.pi * progress)) / 2)
+        left = (
+            self.decay.factor ** (epoch // self.decay.epochs) if self.decay else math.cos(math.pi * progress / 2) ** 2
+        )
+        return self.learning_rate * min(left, progress / self.warm_up if self.warm_up else 1)
 
 
 class Recipe(Spec):
@@ -46,6 +59,12 @@ class Recipe(Spec):
     sampler: Sampler = Sampler()
     augmentation: Augmentation = Augmentation()
     schedule: Schedule
+
+    @model_validator(mode="after")
+    def _pairs_come_from_the_store(self) -> Self:
+        if self.objective.kind == "paired" and self.sampler.cached:
+            raise ValueError("the paired objective needs sampler.cached = false")
+        return self
 
 
 class _Size(Spec):

@@ -24,7 +24,7 @@ def built_in_names() -> list[str]:
 
 
 def read_recipe(recipe: PathLike, _through: tuple[Path, ...] = ()) -> Settings:
-    """The settings of a built-in recipe or a TOML file, on top of those of the recipe that it `extends`."""
+    """The settings of a built-in recipe or a TOML file, on top of those of the recipes that it `extends`."""
     name, path = str(recipe).lower(), Path(recipe).resolve()
     built_in = name in built_in_names()
     if not built_in and not path.is_file():
@@ -35,10 +35,11 @@ def read_recipe(recipe: PathLike, _through: tuple[Path, ...] = ()) -> Settings:
         settings = tomllib.loads((_BUILT_IN / f"{name}.toml" if built_in else path).read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise SoundsightError(f"{recipe} is not TOML in UTF-8: {error}. Correct it.") from None
-    if base := str(settings.pop("extends", "")):
+    bases, inherited = settings.pop("extends", []), Settings()
+    for base in map(str, bases if isinstance(bases, list) else [bases]):
         parent = base if base.lower() in built_in_names() else path.parent / base
-        settings = merged(read_recipe(parent, (*_through, path)), settings)
-    return settings | {"name": name if built_in else path.stem}
+        inherited = merged(inherited, read_recipe(parent, (*_through, path)))
+    return merged(inherited, settings) | {"name": name if built_in else path.stem}
 
 
 def read_sampling(recipe: PathLike) -> Sampling:

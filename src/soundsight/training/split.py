@@ -2,18 +2,22 @@
 
 import hashlib
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 
+from soundsight.data.store import Store
 from soundsight.data.video import Video
 
 _HELD_OUT_SHARE = 0.15
 _LEAST_SHARE, _MOST_SHARE = 0.03, 0.5
-_ENOUGH_SECONDS, _ENOUGH_GROUPS = 600, 100  # held out, whatever the share
+_FEW_GROUPS, _SHARE_OF_FEW = 5, 0.25  # fewer videos than this prove little, so more is spared for them
+_ENOUGH_SECONDS = 600  # held out, whatever the share
+_PLENTY_SECONDS, _PLENTY_GROUPS = 3600, 100
 _LONGEST_SEGMENT = 15.0
 _MOST_BLOCKS, _SHORTEST_BLOCK = 8, 10.0
 _GAP = 1.0  # seconds dropped on either side of a held-out block, so that no window straddles the cut
@@ -26,6 +30,7 @@ class Segment:
     video: int  # its place in `Split.videos`
     start: float
     end: float
+    file: int = 0  # the same for all of a manifest's cuts of one file
 
 
 @dataclass(frozen=True)
@@ -42,13 +47,32 @@ def split_footage(videos: Sequence[Video]) -> Split:
     The choice goes by name and not by seed, so that models trained on one store share their held-out footage.
     """
     held = _held_out_videos(videos)
-    spans: dict[bool, list[Segment]] = {False: [], True: []}
+    files = defaultdict(list)
     for number, video in enumerate(videos):
-        parts = [(video.start, video.end, number in held)] if held else _cut_by_time(video.start, video.end)
-        for start, end, is_held in parts:
-            edges = np.linspace(start, end, math.ceil((end - start) / _LONGEST_SEGMENT) + 1).tolist()
-            spans[is_held] += [Segment(number, *pair) for pair in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+        files[video.path].append(number)
+    spans: dict[bool, list[Segment]] = {False: [], True: []}
+    for file, numbers in enumerate(files.values()):
+        whole = min(videos[number].start for number in numbers), max(videos[number].end for number in numbers)
+        for number in numbers:
+            for start, end, is_held in [(*whole, number in held)] if held else _cut_by_time(*whole):
+                start, end = max(start, videos[number].start), min(end, videos[number].end)
+                edges = np.linspace(start, end, max(math.ceil((end - start) / _LONGEST_SEGMENT), 0) + 1).tolist()
+                spans[is_held] += [Segment(number, *pair, file) for pair in pairwise(edges)]
     return Split(videos, spans[False], spans[True], "video" if held else "time" if spans[True] else "none")
+
+
+def videos_to_train_on(store: Store) -> list[Video]:
+    """Those with picture and sound, less copies: one on each side of the split would pass memory off as learning."""
+    videos = [video for video in store.videos if video.trainable]
+    alike = Counter((video.size, video.duration) for video in videos)
+    originals: dict[object, Video] = {}
+    for video in videos:
+        identity: object = video.name
+        if alike[video.size, video.duration] > 1:
+            recording = store.open(video)
+            identity = hashlib.sha256(recording.jpeg(video.frame_count // 2) + recording.loudness.tobytes()).digest()
+        originals.setdefault(identity, video)
+    return list(originals.values())
 
 
 def seconds_of(segments: Sequence[Segment]) -> float:
@@ -64,7 +88,8 @@ def _held_out_videos(videos: Sequence[Video]) -> set[int]:
     held: set[int] = set()
     seconds, count = 0.0, 0
     for members in sorted(groups.values(), key=lambda members: _shuffle_key(videos[members[0]].name)):
-        if seconds >= _HELD_OUT_SHARE * total or (seconds >= 6 * _ENOUGH_SECONDS and count >= _ENOUGH_GROUPS):
+        share = _HELD_OUT_SHARE if count >= _FEW_GROUPS else _SHARE_OF_FEW
+        if seconds >= share * total or (seconds >= _PLENTY_SECONDS and count >= _PLENTY_GROUPS):
             break
         length = sum(videos[number].duration for number in members)
         if seconds + length <= _MOST_SHARE * total:

@@ -16,7 +16,8 @@ from soundsight.media.types import Pixels
 from soundsight.models.inputs import is_silent
 from soundsight.models.model import Model
 from soundsight.search.index import Index
-from soundsight.training.split import Segment, split_footage
+from soundsight.training.job import footage_digest
+from soundsight.training.split import Segment, split_footage, videos_to_train_on
 
 Given = Literal["sound", "picture"]
 Wanted = Literal["frames", "sounds"]
@@ -55,8 +56,8 @@ class Examples:
             self._by_path[video.path].append(video)
         self.is_one_video = len(self._by_path) == 1
 
-        split = split_footage([video for video in store.videos if video.trainable])
-        self.are_held_out = bool(split.held_out)
+        split = split_footage(videos_to_train_on(store))
+        self.are_held_out = bool(split.held_out) and footage_digest(split.videos) == model.card.training.footage
         videos = split.videos or readable
         segments = split.held_out or [Segment(n, video.start, video.end) for n, video in enumerate(videos)]
         chosen = np.linspace(0, len(segments), min(_MOMENTS, len(segments)), endpoint=False).astype(int)

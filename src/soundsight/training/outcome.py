@@ -1,0 +1,53 @@
+"""What training came to, as the saved model will tell it."""
+
+import math
+
+from soundsight.models.card import Calibration, Card, HeldOut, TrainingRecord, Verdict
+from soundsight.training import job
+from soundsight.training.checkpoint import Position
+from soundsight.training.recipe import Recipe
+from soundsight.training.split import Split, seconds_of
+
+_FEWEST_SECONDS, _FEWEST_HELD_OUT_SEGMENTS = 120, 5  # with less, finding nothing says nothing about the footage
+_FEWEST_STEPS = 50
+_LEAST_GAIN = 0.02  # over chance and the margin: the best of a dozen checkpoints is a little lucky
+_ONE_SIDED_95 = 1.645
+
+
+def make_card(
+    recipe: Recipe,
+    request: job.Request,
+    split: Split,
+    position: Position,
+    calibration: Calibration,
+    scores: HeldOut | None,
+) -> Card:
+    verdict = _verdict(scores, split, position.step)
+    record = TrainingRecord(
+        settings={"request": request.model_dump(), "recipe": recipe.model_dump(mode="json", exclude={"architecture"})},
+        footage=job.footage_digest(split.videos),
+        verdict=verdict,
+        split=split.by,
+        trained_seconds=seconds_of(split.train),
+        held_out_seconds=seconds_of(split.held_out),
+        held_out=scores,
+        steps=position.step,
+        best_step=position.best_step,
+        seconds=position.seconds,
+        waiting=position.waiting / position.stepping if position.stepping else 0.0,
+        history=tuple(position.history),
+    )
+    # The embedding counts for as much as it has shown that it knows, and never for all.
+    share = min(2 * (scores.auc - scores.margin - 0.5), 0.75) if scores and verdict == "learned" else 0.0
+    return Card(architecture=recipe.architecture, calibration=calibration, embedding_share=share, training=record)
+
+
+def _verdict(scores: HeldOut | None, split: Split, steps: int) -> Verdict:
+    if scores:
+        # A few stretches may all be lucky and so agree. By chance each one's AUC is uniform, with variance 1/12.
+        luck = _ONE_SIDED_95 * math.sqrt(1 / (12 * scores.stretches))
+        if scores.auc - max(scores.margin, luck) > 0.5 + _LEAST_GAIN:
+            return "learned"
+    if len(split.held_out) < _FEWEST_HELD_OUT_SEGMENTS or seconds_of(split.train) < _FEWEST_SECONDS:
+        return "too little footage"
+    return "too little time" if steps < _FEWEST_STEPS else "nothing learned"

@@ -1,0 +1,93 @@
+"""Batches read straight from the store, for recipes in which everything learns and nothing is worth caching."""
+
+import math
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import torch
+
+from soundsight.data.pool import usable_cores
+from soundsight.errors import SoundsightError
+from soundsight.models.devices import fast_precision
+from soundsight.models.network import Network
+from soundsight.training.batch import MOMENT, Batch, differ, step_generator
+from soundsight.training.moments import Moment, Moments
+from soundsight.training.recipe import Recipe
+
+_MOST_DRAWS = 10_000
+_MOST_THREADS = 8
+
+
+class StoreFeed:
+    def __init__(self, moments: Moments, recipe: Recipe, network: Network, device: torch.device, seed: int) -> None:
+        self.moments, self.batch_size = len(moments), recipe.sampler.batch_size
+        self.batches_per_step = math.ceil(self.batch_size / (recipe.sampler.micro_batch or self.batch_size))
+        self._moments, self._recipe, self._network, self._device, self._seed = moments, recipe, network, device, seed
+        self._ends = np.cumsum([segment.end - segment.start for segment in moments.segments])
+        self._inputs = recipe.architecture.inputs
+        # Pictures are read larger by what the crop may take, so that a crop is never an enlargement.
+        size = round(self._inputs.picture_size / recipe.augmentation.crop)
+        self._to_crop = self._inputs.model_copy(update={"picture_size": size})
+
+    def adapt(self) -> None:
+        batch = self.finish(self.read(0, 0).to(self._device))
+        self._network.picture.adapt(batch.pictures)
+        self._network.sound.adapt(batch.sounds)
+
+    def batches(self, first_step: int) -> Generator[Batch, None, None]:
+        # Decoding and resizing release the interpreter lock, so threads will do, and they share the store's maps.
+        workers = 1 if self._device.type == "cpu" else min(usable_cores(), _MOST_THREADS)
+        threads, ahead = ThreadPoolExecutor(workers), deque[Future[Batch]]()
+        try:
+            for number in count(first_step * self.batches_per_step):
+                ahead.append(threads.submit(self.read, *divmod(number, self.batches_per_step)))
+                if len(ahead) > workers:
+                    yield ahead.popleft().result().to(self._device)
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+    def finish(self, batch: Batch) -> Batch:
+        pixels = self._recipe.augmentation.pictures(batch.pictures, self._inputs.picture_size)
+        with torch.no_grad(), fast_precision(self._device):
+            return Batch(self._network.picture.extract(pixels), self._network.sound.extract(batch.sounds), batch.differ)
+
+    def read(self, step: int, part: int) -> Batch:
+        """One of a step's batches, as raw pictures and sounds."""
+        seen, heard, rng = self.choose(step, part)
+        recording, augmentation = self._moments.recording, self._recipe.augmentation
+        stacks = [self._to_crop.fit(self._inputs.stack_at(recording(m.video), m.time)) for m in seen]
+        windows = [augmentation.sound(self._inputs, recording(m.video), m.time, rng) for m in heard]
+        known = differ(np.array([m.row for m in seen], MOMENT), np.array([m.row for m in heard], MOMENT), self._apart)
+        return Batch(torch.from_numpy(np.stack(stacks)), torch.from_numpy(np.stack(windows)), known)
+
+    def choose(self, step: int, part: int) -> tuple[list[Moment], list[Moment], np.random.Generator]:
+        """The moments of a batch's pictures and of its sounds. With paired negatives, every second sound is wrong."""
+        rng = step_generator(self._seed, step, part)
+        size = len(range(part, self.batch_size, self.batches_per_step))
+        seen = [self._draw(rng) for _ in range(size)]
+        heard = list(seen)
+        if self._recipe.objective.kind == "paired":
+            heard[1::2] = [self._negative(moment, rng) for moment in seen[1::2]]
+        return seen, heard, rng
+
+    @property
+    def _apart(self) -> float:
+        return self._recipe.sampler.apart
+
+    def _negative(self, picture: Moment, rng: np.random.Generator) -> Moment:
+        """Centred on a frame, as a positive is. Off that grid, coding artefacts alone give a negative away."""
+        other = self._draw(rng, unlike=picture)
+        if self._recipe.sampler.negatives_on_grid:
+            return other
+        return replace(other, time=other.time + rng.uniform(-0.5, 0.5) / self._moments.store.sampling.frame_rate)
+
+    def _draw(self, rng: np.random.Generator, unlike: Moment | None = None) -> Moment:
+        for _ in range(_MOST_DRAWS):
+            moment = self._moments.at(int(np.searchsorted(self._ends, rng.uniform(0, self._ends[-1]))), rng.random())
+            if moment and (not unlike or moment.file != unlike.file or abs(moment.time - unlike.time) > self._apart):
+                return moment
+        raise SoundsightError(f"{self._moments.store.folder} has too little sound to draw pairs from. Add footage.")
