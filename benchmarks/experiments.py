@@ -10,9 +10,12 @@ import json
 import tomllib
 from pathlib import Path
 
+import numpy as np
+
 import soundsight
 from soundsight.data.entry import digest
 from soundsight.folders import has_header
+from soundsight.training.held_out import share_below
 from soundsight.training.recipe import load_recipe
 
 
@@ -30,6 +33,21 @@ def train_arms(config, store, options):
     return models
 
 
+def grid_aucs(model, store):
+    """The shortcut shows as a higher AUC where the wrong sounds are half a frame off the grid."""
+    stacks, windows, names = [], ([], []), []
+    for video in filter(lambda video: video.trainable, store.videos):
+        recording, rate = store.open(video), store.sampling.frame_rate
+        for time in recording.frame_times[round(rate) : -round(rate) : round(rate)]:
+            stacks.append(model.inputs.stack_at(recording, time))
+            names.append(video.name)
+            for sounds, shift in zip(windows, (0.5 / rate, 0), strict=True):
+                sounds.append(model.inputs.window_at(recording, time + shift))
+    off, on = (model.match(stacks, sounds, model.inputs.sample_rate) for sounds in windows)
+    others = np.array(names)[:, None] != names
+    return [share_below(np.sort(scores[others]), on.diagonal()).mean() for scores in (off, on)]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("configs", type=Path, nargs="+")
@@ -44,7 +62,14 @@ def main():
     store = soundsight.prepare(options.train, options.work / "store", recipe=options.recipe)
     for config in options.configs:
         models = train_arms(config, store, options)
-        print(f"\n# {config.stem}")
+        print(f"\n# {config.stem}\n", soundsight.evaluate("avc", options.test, models).table(), sep="\n")
+        if options.queries:
+            for task in ("retrieval", "localisation"):
+                print("", soundsight.evaluate(task, options.queries, models).table(), sep="\n")
+        if config.stem == "frame-grid":
+            test = soundsight.prepare(options.test, options.work / "test-store", recipe=options.recipe)
+            for arm, model in models.items():
+                print("{}: AUC against sounds off the grid {:.3f}, on it {:.3f}".format(arm, *grid_aucs(model, test)))
 
 
 if __name__ == "__main__":

@@ -38,5 +38,5 @@ def main() -> None:
         sys.exit(1)
     except OSError as error:  # a full disk, a pulled drive, a folder that may not be written
         place = f"{error.filename}: " if error.filename else ""
-        note(f"Error: {place}{error.strerror or error}. Put that right and repeat the command; finished work is kept.")
+        note(f"Error: {place}{error.strerror or error}. Put that right and repeat the command.")
         sys.exit(1)

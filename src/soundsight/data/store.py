@@ -53,6 +53,10 @@ class Store:
         if self.unfinished:
             raise SoundsightError(f"{self.folder} is not finished. Repeat `soundsight prepare` to read the rest.")
 
+    def serves(self, need: Sampling, picture_size: int) -> bool:
+        """Whether a model that would decode footage as `need`, and resize to `picture_size`, can do with this."""
+        return self.sampling.covers(need.model_copy(update={"short_side": min(need.short_side, picture_size)}))
+
     def refuse_output(self, out: PathLike) -> None:
         """Raise if `out` lies inside the footage that this store was prepared from."""
         if self.origin.is_dir():

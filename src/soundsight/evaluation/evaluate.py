@@ -84,7 +84,7 @@ def _why_not(model: Model, task: str, opened: Opened) -> str | None:
 
 
 def _why_not_from(store: Store, model: Model) -> str | None:
-    if store.sampling.covers(model.inputs.sampling().model_copy(update={"short_side": 1})):
+    if store.serves(model.inputs.sampling(), model.inputs.picture_size):
         return None
     return f"{store.folder} holds {store.sampling}, which is too little for it; give the footage"
 

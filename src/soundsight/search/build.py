@@ -75,8 +75,7 @@ def _open_source(source: PathLike | Store) -> Store | Footage:
 def _require_usable(store: Store, model: Model) -> None:
     store.require_finished()
     have, need = store.sampling, model.inputs.sampling()
-    need = need.model_copy(update={"short_side": min(need.short_side, model.inputs.picture_size)})
-    if not have.covers(need):
+    if not store.serves(need, model.inputs.picture_size):
         raise SoundsightError(
             f"{store.folder} holds {have}, and {model.folder} needs {need}. Index the footage itself: {store.origin}."
         )
