@@ -1,5 +1,6 @@
 import itertools
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,9 +9,13 @@ import torch
 import soundsight
 from soundsight import SoundsightError
 from soundsight.app import scenes
+from soundsight.app.demo import pointing
 from soundsight.media import VideoWriter
-from soundsight.training import extraction, loop
+from soundsight.models.saved import fold_of
+from soundsight.training import extraction, folds, loop
+from soundsight.training.cache import ROW, Cached
 from soundsight.training.objectives import AllPairs
+from soundsight.training.split import split_footage
 
 
 def train(store, out, **options):
@@ -131,6 +136,49 @@ def test_a_few_long_unrelated_videos_are_not_told_apart_by_luck(tmp_path):
     store = soundsight.prepare(tmp_path / "footage", tmp_path / "store", recipe="scratch")
     verdicts = {train(store, tmp_path / str(seed), steps=12, seed=seed).card.training.verdict for seed in range(4)}
     assert verdicts == {"too little time"}
+
+
+def test_spare_heads_serve_the_training_videos_and_never_saw_them(scene_model, scene_store):
+    split = split_footage(scene_store.videos)
+    trained = [split.videos[segment.video] for segment in split.train]
+    siblings = {scene_model.unacquainted_with(video) for video in trained}
+    assert len(siblings - {None, scene_model}) == 3
+    assert scene_model.unacquainted_with(replace(trained[0], size=1)) is scene_model
+    rng = np.random.default_rng(0)
+    assert all(pointing(sibling, 10, rng)[0] > 0.7 for sibling in siblings)
+
+    rows = np.array([(segment.file, 0, 0, 0) for segment in split.train], ROW)
+    for fold in range(3):
+        used = folds.without_fold(Cached(rows, None, None), split, fold).usable
+        assert len(used) > len(trained) / 2
+        assert all(fold_of(trained[row].size, scene_model.weights) != fold for row in used)
+
+
+def test_the_reliability_of_the_probabilities_is_kept(scene_model):
+    bins = scene_model.card.training.held_out.reliability
+    assert sum(one.share for one in bins) == pytest.approx(1)
+    assert sum(one.share * abs(one.predicted - one.observed) for one in bins) < 0.1
+
+
+def test_a_model_adapts_to_footage_where_the_sounds_have_changed_hands(scene_model, tmp_path):
+    rng, swap = np.random.default_rng(0), dict(zip(scenes.KINDS, np.roll(scenes.KINDS, 1), strict=True))
+    (tmp_path / "footage").mkdir()
+    for number in range(80):
+        scene = scenes.Scene(rng, 1)
+        scene.write(tmp_path / "footage" / f"{number}.mp4", scenes.voice(swap[scene.things[0].kind], rng))
+    store = soundsight.prepare(tmp_path / "footage", tmp_path / "store")
+    adapted = soundsight.train(store, tmp_path / "model", from_model=scene_model.folder, steps=100)
+    assert adapted.architecture == scene_model.architecture
+    assert adapted.card.training.history[0].auc < 0.6 < 0.8 < adapted.card.training.held_out.auc
+    with pytest.raises(SoundsightError, match="another kind of network"):
+        soundsight.train(store, tmp_path / "other", from_model=scene_model, recipe="pretrained")
+    with pytest.raises(SoundsightError, match="another folder"):
+        soundsight.train(store, adapted.folder, from_model=adapted, retrain=True)
+
+
+def test_adapting_starts_from_what_the_model_knows(scene_model, scene_store, tmp_path):
+    record = soundsight.train(scene_store, tmp_path, from_model=scene_model, steps=2).card.training
+    assert record.history[0].auc == pytest.approx(scene_model.card.training.held_out.auc, abs=0.005)
 
 
 def test_too_little_footage_is_said(untrained_model):

@@ -18,6 +18,7 @@ from soundsight.search.build import index
 from soundsight.search.index import Index
 from soundsight.training.job import make_request
 from soundsight.training.prepare import prepare
+from soundsight.training.recipe import load_recipe
 from soundsight.training.recipe_files import DEFAULT_RECIPE
 from soundsight.training.train import train
 
@@ -72,7 +73,7 @@ def run(
 ) -> Run:
     """Write `store`, `model`, `index` and `report.html` under `out`. `synthetic` makes the report say so."""
     folder = Path(out)
-    make_request(recipe, minutes=minutes, seed=seed)  # a mistake should not wait until the footage has been read
+    make_request(load_recipe(recipe), recipe, minutes=minutes, seed=seed)  # a mistake should not wait for the reading
     choose_device(device)
     find_footage(footage).refuse_output(folder)
     with folders.claim(folder, "run"):

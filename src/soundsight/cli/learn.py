@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import soundsight
-from soundsight.cli.options import Device, Footage, Json, Minutes, Recipe, Retrain, Seed, Workers, print_result
+from soundsight.cli.options import RECIPES, Device, Footage, Json, Minutes, Recipe, Retrain, Seed, Workers, print_result
 
 
 def demo(
@@ -52,12 +52,13 @@ def prepare(
 def train(
     store: Annotated[Path, Argument(help="What `prepare` wrote.", show_default=False)],
     out: Annotated[Path, Option(help="The folder for the model.")],
-    recipe: Recipe = "pretrained",
+    recipe: Annotated[str | None, Option(help=f"{RECIPES} The default is pretrained, or that of --from.")] = None,
     network: Annotated[str | None, Option(help="For the paper recipes: ave, avol, l3, ave-mf or ave-of.")] = None,
     minutes: Minutes = None,
     steps: Annotated[int | None, Option(help="Train for this many steps, however long they take.")] = None,
     batch_size: Annotated[int | None, Option(help="Pairs in a step. The default is the recipe's.")] = None,
     seed: Seed = 0,
+    from_model: Annotated[str | None, Option("--from", help="A model to adapt to this footage.")] = None,
     device: Device = "auto",
     retrain: Retrain = False,
     as_json: Json = False,
@@ -72,6 +73,7 @@ def train(
         steps=steps,
         batch_size=batch_size,
         seed=seed,
+        from_model=from_model,
         device=device,
         retrain=retrain,
     )

@@ -8,9 +8,11 @@ from typer import Argument, Option
 
 from soundsight.progress import printable
 
+RECIPES = "pretrained, scratch, paper, paper-small, or a TOML file."
+
 Footage = Annotated[Path, Argument(help="A folder of videos, one file, or a manifest CSV.", show_default=False)]
 ModelName = Annotated[str, Option("--model", help="A model's folder, the output of `run`, or a Hugging Face id.")]
-Recipe = Annotated[str, Option(help="pretrained, scratch, paper, paper-small, or a TOML file.")]
+Recipe = Annotated[str, Option(help=RECIPES)]
 Minutes = Annotated[float | None, Option(help="The most time that training may take. The default is 5.")]
 Seed = Annotated[int, Option(help="Decides every random choice.")]
 Retrain = Annotated[bool, Option("--retrain", help="Train again and replace the model that is there.")]

@@ -22,6 +22,14 @@ class Calibration(Spec):
         return torch.sigmoid(scores * self.scale + self.bias)
 
 
+class Bin(Spec):
+    """Held-out pairs of about one probability, own and other pairs weighing the same."""
+
+    predicted: float
+    observed: float  # the share of them that do correspond
+    share: float  # of all pairs
+
+
 class HeldOut(Spec):
     """Audio-visual correspondence on footage that training never saw. Chance is 0.5 for both figures."""
 
@@ -30,6 +38,7 @@ class HeldOut(Spec):
     accuracy: float
     moments: int
     stretches: int  # videos, or parts of the few that there are
+    reliability: tuple[Bin, ...] = ()
 
     def __str__(self) -> str:
         return f"AUC {self.auc:.3f} ± {self.margin:.3f}, accuracy {self.accuracy:.3f} (chance .500)"
@@ -81,5 +90,6 @@ class Card(Spec):
     calibration: Calibration = Calibration()
     # Within one modality, the weight of the learned embedding against the frozen trunk's features.
     embedding_share: float = Field(default=0.0, ge=0, le=1)
+    folds: tuple[Calibration, ...] = ()  # one for each set of spare heads
     training: TrainingRecord
     fingerprint: str = ""  # a digest of the network, by which an index knows its model

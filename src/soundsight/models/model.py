@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from soundsight import folders
+from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE
@@ -57,22 +58,23 @@ class Model:
         self.inputs = self.architecture.inputs
         self.device = choose_device(device)
         self.batch_size = self.inputs.batch_size(self.device.type)
-        self._weights = saved.map_tensors(folder / saved.WEIGHTS, "model")
+        self.weights = saved.map_tensors(folder / saved.WEIGHTS, "model")
+        self._siblings: dict[int, Model] = {}
 
     def __repr__(self) -> str:
         return f"Model({str(self.folder)!r})"
 
     @cached_property
     def picture_side(self) -> Side:
-        return saved.build_part(self.architecture.picture_side, "picture", self._weights, self.folder).to(self.device)
+        return saved.build_part(self.architecture.picture_side, "picture", self.weights, self.folder).to(self.device)
 
     @cached_property
     def sound_side(self) -> Side:
-        return saved.build_part(self.architecture.sound_side, "sound", self._weights, self.folder).to(self.device)
+        return saved.build_part(self.architecture.sound_side, "sound", self.weights, self.folder).to(self.device)
 
     @cached_property
     def scorer(self) -> Scorer:
-        return saved.build_part(self.architecture.scorer, "scorer", self._weights, self.folder).to(self.device)
+        return saved.build_part(self.architecture.scorer, "scorer", self.weights, self.folder).to(self.device)
 
     def embed_images(self, images: Iterable[ImageLike]) -> NDArray[np.float32]:
         """(N, 128), each of unit length."""
@@ -111,6 +113,17 @@ class Model:
         probability = float(self.card.calibration(torch.tensor(score)))
         present = probability >= PRESENT and self.card.training.verdict == "learned"
         return Found(size, probability, present, cells, self.card.calibration)
+
+    def unacquainted_with(self, video: Video) -> "Model | None":
+        """This model if it never trained on `video`; else one with heads fitted without it, if there are such."""
+        fold = saved.fold_of(video.size, self.weights)
+        if fold is None or not self.card.folds:
+            return self if fold is None else None
+        if fold not in self._siblings:
+            sibling = self._siblings[fold] = Model(self.folder, str(self.device))
+            sibling.weights = self.weights | saved.under(f"fold{fold}", self.weights)
+            sibling.card = self.card.model_copy(update={"calibration": self.card.folds[fold]})
+        return self._siblings[fold]
 
     def require_maps(self) -> None:
         if not self.architecture.locates:

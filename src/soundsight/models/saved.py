@@ -17,12 +17,13 @@ from soundsight.models.card import Card
 
 FORMAT_VERSION = 1
 WEIGHTS, HEADER = "model.safetensors", "model.json"
+_SIZES, _FOLDS = "trained_on.sizes", "trained_on.folds"
 
 Part = TypeVar("Part", bound=nn.Module)
 
 
-def save_model(folder: Path, card: Card, network: nn.Module) -> None:
-    weights = save({name: value.cpu().contiguous() for name, value in network.state_dict().items()})
+def save_model(folder: Path, card: Card, tensors: dict[str, Tensor]) -> None:
+    weights = save({name: value.cpu().contiguous() for name, value in tensors.items()})
     fingerprint = hashlib.sha256(weights)
     fingerprint.update(card.architecture.model_dump_json().encode())
     card = card.model_copy(update={"fingerprint": fingerprint.hexdigest()})
@@ -30,6 +31,25 @@ def save_model(folder: Path, card: Card, network: nn.Module) -> None:
         partial.write_bytes(weights)
         (folder / HEADER).unlink(missing_ok=True)  # an old header must never describe new weights
     folders.write_header(folder, "model", FORMAT_VERSION, card.model_dump(mode="json"))
+
+
+def pack_folds(folds: dict[int, int], heads: list[dict[str, Tensor]], earlier: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Which files a model has trained on, by size, and the spare heads. `earlier` is a model that it started from."""
+    folds = dict.fromkeys(earlier[_SIZES].tolist() if earlier else [], 0) | folds
+    sizes = sorted(folds)
+    tensors = {_SIZES: torch.tensor(sizes, dtype=torch.int64), _FOLDS: torch.tensor([folds[s] for s in sizes]).byte()}
+    return tensors | {f"fold{number}.{name}": value for number, own in enumerate(heads) for name, value in own.items()}
+
+
+def fold_of(size: int, tensors: dict[str, Tensor]) -> int | None:
+    """The fold of a file that the model trained on, and None for any other."""
+    sizes = tensors[_SIZES]
+    place = int(torch.searchsorted(sizes, size))
+    return int(tensors[_FOLDS][place]) if place < len(sizes) and sizes[place] == size else None
+
+
+def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(f"{prefix}."): value for name, value in tensors.items() if name.startswith(f"{prefix}.")}
 
 
 def copy_model(source: Path, target: Path) -> None:
@@ -61,9 +81,8 @@ def build_part(build: Callable[[], Part], name: str, weights: dict[str, Tensor],
     """The picture side, sound side or scorer, holding its saved weights."""
     with torch.device("meta"):  # random initial weights would take longer than the rest of a query
         part = build()
-    own = {key.removeprefix(f"{name}."): value for key, value in weights.items() if key.startswith(f"{name}.")}
     try:
-        part.load_state_dict(own, assign=True)
+        part.load_state_dict(under(name, weights), assign=True)
     except RuntimeError:
         raise folders.damaged(folder / WEIGHTS, "model", f"it does not fit {HEADER}") from None
     return part.requires_grad_(False).eval()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 class Budget:
     seconds: float = math.inf  # for the whole stage, extraction and saving included
     steps: int | None = None  # exactly this many, whatever the recipe would take
+    to_finish: float = 2.0  # seconds kept for calibrating and saving
     started: float = field(default_factory=lambda: time.monotonic())
 
     @property
@@ -21,5 +22,5 @@ class Budget:
 
     def share_of_time(self, since: float, reserve: float) -> float:
         """How much of the time from `since` until `reserve` seconds before the end has gone."""
-        available = self.seconds - reserve - since
+        available = self.seconds - self.to_finish - reserve - since
         return (self.spent - since) / available if available > 0 else 1.0

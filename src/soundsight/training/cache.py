@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from soundsight import folders
-from soundsight.training.batch import MOMENT
+from soundsight.training.batch import MOMENT, differ
 
 ROW = np.dtype([*MOMENT.descr, ("picture", "<i8")])  # many moments may share one picture
 
@@ -20,6 +20,15 @@ class Cached:
     rows: NDArray[np.void]  # (moments,)
     pictures: NDArray[np.generic]  # (pictures, ...)
     sounds: NDArray[np.generic]  # (moments, versions, ...); version 0 is not augmented
+    chosen: NDArray[np.int64] | None = None  # the moments to train on, if not all
+
+    @property
+    def usable(self) -> NDArray[np.int64]:
+        return np.arange(len(self.rows)) if self.chosen is None else self.chosen
+
+    def has_contrast(self, apart: float) -> bool:
+        first = self.rows[self.usable[:256]]  # these come from as many videos as there are
+        return bool(differ(first, first, apart).any())
 
     def take(self, moments: NDArray[np.int64], versions: NDArray[np.int64] | int = 0) -> tuple[Tensor, Tensor]:
         pictures = torch.from_numpy(self.pictures[self.rows["picture"][moments]])

@@ -30,13 +30,15 @@ class Position(BaseModel):
 
 @dataclass
 class Checkpoint:
-    path: Path
+    path: Path | None  # None for work too brief to be worth saving
     network: Network
     optimiser: torch.optim.Optimizer
     position: Position = field(default_factory=Position)
     best: dict[str, Tensor] = field(default_factory=dict)
 
     def save(self) -> None:
+        if self.path is None:
+            return
         parts = {"network": self.network.learned_state(), "best": self.best}
         parts |= {str(number): state for number, state in self.optimiser.state_dict()["state"].items()}
         tensors = {f"{part}/{key}": value.cpu().contiguous() for part in parts for key, value in parts[part].items()}
@@ -47,6 +49,9 @@ class Checkpoint:
             partial.write_bytes(save(tensors))
 
     def restore(self) -> None:
+        """Go back to what was last saved, if anything was."""
+        if not (self.path and self.path.exists()):
+            return
         parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for name, value in map_tensors(self.path, "model").items():
             part, _, key = name.partition("/")

@@ -4,7 +4,6 @@ from collections.abc import Generator
 from itertools import count
 from typing import Protocol
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -37,7 +36,8 @@ class CachedFeed:
     batches_per_step = 1
 
     def __init__(self, cached: Cached, recipe: Recipe, network: Network, device: torch.device, seed: int) -> None:
-        self.moments = len(cached.rows)
+        self._usable = cached.usable
+        self.moments = len(self._usable)
         self.batch_size = min(recipe.sampler.batch_size, self.moments)
         self._cached, self._sampler, self._device, self._seed = cached, recipe.sampler, device, seed
         self._recipe, self._network = recipe, network
@@ -47,7 +47,7 @@ class CachedFeed:
 
     def adapt(self) -> None:
         # The cache's first rows come from as many videos as there are.
-        pictures, sounds = self._cached.take(np.arange(min(self.moments, _MOMENTS_FOR_STATISTICS)))
+        pictures, sounds = self._cached.take(self._usable[:_MOMENTS_FOR_STATISTICS])
         self._network.picture.adapt(pictures.to(self._device))
         self._network.sound.adapt(sounds.to(self._device))
 
@@ -58,7 +58,7 @@ class CachedFeed:
     def batches(self, first_step: int) -> Generator[Batch, None, None]:
         for step in count(first_step):
             rng = step_generator(self._seed, step)
-            chosen = rng.choice(self.moments, self.batch_size, replace=False)
+            chosen = rng.choice(self._usable, self.batch_size, replace=False)
             pictures, sounds = self._cached.take(chosen, rng.integers(self._cached.sounds.shape[1], size=len(chosen)))
             decoys = self._decoys[rng.integers(_DECOY_KINDS, size=self._sampler.decoys)]
             rows = self._cached.rows[chosen]

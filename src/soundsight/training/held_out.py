@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from soundsight.models.card import Calibration, HeldOut
+from soundsight.models.card import Bin, Calibration, HeldOut
 from soundsight.models.devices import fast_precision
 from soundsight.models.network import Network, join
 from soundsight.training.batch import differ
@@ -18,6 +18,7 @@ from soundsight.training.recipe import Recipe
 Scores = NDArray[np.floating]
 
 _FEWEST_VIDEOS = 3
+_BINS = 10
 _SLOPE_PRIOR = 0.5  # worth about one video's evidence that scores mean nothing
 
 
@@ -114,4 +115,23 @@ def judge(pairs: Pairs, calibration: Calibration) -> HeldOut:
     margin = min(float(stdtrit(count - 1, 0.975) * error), 0.5) if count > 1 else 0.5
     threshold = -calibration.bias / calibration.scale
     accuracy = float((pairs.own > threshold).mean() + (pairs.others <= threshold).mean()) / 2
-    return HeldOut(auc=pairs.auc, margin=margin, accuracy=accuracy, moments=len(pairs.own), stretches=count)
+    return HeldOut(
+        auc=pairs.auc,
+        margin=margin,
+        accuracy=accuracy,
+        moments=len(pairs.own),
+        stretches=count,
+        reliability=_reliability(pairs, calibration),
+    )
+
+
+def _reliability(pairs: Pairs, calibration: Calibration) -> tuple[Bin, ...]:
+    sizes = [len(pairs.own), len(pairs.others)]
+    predicted = calibration(torch.from_numpy(np.concatenate([pairs.own, pairs.others]))).numpy()
+    weights, truth = np.repeat(0.5 / np.array(sizes), sizes), np.repeat([1, 0], sizes)
+    sums = (np.histogram(predicted, _BINS, (0, 1), weights=weights * part)[0] for part in (1, predicted, truth))
+    return tuple(
+        Bin(predicted=said / share, observed=true / share, share=share)
+        for share, said, true in zip(*sums, strict=True)
+        if share > 1e-9
+    )

@@ -16,7 +16,7 @@ from soundsight.folders import PathLike
 from soundsight.models.saved import read_card
 from soundsight.models.spec import Spec
 from soundsight.progress import note
-from soundsight.training.recipe import load_recipe
+from soundsight.training.recipe import Recipe
 from soundsight.training.recipe_files import built_in_names, read_recipe
 
 WORK, CHECKPOINT = "unfinished", "checkpoint.safetensors"
@@ -28,6 +28,7 @@ class Request(Spec):
     recipe: str
     recipe_digest: str
     network: str | None = None
+    start: str | None = None  # the fingerprint of the model that is adapted
     minutes: PositiveFloat | None = None
     steps: PositiveInt | None = None
     batch_size: int | None = Field(default=None, ge=2)
@@ -36,26 +37,25 @@ class Request(Spec):
     def refuse_another(self, earlier: dict[str, Any], folder: Path, state: str) -> None:
         fields = [name for name, value in self if earlier.get(name) != value]
         if fields:
-            name = fields[0].removesuffix("_digest")
-            was = "another version of the recipe" if name != fields[0] else f"{name}={earlier.get(name)}"
+            vague = {"recipe_digest": "another version of the recipe", "start": "another --from"}
+            was = vague.get(fields[0], f"{fields[0]}={earlier.get(fields[0])}")
             remedy = "Use another --out, or add --retrain to replace it."
             raise SoundsightError(f"{folder} holds {state} with {was}, which is not what you ask now. {remedy}")
 
 
-def make_request(recipe: PathLike, **options: object) -> Request:
+def make_request(recipe: Recipe, given_as: PathLike | None, **options: object) -> Request:
     """Check the options, before any work is done."""
-    settings = read_recipe(recipe)
     # A built-in recipe may improve with a release; that does not make a finished model the wrong one.
-    contents = "" if str(recipe).lower() in built_in_names() else digest(repr(settings))
+    contents = "" if not given_as or str(given_as).lower() in built_in_names() else digest(repr(read_recipe(given_as)))
     try:
-        request = Request.model_validate({"recipe": settings["name"], "recipe_digest": contents, **options})
+        request = Request.model_validate({"recipe": recipe.name, "recipe_digest": contents, **options})
     except ValidationError as error:
         first = error.errors()[0]
         option = str(first["loc"][0]).replace("_", "-")
         raise SoundsightError(f"--{option} is {first['input']}. {first['msg']}.") from None
     if request.minutes and request.steps:
         raise SoundsightError("--minutes and --steps both say when to stop. Give one of them.")
-    default = load_recipe(recipe, request.network).schedule.minutes
+    default = recipe.schedule.minutes
     return request if request.minutes or request.steps else request.model_copy(update={"minutes": default})
 
 

@@ -21,7 +21,6 @@ from soundsight.training.recipe import Recipe, Schedule
 
 _EVALUATIONS = 12
 _SECONDS_BETWEEN_CHECKPOINTS = 30
-_SECONDS_TO_FINISH = 2.0  # calibrating and saving, beside the last evaluations
 
 
 def make_optimiser(network: Network, schedule: Schedule) -> torch.optim.Optimizer:
@@ -34,7 +33,14 @@ class Loop:
     """Trains `checkpoint.network` from where the checkpoint is, and leaves it with the best weights found."""
 
     def __init__(
-        self, checkpoint: Checkpoint, recipe: Recipe, feed: Feed, held_out: HeldOutSet, budget: Budget, seed: int
+        self,
+        checkpoint: Checkpoint,
+        recipe: Recipe,
+        feed: Feed,
+        held_out: HeldOutSet | None,
+        budget: Budget,
+        seed: int,
+        quiet: bool = False,
     ) -> None:
         self._checkpoint, self._network, self._position = checkpoint, checkpoint.network, checkpoint.position
         self._recipe, self._feed, self._held_out, self._budget, self._seed = recipe, feed, held_out, budget, seed
@@ -42,6 +48,7 @@ class Loop:
         self._steps = budget.steps or max(
             round(schedule.epochs * feed.moments / feed.batch_size), schedule.fewest_steps
         )
+        self._quiet = quiet
         self._losses: list[float] = []
         self._evaluation_seconds = self._batch_seconds = 0.0
 
@@ -67,6 +74,8 @@ class Loop:
                     self._checkpoint.save()
         if self._losses:
             self._evaluate()
+            position.seconds = self._budget.spent
+            self._checkpoint.save()
         if position.step == self._steps and not self._budget.steps and math.isfinite(self._budget.seconds):
             passes = count(round(position.step * self._feed.batch_size / self._feed.moments), "time")
             note(f"Done before the time is up: the model has seen the footage {passes}, and more would memorise it.")
@@ -74,7 +83,7 @@ class Loop:
 
     def _progress(self, step: float) -> float:
         """From 0 to 1, by steps or by the clock, whichever is ahead."""
-        reserve = _SECONDS_TO_FINISH + 2 * self._evaluation_seconds + self._batch_seconds
+        reserve = 2 * self._evaluation_seconds + self._batch_seconds
         by_clock = self._budget.share_of_time(self._position.first_step_at or 0.0, reserve)
         return min(max(step / self._steps, by_clock), 1.0)
 
@@ -115,7 +124,8 @@ class Loop:
 
     def _evaluate(self) -> None:
         position, started = self._position, time.monotonic()
-        pairs = self._held_out.score(self._network, 0.04 * self._budget.seconds) if self._held_out.usable else None
+        held_out = self._held_out
+        pairs = held_out.score(self._network, 0.04 * self._budget.seconds) if held_out and held_out.usable else None
         auc, separation = (pairs.auc, pairs.separation) if pairs else (None, None)
         loss = fmean(self._losses) if self._losses else None
         self._losses.clear()
@@ -124,7 +134,7 @@ class Loop:
         if separation is None or position.best_separation is None or separation >= position.best_separation:
             position.best_step, position.best_separation = position.step, separation
             self._checkpoint.best = self._network.learned_state()
-        if position.step:
+        if position.step and not self._quiet:
             scores = "" if auc is None else f"  held-out AVC AUC {auc:.3f} (chance .500), separation {separation:.2f}"
             note(f"step {position.step:>6}  {self._budget.spent:5.0f} s  loss {loss:.3f}{scores}")
         self._evaluation_seconds = time.monotonic() - started

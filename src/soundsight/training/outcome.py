@@ -33,7 +33,6 @@ def make_card(
         held_out=scores,
         steps=position.step,
         best_step=position.best_step,
-        seconds=position.seconds,
         waiting=position.waiting / position.stepping if position.stepping else 0.0,
         history=tuple(position.history),
     )

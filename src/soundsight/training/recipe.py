@@ -9,10 +9,13 @@ from soundsight.data.recording import Sampling
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.models.architectures import Architecture
+from soundsight.models.model import Model
 from soundsight.models.spec import Spec
 from soundsight.training.augment import Augmentation
 from soundsight.training.objectives import Objective
 from soundsight.training.recipe_files import Settings, merged, read_recipe, validated
+
+_ADAPTING_RATE = 0.5
 
 
 class Sampler(Spec):
@@ -95,3 +98,22 @@ def load_recipe(
         if hours >= size.hours and (gpu or (minutes or 0) >= size.minutes):
             settings = merged(settings, size.settings)
     return validated(Recipe, settings, recipe)
+
+
+def recipe_to_adapt(model: Model, recipe: PathLike | None, network: str | None) -> Recipe:
+    """The model's own recipe, or another one's settings for it, made gentle enough to keep what it knows."""
+    architecture = model.architecture.model_dump()
+    settings = load_recipe(recipe, network).model_dump() if recipe else model.card.training.settings["recipe"]
+    asked = settings.get("architecture", architecture)
+    if asked["kind"] != architecture["kind"] or (network and network.lower() != architecture.get("network")):
+        raise SoundsightError(
+            f"{model.folder} is another kind of network. With --from, leave --recipe and --network out."
+        )
+    adapted = validated(Recipe, settings | {"architecture": architecture}, model.folder)
+    if not recipe and model.card.training.settings["request"].get("start"):
+        return adapted  # it is gentle already
+    schedule = adapted.schedule.model_copy(update={"learning_rate": adapted.schedule.learning_rate * _ADAPTING_RATE})
+    objective = adapted.objective
+    if objective.kind == "all-pairs":
+        objective = objective.model_copy(update={"anchor_weight": 0.0})  # it would undo what the sound side learned
+    return adapted.model_copy(update={"schedule": schedule, "objective": objective})

@@ -1,0 +1,139 @@
+"""The stages of one training run: extraction, the loop, calibration, and the spare heads."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from soundsight.data.store import Store
+from soundsight.models import saved
+from soundsight.models.card import Calibration, Card
+from soundsight.models.network import Network
+from soundsight.progress import count, note, spell_duration
+from soundsight.training import folds, job
+from soundsight.training.budget import Budget
+from soundsight.training.cache import Cached
+from soundsight.training.checkpoint import Checkpoint
+from soundsight.training.extraction import Extraction, fill
+from soundsight.training.feeds import CachedFeed, Feed
+from soundsight.training.held_out import HeldOutSet, calibrate, judge
+from soundsight.training.loop import Loop, make_optimiser
+from soundsight.training.moments import Moments
+from soundsight.training.outcome import make_card
+from soundsight.training.recipe import Recipe
+from soundsight.training.split import Split, seconds_of
+from soundsight.training.store_feed import StoreFeed
+
+
+@dataclass(frozen=True)
+class Trainer:
+    store: Store
+    split: Split
+    recipe: Recipe
+    request: job.Request
+    work: Path
+    device: torch.device
+    start: dict[str, Tensor] | None = None  # the weights of a model to adapt
+
+    def run(self) -> tuple[Card, dict[str, Tensor]]:
+        """What to save."""
+        request, network = self.request, self._network()
+        seconds = 60 * request.minutes if request.minutes else math.inf
+        wants_folds = self.recipe.sampler.cached and self.split.by == "video" and self.start is None
+        budget = Budget(seconds * (1 - folds.SHARE_OF_TIME * wants_folds), request.steps)
+        self._announce(seconds)
+        checkpoint = Checkpoint(self.work / job.CHECKPOINT, network, make_optimiser(network, self.recipe.schedule))
+        checkpoint.restore()
+        position = checkpoint.position
+        budget.started -= position.seconds
+
+        deadline = budget.extraction_deadline if position.first_step_at is None else -math.inf
+        held_out, cached = self._extract(network, deadline)
+        if feed := self._feed(network, cached):
+            if position.first_step_at is None:
+                if self.start is None:
+                    feed.adapt()
+                position.seconds = position.first_step_at = budget.spent
+                checkpoint.save()
+            Loop(checkpoint, self.recipe, feed, held_out, budget, request.seed).run()
+
+        calibration, scores = Calibration(), None
+        if feed and held_out.usable and (position.step or self.start):
+            pairs = held_out.score(network)
+            scores = judge(pairs, calibration := calibrate(pairs))
+        spares = []
+        card = make_card(self.recipe, request, self.split, position, calibration, scores)
+        if wants_folds and cached and card.training.verdict == "learned":
+            spares = self._fit_spare_heads(network, cached, held_out, position.best_step, seconds - budget.spent)
+        record = card.training.model_copy(update={"seconds": budget.spent})
+        card = card.model_copy(update={"training": record, "folds": tuple(fitted for _, fitted in spares)})
+        memory = saved.pack_folds(folds.assign_folds(self.split), [heads for heads, _ in spares], self.start or {})
+        return card, network.state_dict() | memory
+
+    def _network(self) -> Network:
+        torch.manual_seed(self.request.seed)
+        network = Network(self.recipe.architecture)
+        if self.start is None:
+            network.picture.download()
+            network.sound.download()
+        else:
+            network.load_state_dict({name: self.start[name] for name in network.state_dict()})
+        return network.to(self.device)
+
+    def _moments(self, held_out: bool) -> Moments:
+        sampler = self.recipe.sampler
+        rate = 1 if held_out and not sampler.cached else sampler.moments_per_second
+        return Moments(
+            self.store, self.split, self.split.held_out if held_out else self.split.train, rate, sampler.quiet
+        )
+
+    def _extract(self, network: Network, deadline: float) -> tuple[HeldOutSet, Cached | None]:
+        """The training footage too, if the recipe caches it."""
+        names = {"held-out": True} | ({"train": False} if self.recipe.sampler.cached else {})
+        parts = [
+            Extraction(self._moments(held_out), self.work / name, self.recipe, self.request.seed, held_out)
+            for name, held_out in names.items()
+        ]
+        held, *cached = fill(parts, network, self.device, deadline, self.work)
+        if cached and (share := parts[1].share_done) < 1:
+            note(f"There was time and disk to extract {share:.0%} of the footage, spread over all of it.")
+        return HeldOutSet(held, self.recipe, self.device), cached[0] if cached else None
+
+    def _feed(self, network: Network, cached: Cached | None) -> Feed | None:
+        """None if the footage has no two moments that are known to differ."""
+        means, apart = (self.recipe, network, self.device, self.request.seed), self.recipe.sampler.apart
+        if cached:
+            return CachedFeed(cached, *means) if cached.has_contrast(apart) else None
+        varied = len({segment.file for segment in self.split.train}) > 1 or seconds_of(self.split.train) > 3 * apart
+        return StoreFeed(self._moments(held_out=False), *means) if varied else None
+
+    def _fit_spare_heads(
+        self, network: Network, cached: Cached, held_out: HeldOutSet, steps: int, seconds: float
+    ) -> list[tuple[dict[str, Tensor], Calibration]]:
+        """All folds or none. A second is kept for saving."""
+        spares, steps = [], min(max(steps // 2, folds.FEWEST_STEPS), folds.MOST_STEPS)
+        for fold in range(folds.FOLDS):
+            torch.manual_seed(self.request.seed + fold)
+            spare = folds.with_new_heads(network)
+            feed = self._feed(spare, folds.without_fold(cached, self.split, fold))
+            if feed is None:
+                return []
+            checkpoint = Checkpoint(None, spare, make_optimiser(spare, self.recipe.schedule))
+            budget = Budget((seconds - 1) / folds.FOLDS, steps, to_finish=0)
+            Loop(checkpoint, self.recipe, feed, None, budget, self.request.seed, quiet=True).run()
+            if checkpoint.position.step < folds.FEWEST_STEPS:
+                return []
+            spares.append((folds.heads_of(spare), calibrate(held_out.score(spare))))
+        return spares
+
+    def _announce(self, seconds: float) -> None:
+        split, steps = self.split, self.request.steps
+        if not split.train:
+            return
+        limit = count(steps, "step") if steps else f"{self.recipe.schedule.epochs:g} epochs"
+        limit = limit if math.isinf(seconds) else f"{spell_duration(seconds)} at most"
+        held = f"{spell_duration(seconds_of(split.held_out))} held out by {split.by}"
+        footage = f"{spell_duration(seconds_of(split.train))} of footage, {held if split.held_out else 'none held out'}"
+        note(f"Training `{self.recipe.name}` on {footage}: {limit} on {self.device}.")
