@@ -25,8 +25,6 @@ from soundsight.models.thumbnails import thumbnail
 
 MAPS_PER_SECOND = 4
 _NEIGHBOUR_WEIGHT = 0.5  # against 1 for a moment's own map
-_LOUD_PERCENTILE = 95
-_FAR_QUIETER = 10 ** (-35 / 20)  # than the recording's loud seconds
 
 
 class Moment(NamedTuple):
@@ -113,17 +111,10 @@ def follow_recording(recording: Recording, model: Model, size: tuple[int, int]) 
             scores.append(model.scorer(pictures, sounds)[own, own].cpu().numpy())
             audible += flags
             advance(len(flags))
-    loud = np.array(audible) & ~_is_hushed(recording, times)
+    loud = np.array(audible) & ~recording.is_hushed(times)
     joined = ~shots.cuts & (loud[:-1] == loud[1:])
     steady_cells, steady_scores = (_smooth(np.concatenate(values), joined) for values in (cells, scores))
     return Trail(model, size, times, steady_cells, steady_scores, loud, shots)
-
-
-def _is_hushed(recording: Recording, times: timeline.Times) -> NDArray[np.bool_]:
-    """Models ignore the level of a sound, so they would take the hiss in a pause as seriously as a voice."""
-    levels = recording.loudness
-    loud = np.percentile(levels[levels > 0], _LOUD_PERCENTILE) if levels.any() else 0
-    return levels[times.astype(int).clip(max=len(levels) - 1)] < _FAR_QUIETER * loud
 
 
 def _smooth(values: Map, joined: NDArray[np.bool_]) -> Map:

@@ -50,17 +50,17 @@ def estimate(pool: WorkerPool, entries: list[Entry], sampling: Sampling) -> Esti
     return Estimate(duration, seconds / pool.workers, size)
 
 
-def announce(work: str, files: int, cost: Estimate, folder: Path) -> None:
-    """Say what the work will take, or refuse it if the disk of `folder` is too small."""
-    free = shutil.disk_usage(folder).free
-    if cost.size > free * _ESTIMATE_ERROR:
+def announce(work: str, files: int, cost: Estimate, folder: Path | None) -> None:
+    """Say what the work will take, or refuse it if the disk of `folder` is too small. None: it writes nothing."""
+    if folder and cost.size > (free := shutil.disk_usage(folder).free) * _ESTIMATE_ERROR:
         raise SoundsightError(
             f"{folder} needs about {spell_size(cost.size)} and its disk has {spell_size(free)} free. "
             "Make room, use another --out, or give less footage."
         )
+    disk = f" and {spell_size(cost.size)} of disk" if folder else ""
     note(
         f"{work} {count(files, 'file')}, about {spell_duration(cost.duration)} of footage. "
-        f"Expect about {spell_duration(max(cost.seconds, 1))} and {spell_size(cost.size)} of disk."
+        f"Expect about {spell_duration(max(cost.seconds, 1))}{disk}."
     )
 
 

@@ -24,6 +24,8 @@ _PCM = np.dtype("<i2")
 _BYTES_PER_BATCH = 8_000_000
 _ROWS_PER_BATCH = 4096
 _SILENCE = 2.0**-24  # half the smallest step of 24-bit sound; lossy codecs give zeros back as far less than this
+_LOUD_PERCENTILE = 95
+_FAR_QUIETER = 10 ** (-35 / 20)  # than the recording's loud seconds
 _RESAMPLING_MARGIN = 0.02  # seconds read beyond a window, so that the filter's edge effects fall outside it
 
 
@@ -204,6 +206,12 @@ class Recording:
         window[: max(round(self.start * rate) - first, 0)] = 0
         window[max(round(self.end * rate) - first, 0) :] = 0
         return window
+
+    def is_hushed(self, times: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Whether each time is in a pause. Models ignore level, so they take its hiss as seriously as a voice."""
+        levels = self.loudness
+        loud = np.percentile(levels[levels > 0], _LOUD_PERCENTILE) if levels.any() else 0
+        return levels[times.astype(int).clip(max=len(levels) - 1)] < _FAR_QUIETER * loud
 
     def _samples(self, first: int, length: int) -> NDArray[np.float32]:
         rate, last = self.sample_rate, first + length

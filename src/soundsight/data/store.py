@@ -57,6 +57,13 @@ class Store:
         """Whether a model that would decode footage as `need`, and resize to `picture_size`, can do with this."""
         return self.sampling.covers(need.model_copy(update={"short_side": min(need.short_side, picture_size)}))
 
+    def require_usable(self, need: Sampling, picture_size: int, model: Path, verb: str) -> None:
+        """Raise unless this is finished and `serves` the model. `verb` is what to do with the footage instead."""
+        self.require_finished()
+        if not self.serves(need, picture_size):
+            problem = f"{self.folder} holds {self.sampling}, and {model} needs {need}."
+            raise SoundsightError(f"{problem} {verb} the footage itself: {self.origin}.")
+
     def refuse_output(self, out: PathLike) -> None:
         """Raise if `out` lies inside the footage that this store was prepared from."""
         if self.origin.is_dir():

@@ -1,6 +1,5 @@
 """Bringing an index up to date with its footage or store."""
 
-import heapq
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,18 +7,14 @@ from pathlib import Path
 
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue
-from soundsight.data.decoding import decode_in_pool, decoding_pool
-from soundsight.data.entry import Entry
-from soundsight.data.estimate import Estimate, announce, estimate
-from soundsight.data.footage import Footage, find_footage
 from soundsight.data.recording import Recording
 from soundsight.data.store import Store
 from soundsight.data.video import Video, note_problem
+from soundsight.data.visits import Advance, Visitor, open_footage_or_store
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.models import saved
 from soundsight.models.model import Model, load
-from soundsight.progress import track
 from soundsight.search import shards
 from soundsight.search.index import FORMAT_VERSION, MODEL, Index, another_model, read_fingerprint
 from soundsight.search.vectors import cost_of_a_second, embed
@@ -40,10 +35,10 @@ def index(
 
     An index that another model made is refused, or with `replace` made again.
     """
-    source, model, folder = _open_source(footage_or_store), load(model, device), Path(out)
+    source, model, folder = open_footage_or_store(footage_or_store), load(model, device), Path(out)
     source.refuse_output(folder)
     if isinstance(source, Store):
-        _require_usable(source, model)
+        source.require_usable(model.inputs.sampling(), model.inputs.picture_size, model.folder, "Index")
     with folders.claim(folder, "index"), _disk_errors(folder):
         catalogue = _open_or_begin(folder, model, replace)
         shards.forget_lost(catalogue)
@@ -51,34 +46,20 @@ def index(
             stored = catalogue.follow(source.videos, source.origin, source.root)
             stored.announce(folder)
             if stored.pending:
-                _add_stored(stored.pending, source, model, catalogue)
+                with _indexer(model, catalogue) as indexer:
+                    indexer.through_store(source, stored.pending, folder)
         else:
             found = catalogue.follow(source.entries, source.path, source.root)
             found.announce(folder)
             if found.pending:
-                _add_footage(found.pending, model, catalogue, workers)
+                with _scratch(folder / _DECODING) as scratch, _indexer(model, catalogue) as indexer:
+                    indexer.through_footage(found.pending, model.inputs.sampling(), scratch, workers)
         shards.compact(catalogue)
         shards.sweep(catalogue)
         result = Index(folder, model)
     for video in result.videos:
         note_problem(video)
     return result
-
-
-def _open_source(source: PathLike | Store) -> Store | Footage:
-    if isinstance(source, Store):
-        return source
-    is_store = folders.has_header(folders.part_of_run(source, "store"), "store")
-    return Store(source) if is_store else find_footage(source)
-
-
-def _require_usable(store: Store, model: Model) -> None:
-    store.require_finished()
-    have, need = store.sampling, model.inputs.sampling()
-    if not store.serves(need, model.inputs.picture_size):
-        raise SoundsightError(
-            f"{store.folder} holds {have}, and {model.folder} needs {need}. Index the footage itself: {store.origin}."
-        )
 
 
 @contextmanager
@@ -118,39 +99,14 @@ def _keep_copy(model: Model, copy: Path) -> None:
     saved.copy_model(model.folder, copy)
 
 
-def _add_stored(videos: list[Video], store: Store, model: Model, catalogue: Catalogue) -> None:
-    duration = sum(video.duration for video in videos)
-    announce("Indexing", len(videos), _embedding_cost(model, duration), catalogue.path.parent)
-    with shards.ShardWriter(catalogue) as writer, track("Indexing", duration) as advance:
-        for video in videos:
-            writer.add(video, embed(model, video, store.open(video), advance, video.duration) if video.readable else {})
+@contextmanager
+def _indexer(model: Model, catalogue: Catalogue) -> Iterator[Visitor]:
+    with shards.ShardWriter(catalogue) as writer:
 
+        def add(video: Video, recording: Recording | None, advance: Advance) -> None:
+            writer.add(video, embed(model, video, recording, advance, 1) if recording else {})
 
-def _add_footage(entries: list[Entry], model: Model, catalogue: Catalogue, workers: int | None) -> None:
-    folder, sampling, size = catalogue.path.parent, model.inputs.sampling(), sum(entry.size for entry in entries)
-    with _scratch(folder / _DECODING) as scratch, decoding_pool(workers, len(entries)) as pool:
-        decoding = estimate(pool, entries, sampling)
-        embedding = _embedding_cost(model, decoding.duration)
-        # Two recordings a worker may be on disk at once.
-        at_once = sum(heapq.nlargest(2 * pool.workers, (entry.size for entry in entries))) / max(size, 1)
-        cost = Estimate(
-            decoding.duration, decoding.seconds + embedding.seconds, embedding.size + decoding.size * at_once
-        )
-        announce("Indexing", len(entries), cost, folder)
-        # Progress is in bytes of footage, of which decoding and embedding each earn their share of the time.
-        share = embedding.seconds / cost.seconds if cost.seconds else 1.0
-        byte_rate = size / cost.duration if cost.duration else 0.0
-        with shards.ShardWriter(catalogue) as writer, track("Indexing", size) as advance:
-            decoded = decode_in_pool(pool, entries, sampling, scratch, lambda n: advance(n * (1 - share)), byte_rate)
-            for video, path in decoded:
-                writer.add(video, embed(model, video, Recording(path), advance, video.size * share) if path else {})
-                if path:
-                    path.unlink()
-
-
-def _embedding_cost(model: Model, duration: float) -> Estimate:
-    seconds, size = cost_of_a_second(model)
-    return Estimate(duration, duration * seconds, duration * size)
+        yield Visitor("Indexing", add, *cost_of_a_second(model))
 
 
 @contextmanager

@@ -1,0 +1,68 @@
+"""Going through footage or a store one recording at a time, with an estimate first and progress throughout."""
+
+import heapq
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from soundsight import folders
+from soundsight.data.decoding import decode_in_pool, decoding_pool
+from soundsight.data.entry import Entry
+from soundsight.data.estimate import Estimate, announce, estimate
+from soundsight.data.footage import Footage, find_footage
+from soundsight.data.recording import Recording, Sampling
+from soundsight.data.store import Store
+from soundsight.data.video import Video
+from soundsight.folders import PathLike
+from soundsight.progress import track
+
+Advance = Callable[[float], None]
+
+
+def open_footage_or_store(source: PathLike | Store) -> Footage | Store:
+    if isinstance(source, Store):
+        return source
+    is_store = folders.has_header(folders.part_of_run(source, "store"), "store")
+    return Store(source) if is_store else find_footage(source)
+
+
+@dataclass(frozen=True)
+class Visitor:
+    """Work to do on every video."""
+
+    title: str
+    # Takes a video, its recording if it has one, and a function to tell each share of that video just done.
+    visit: Callable[[Video, Recording | None, Advance], None]
+    seconds: float  # that a second of footage takes
+    size: float = 0.0  # bytes written for a second of footage
+
+    def through_store(self, store: Store, videos: list[Video], out: Path | None = None) -> None:
+        duration = sum(video.duration for video in videos)
+        announce(self.title, len(videos), Estimate(duration, duration * self.seconds, duration * self.size), out)
+        with track(self.title, duration) as advance:
+            for video in videos:
+                self.visit(video, store.open(video) if video.readable else None, _scaled(advance, video.duration))
+
+    def through_footage(self, entries: list[Entry], sampling: Sampling, scratch: Path, workers: int | None) -> None:
+        """Each recording waits in `scratch` until it has been visited."""
+        size = sum(entry.size for entry in entries)
+        with decoding_pool(workers, len(entries)) as pool:
+            decoding = estimate(pool, entries, sampling)
+            duration, visiting = decoding.duration, decoding.duration * self.seconds
+            # Two recordings a worker may be on disk at once.
+            at_once = sum(heapq.nlargest(2 * pool.workers, (entry.size for entry in entries))) / max(size, 1)
+            cost = Estimate(duration, decoding.seconds + visiting, duration * self.size + decoding.size * at_once)
+            announce(self.title, len(entries), cost, scratch.parent)
+            # Progress is in bytes of footage, of which decoding and visiting each earn their share of the time.
+            share = visiting / cost.seconds if cost.seconds else 1.0
+            byte_rate = size / duration if duration else 0.0
+            with track(self.title, size) as advance:
+                decoded = decode_in_pool(pool, entries, sampling, scratch, _scaled(advance, 1 - share), byte_rate)
+                for video, path in decoded:
+                    self.visit(video, Recording(path) if path else None, _scaled(advance, video.size * share))
+                    if path:
+                        path.unlink()
+
+
+def _scaled(advance: Advance, factor: float) -> Advance:
+    return lambda amount: advance(amount * factor)
