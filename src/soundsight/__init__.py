@@ -10,12 +10,15 @@ from soundsight.errors import SoundsightError
 
 if TYPE_CHECKING:
     from soundsight.analysis.locate import locate as locate
+    from soundsight.analysis.match import match as match
+    from soundsight.analysis.match_scores import Match as Match
     from soundsight.analysis.trail import Trail as Trail
     from soundsight.app.demo import demo as demo
     from soundsight.app.figures import draw_search as draw_search
     from soundsight.app.figures import draw_sounds as draw_sounds
     from soundsight.app.run import run as run
     from soundsight.data.store import Store as Store
+    from soundsight.evaluation.audit import audit as audit
     from soundsight.evaluation.evaluate import evaluate as evaluate
     from soundsight.evaluation.listings import evaluation_items as evaluation_items
     from soundsight.evaluation.listings import write_manifest as write_manifest
@@ -36,9 +39,11 @@ _HOMES = {
     "Found": "models.found",
     "Hit": "search.hits",
     "Index": "search.index",
+    "Match": "analysis.match_scores",
     "Model": "models.model",
     "Store": "data.store",
     "Trail": "analysis.trail",
+    "audit": "evaluation.audit",
     "demo": "app.demo",
     "evaluate": "evaluation.evaluate",
     "evaluation_items": "evaluation.listings",
@@ -47,6 +52,7 @@ _HOMES = {
     "index": "search.build",
     "load": "models.model",
     "locate": "analysis.locate",
+    "match": "analysis.match",
     "open_index": "search.index",
     "prepare": "training.prepare",
     "read": "media",

@@ -6,13 +6,15 @@ from typing import Annotated
 
 import typer
 
-from soundsight.cli import draw, evaluate, learn, locate, search
+from soundsight.cli import audit, draw, evaluate, learn, locate, match, search
 from soundsight.errors import SoundsightError
 from soundsight.progress import note
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (learn.demo, learn.run, learn.prepare, learn.train, search.index, search.search, locate.locate):
     app.command()(command)
+app.command()(audit.audit)
+app.command()(match.match)
 app.add_typer(draw.app, name="draw")
 app.add_typer(evaluate.app, name="evaluate")
 

@@ -1,0 +1,67 @@
+"""Held-out videos that training saw after all: re-encoded, resized or trimmed.
+
+A copy has both the picture and the sound. Either alone is innocent: a fixed camera, or music that is used twice.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy.signal import oaconvolve
+
+from soundsight.evaluation.audit.findings import Finding, Measure, judge
+from soundsight.evaluation.audit.sample import Sample
+from soundsight.media.types import Samples
+from soundsight.models.inputs import Inputs, nearest
+from soundsight.progress import count
+from soundsight.training.moments import Moment
+
+_SIZE = 10  # patches across: coarse, since a trimmed copy's frames are taken at other times
+_SAME_PICTURE, _SAME_SOUND = 0.85, 0.7  # correlations
+_CANDIDATES = 2
+_NAMED = 5
+_SECOND = Inputs()
+
+
+def near_duplicates(held_out: Sample, trained: Sample) -> Finding:
+    if not (held_out.moments and trained.moments):
+        return Finding("not applicable", "There is too little footage to hold any out.")
+    names = [video.name for video in held_out.source.videos]
+    copies: dict[str, str] = {}
+    for moment, likeness in zip(held_out.moments, _looks(held_out) @ _looks(trained).T, strict=True):
+        for number in np.argsort(-likeness)[:_CANDIDATES]:
+            other, name = trained.moments[number], names[moment.video]
+            if name not in copies and likeness[number] > _SAME_PICTURE and _recurs(held_out, moment, trained, other):
+                copies[name] = names[other.video]
+    share = len(copies) / len({moment.video for moment in held_out.moments})
+    examples = "; ".join(f"{copy} is in {original}" for copy, original in list(copies.items())[:_NAMED])
+    searched = min(len(trained.moments) / len(trained.source), 1)
+    return judge(
+        [Measure("share of held-out videos with a copy in training", round(share, 4), margin=0, honest=0, limit=0)],
+        passed=f"No held-out moment recurs in training, of which {searched:.0%} was searched.",
+        flagged=f"Training saw {count(len(copies), 'held-out video')}, so its scores are too high: {examples}.",
+        remedy="Remove the copies, or give them one `group` in a manifest, and train again with --retrain.",
+    )
+
+
+def _looks(sample: Sample) -> NDArray[np.float32]:
+    """(moments, any), such that dot products are the pictures' correlations."""
+    frames = (Image.fromarray(at.frame(int(nearest(at.frame_times, time)))) for at, time in sample.places)
+    patches = np.array([frame.resize((_SIZE, _SIZE), Image.Resampling.BOX) for frame in frames], np.float32)
+    rows = (patches - patches.mean((1, 2), keepdims=True)).reshape(len(patches), -1)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1)
+
+
+def _recurs(held_out: Sample, moment: Moment, trained: Sample, other: Moment) -> bool:
+    """Whether the sound of `moment` is anywhere in the stretch that holds `other`."""
+    window = _SECOND.window_at(held_out.source.recording(moment.video), moment.time)
+    stretch = trained.source.segments[other.segment]
+    sound = trained.source.recording(other.video).sound(stretch.start, stretch.end, _SECOND.sample_rate)
+    return len(sound) >= len(window) and _best_correlation(window, sound) > _SAME_SOUND
+
+
+def _best_correlation(window: Samples, sound: Samples) -> float:
+    # Differences, or else rumble and mains hum would make any two recordings of one room alike.
+    short, long = np.diff(window.astype(float)), np.diff(sound.astype(float))
+    totals = np.append(0, np.square(long).cumsum())
+    energies = (totals[len(short) :] - totals[: -len(short)]) * (short @ short)
+    return float((oaconvolve(long, short[::-1], "valid") / np.sqrt(energies.clip(min=1e-20))).max())

@@ -1,0 +1,201 @@
+import copy
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import soundsight
+from soundsight.app.scenes import KINDS, SAMPLE_RATE, SECONDS, Scene, voice
+from soundsight.cli.main import app
+from soundsight.evaluation.audit import rig
+from soundsight.evaluation.audit.findings import Measure, judge
+from soundsight.media import VideoWriter
+from soundsight.models.network import Code, Scorer, Side
+from soundsight.training.split import split_footage, videos_to_train_on
+
+TIME = np.arange(SECONDS * SAMPLE_RATE) / SAMPLE_RATE
+RIGS = [
+    ((50, 0, 0), 60),
+    ((0, 50, 0), 100),
+    ((0, 0, 50), 150),
+    ((45, 45, 0), 220),
+    ((0, 45, 45), 290),
+    ((0, 0, 0), 360),
+]
+
+
+def write(path, picture, sound, size=(96, 72), start=0.0):
+    """`picture` gives the frame for a time."""
+    with VideoWriter(path, size, 2, SAMPLE_RATE) as video:
+        video.add_sound(sound[round(start * SAMPLE_RATE) :].astype(np.float32))
+        for time in np.arange(0, SECONDS - start, 0.5):
+            video.add_frame(time, np.asarray(Image.fromarray(picture(start + time)).resize(size)))
+
+
+def prepare(footage):
+    return soundsight.prepare(footage, footage.with_name(f"{footage.name}-store"), recipe="scratch", workers=1)
+
+
+def altered(model, **parts):
+    model = copy.copy(model)
+    vars(model).update(parts)
+    return model
+
+
+def verdicts(result):
+    return {name: finding.verdict for name, finding in result.checks.items()}
+
+
+@pytest.fixture(scope="module")
+def rig_store(tmp_path_factory):
+    """Sounds have nothing to do with the shapes. Each rig has a tint and a hum, and all tick at every frame."""
+    footage = tmp_path_factory.mktemp("rigs")
+    for number in range(90):
+        rng = np.random.default_rng(number)
+        tint, hertz = RIGS[number % len(RIGS)]
+        picture = (Scene(rng).picture(0) * 0.8 + tint).astype(np.uint8)
+        sound = 0.3 * voice(KINDS[rng.integers(3, 6)], rng) + 0.2 * np.sin(2 * np.pi * hertz * TIME + rng.uniform(0, 7))
+        sound[:: SAMPLE_RATE // 2] = 0.9
+        write(footage / f"{number}.mp4", lambda _, picture=picture: picture, sound)
+    return prepare(footage)
+
+
+class Biased(Scorer):
+    """An honest scorer, plus a term from one side alone."""
+
+    def __init__(self, honest, bias):
+        super().__init__()
+        self.honest, self.bias, self.maps = honest, bias, honest.maps
+
+    def forward(self, pictures, sounds):
+        return self.honest(pictures, sounds) + self.bias(pictures, sounds)
+
+
+class HearsTicks(Side):
+    """Adds, as its features, how sharp the very middle of the window is."""
+
+    def __init__(self, honest):
+        super().__init__()
+        self.honest = honest
+
+    def encode(self, extracted):
+        middle = extracted.shape[1] // 2
+        sharpness = extracted[:, middle - 16 : middle + 16].diff().abs().amax(1, keepdim=True)
+        return Code(self.honest(extracted).embedding, features=sharpness)
+
+
+class Salient(Scorer):
+    """Scores honestly, and maps whatever stands out."""
+
+    def __init__(self, honest):
+        super().__init__()
+        self.honest = honest
+
+    def forward(self, pictures, sounds):
+        return self.honest(pictures, sounds)
+
+    def maps(self, pictures, sounds):
+        return pictures.cells.norm(dim=-1)[:, None] + 0.1 * self.honest.maps(pictures, sounds)
+
+
+def test_clean_footage_passes_every_check(scene_store, scene_model):
+    result = soundsight.audit(scene_store, scene_model)
+    assert "held-out videos" in result.scope and not result.flagged, result.summary()
+    # Among so few held-out videos a figure may stray over its limit, so the model also meets them all, as if new.
+    record = scene_model.card.training.model_copy(update={"footage": "other"})
+    stranger = altered(scene_model, card=scene_model.card.model_copy(update={"training": record}))
+    checks = soundsight.audit(scene_store, stranger).checks | {"near-duplicates": result.checks["near-duplicates"]}
+    assert [finding.verdict for finding in checks.values()] == ["passed"] * 5, checks
+    assert len(checks["shared fingerprint"].measures) == 2
+
+
+@pytest.mark.parametrize(
+    ("side", "bias"),
+    [("sound", lambda _, heard: 30 * heard.embedding[:, 0]), ("picture", lambda seen, _: 30 * seen.embedding[:, :1])],
+)
+def test_a_cue_in_one_side_is_flagged(scene_store, scene_model, side, bias):
+    model = altered(scene_model, scorer=Biased(scene_model.scorer, bias))
+    result = soundsight.audit(scene_store, model, quick=True)
+    (measure,) = (measure for measure in result.checks["cue in one side"].measures if measure.verdict == "flagged")
+    assert result.flagged == ["cue in one side"] and f"the {side} alone" in measure.name
+
+
+def test_dependence_on_the_frame_grid_is_flagged(rig_store, scene_model):
+    scorer = Biased(scene_model.scorer, lambda _, heard: 10 * heard.features[:, 0])
+    cheat = altered(scene_model, sound_side=HearsTicks(scene_model.sound_side), scorer=scorer)
+    assert "frame grid" in soundsight.audit(rig_store, cheat, quick=True).flagged
+    assert "frame grid" not in soundsight.audit(rig_store, scene_model, quick=True).flagged
+
+
+def test_maps_that_ignore_the_sound_are_flagged(scene_store, scene_model):
+    model = altered(scene_model, scorer=Salient(scene_model.scorer))
+    assert soundsight.audit(scene_store, model, quick=True).flagged == ["maps that ignore the sound"]
+
+
+def test_a_rig_is_flagged_in_the_footage_and_in_a_model_trained_on_it(rig_store, tmp_path):
+    model = soundsight.train(rig_store, tmp_path, recipe="scratch", steps=100, batch_size=32)
+    result = soundsight.audit(rig_store, model)
+    finding = result.checks["shared fingerprint"]
+    assert [measure.verdict for measure in finding.measures] == ["flagged", "flagged"], result.summary()
+    assert "tint" in finding.why and "hum" in finding.remedy
+    assert verdicts(result)["near-duplicates"] == "passed"
+
+
+def test_an_empty_picture_keeps_only_borders_and_colour():
+    frame = np.pad(Scene(np.random.default_rng(0)).picture(0), ((20, 20), (0, 0), (0, 0)))
+    empty = rig.empty_picture(frame[None])[0]
+    assert not empty[:20].any() and empty[20:-20].all() and np.ptp(empty[20:-20], axis=(0, 1)).max() == 0
+    assert rig.picture_traits(frame)["borders"] == pytest.approx(40 / 184)
+
+
+@pytest.mark.parametrize("same", ["both", "picture", "sound"])
+def test_a_resized_and_trimmed_copy_is_flagged_and_half_of_one_is_not(tmp_path, same):
+    footage = tmp_path / "footage"
+    footage.mkdir()
+    for number in range(10):
+        rngs = [np.random.default_rng([number, take]) for take in range(2)]
+        (scene, other_scene), (sound, other) = map(Scene, rngs), (voice(KINDS[number % 6], rng) for rng in rngs)
+        write(footage / f"{number}.mp4", scene.picture, sound)
+        scene, sound = other_scene if same == "sound" else scene, other if same == "picture" else sound
+        write(footage / f"{number}-again.mp4", scene.picture, 0.5 * sound, size=(160, 120), start=0.31)
+    store = prepare(footage)
+    split = split_footage(videos_to_train_on(store))
+    held = {split.videos[segment.video].name for segment in split.held_out}
+    twins = {name: name.replace("-again", "") if "-" in name else name.replace(".", "-again.") for name in held}
+    leaked = {name: twin for name, twin in twins.items() if twin not in held}
+    finding = soundsight.audit(store).checks["near-duplicates"]
+    assert leaked and finding.verdict == ("flagged" if same == "both" else "passed")
+    assert same != "both" or all(f"{name} is in {twin}" in finding.why for name, twin in leaked.items())
+
+
+def test_luck_is_not_flagged():
+    def verdict(*values):
+        return judge([Measure("", value, 0.1, 0.5, 0.6) for value in values], "", "", "").verdict
+
+    assert [verdict(0.55), verdict(0.55, 0.65), verdict(0.65, 0.75)] == ["passed", "too little evidence", "flagged"]
+
+
+def test_the_command_takes_footage_and_says_why_it_cannot_judge(scene_footage, scene_model, tmp_path):
+    shutil.copy(scene_footage / "scene-000.mp4", tmp_path)
+    ran = CliRunner().invoke(app, ["audit", str(tmp_path), "--model", str(scene_model.folder), "--json"])
+    checks = json.loads(ran.stdout)["checks"]
+    assert ran.exit_code == 0 and checks.pop("near-duplicates")["verdict"] == "not applicable"
+    assert {check["verdict"] for check in checks.values()} == {"too little evidence"}
+
+
+def test_a_run_brings_its_model_and_a_flag_is_no_error(rig_store, scene_model, tmp_path):
+    shutil.copytree(rig_store.folder, tmp_path / "store")
+    shutil.copytree(scene_model.folder, tmp_path / "model")
+    ran = CliRunner().invoke(app, ["audit", str(tmp_path), "--quick"])
+    assert ran.exit_code == 0 and "Shared fingerprint: flagged" in ran.stdout and "--model" not in ran.stdout
+    assert "24 moments of 24 videos" in ran.stdout
+
+
+def test_a_seed_repeats_an_audit(scene_store, scene_model):
+    first, again, other = (soundsight.audit(scene_store, scene_model, quick=True, seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
+    with pytest.raises(soundsight.SoundsightError, match="--seed"):
+        soundsight.audit(scene_store, seed=-1)
