@@ -55,10 +55,12 @@ def scenes(scene_store, scene_model, tmp_path_factory):
 def test_the_page_has_every_part_and_stands_alone(scenes, tmp_path):
     page = Page(tmp_path, *scenes, synthetic=True)
     auc = f"{scenes[1].card.training.held_out.auc:.3f}"
-    parts = ["model learned", auc, "synthetic", "Training loss", "100 files", "Another sound", "From a sound to frames"]
+    parts = ["model learned", auc, "synthetic", "Training loss", "Held-out separation", "on the diagonal"]
+    parts += ["Frame grid", "soundsight audit", "100 files", "Another sound:", "From a sound to frames"]
     places = [page.text.index(part) for part in [*parts, "From a picture to sounds", "soundsight locate"]]
     assert places == sorted(places)
-    assert page.tags.count("svg") == 2 and "script" not in page.tags
+    assert page.tags.count("svg") == 4 and "script" not in page.tags and "may mislead" not in page.text
+    assert page.text.count("Given ") == len(scenes[1].card.training.held_out.reliability) > 0
     kinds, _, contents = zip(*(link.partition(";base64,") for link in page.links), strict=True)
     assert set(kinds) == {"data:image/jpeg", "data:audio/mpeg"}
     assert decode_jpeg(b64decode(contents[0])).shape[1::-1] == SIZE
@@ -81,6 +83,14 @@ def test_a_model_is_not_asked_for_what_it_cannot_do(scenes, tmp_path, monkeypatc
     text = Page(tmp_path, *scenes).text
     assert "makes no heatmaps" in text and "cannot search from sounds" in text and "From a sound to sounds" in text
     assert "soundsight locate" not in text and "synthetic" not in text
+
+
+def test_a_shortcut_is_told_at_the_top_with_its_remedy_below(scenes, tmp_path, monkeypatch):
+    scorer = scenes[1].scorer
+    maps = scorer.maps
+    monkeypatch.setattr(scorer, "maps", lambda seen, heard: maps(seen, heard) + 100 * seen.cells[:, None, ..., 0])
+    text = Page(tmp_path, *scenes).text
+    assert text.index("maps that ignore the sound") < text.index("Scores") < text.index("Remedy: Add footage")
 
 
 def test_awkward_files_are_listed_as_text_with_nothing_to_train_on(footage, untrained_model):

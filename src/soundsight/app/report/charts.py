@@ -7,7 +7,6 @@ import numpy as np
 
 from soundsight.models.card import TrainingRecord
 
-_CHANCE = 0.5
 _MOST_TICKS, _MOST_POINTS = 6, 400
 
 
@@ -41,10 +40,11 @@ class Chart:
 
 
 def learning_curves(training: TrainingRecord) -> list[Chart]:
-    history = training.history
+    history, steps = training.history, training.steps
     charts = [
-        _chart("Training loss", [(point.step, point.loss) for point in history], training.steps),
-        _chart("Held-out AUC", [(point.step, point.auc) for point in history], training.steps, _CHANCE),
+        _chart("Training loss", [(point.step, point.loss) for point in history], steps),
+        _chart("Held-out AUC", [(point.step, point.auc) for point in history], steps, chance=0.5),
+        _chart("Held-out separation", [(point.step, point.separation) for point in history], steps, chance=0),
     ]
     return [chart for chart in charts if chart]
 

@@ -2,6 +2,7 @@
 
 import shlex
 from base64 import b64encode
+from collections.abc import Iterable
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -12,6 +13,7 @@ from soundsight.app.report.charts import learning_curves
 from soundsight.app.report.examples import Examples
 from soundsight.app.report.files import account_for
 from soundsight.data.store import Store
+from soundsight.evaluation.audit import audit
 from soundsight.folders import PathLike
 from soundsight.models.model import Model
 from soundsight.progress import count, printable, spell_duration
@@ -35,8 +37,10 @@ def write_report(path: PathLike, store: Store, model: Model, index: Index, *, sy
         architecture=model.architecture,
         training=model.card.training,
         charts=learning_curves(model.card.training),
+        audit=audit(store, model, quick=True),
         groups=account_for(store.videos),
         examples=examples,
+        audit_command=_spell(["audit", store.folder, "--model", model.folder.absolute()]),
         commands=_commands(examples, model, index),
         synthetic=synthetic,
     )
@@ -60,4 +64,8 @@ def _commands(examples: Examples, model: Model, index: Index) -> dict[str, str]:
     if learned and model.architecture.locates:
         commands["Paint the heatmap onto a video"] = [*locate, "--out", "heatmap.mp4"]
         commands["Swap in another sound"] = [*locate, "--sound", "SOUND", "--out", "swapped.mp4"]
-    return {purpose: shlex.join(["soundsight", *map(str, words)]) for purpose, words in commands.items()}
+    return {purpose: _spell(words) for purpose, words in commands.items()}
+
+
+def _spell(words: Iterable[object]) -> str:
+    return shlex.join(["soundsight", *map(str, words)])
