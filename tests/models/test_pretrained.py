@@ -25,10 +25,14 @@ def test_dinov2_agrees_with_transformers(trunks, size):
     ours = Dinov2(Dinov2Spec(source=str(folder / "dino"), width=32, heads=2, layers=2))
     ours.download()
     pixels = torch.randint(256, (2, 3, *size), dtype=torch.uint8)
-    summary, grid = ours(pixels)
+    summary, grid, attention = ours(pixels)
     assert grid.shape == (2, 32, size[0] // 14, size[1] // 14)
     tokens = torch.cat([summary[:, None], grid.flatten(2).mT], 1)
-    torch.testing.assert_close(tokens, theirs(imagenet_scale(pixels)).last_hidden_state, atol=1e-4, rtol=0)
+    theirs.set_attn_implementation("eager")
+    expected = theirs(imagenet_scale(pixels), output_attentions=True)
+    torch.testing.assert_close(tokens, expected.last_hidden_state, atol=1e-4, rtol=0)
+    on_patches = expected.attentions[-1][:, :, 0, 1:]
+    torch.testing.assert_close(attention.flatten(2), on_patches / on_patches.sum(2, keepdim=True))
 
 
 def test_whisper_and_its_front_end_agree_with_transformers(trunks):

@@ -28,6 +28,15 @@ def test_calibration_finds_the_true_odds():
     assert (found.scale, found.bias) == pytest.approx((2, -2), abs=0.15)
 
 
+def test_lookalikes_lower_the_ceiling_and_not_the_threshold():
+    rng = np.random.default_rng(0)
+    others = np.concatenate([rng.normal(0, 1, 30000), rng.normal(6, 1, 10000)])
+    found = calibrate(pairs(rng.normal(6, 1, 5000), others))
+    assert found.ceiling == pytest.approx(0.8, abs=0.02)
+    assert found.threshold == pytest.approx(3, abs=0.4)
+    assert found(torch.tensor(found.threshold)) == pytest.approx(0.5)
+
+
 def test_the_margin_covers_chance_as_often_as_it_says():
     rng = np.random.default_rng(0)
     covered = 0

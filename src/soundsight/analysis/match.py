@@ -3,13 +3,14 @@
 import tempfile
 from pathlib import Path
 
-from soundsight.analysis.match_scores import Match, score_video, time_of_a_second
+from soundsight.analysis.match_scores import Match, score_video
 from soundsight.data.recording import Recording
 from soundsight.data.store import Store
 from soundsight.data.video import Video, note_problem
 from soundsight.data.visits import Advance, Visitor, open_footage_or_store
 from soundsight.folders import PathLike
 from soundsight.models.model import Model, load
+from soundsight.models.timeline import time_of_a_second
 from soundsight.progress import count, note
 
 

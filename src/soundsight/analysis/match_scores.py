@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from time import perf_counter
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,7 +20,6 @@ from soundsight.models.thumbnails import Thumbnail, is_unchanged
 Basis = Literal["unseen", "other heads", "optimistic"]
 
 _TRIM = 0.2  # of the seconds at either extreme, so that a cutaway or a lucky moment does not decide a video
-_TRIAL_SECONDS = 4
 
 
 class Second(NamedTuple):
@@ -94,15 +92,3 @@ def score_video(model: Model, video: Video, recording: Recording, advance: Advan
     # Being like either neighbour will do, so that the cuts of a slide show do not count as motion.
     still = np.logical_or([False, *unchanged], [*unchanged, False])
     return Match(video, basis, np.where(recording.is_hushed(times), np.nan, scores).astype(np.float32), still)
-
-
-def time_of_a_second(model: Model) -> float:
-    """How long a second of footage takes to encode, from a trial on blanks."""
-    inputs = model.inputs
-    stack = np.zeros((inputs.frames, 3, inputs.picture_size, inputs.picture_size), np.uint8)
-    window = np.zeros(inputs.window_samples, np.float32)
-    for seconds in (1, _TRIAL_SECONDS):  # the first round loads the sides
-        began = perf_counter()
-        model.encode_stacks([stack] * seconds).embedding.cpu()
-        model.encode_windows([window] * seconds).embedding.cpu()
-    return (perf_counter() - began) / _TRIAL_SECONDS

@@ -7,7 +7,8 @@ import typer
 
 import soundsight
 from soundsight.cli.options import Device, Json, ModelName, Workers, print_json, print_result
-from soundsight.progress import note, printable
+from soundsight.cli.tables import one_line
+from soundsight.progress import note
 
 if TYPE_CHECKING:
     from soundsight.search.hits import Hit
@@ -51,9 +52,5 @@ def search(
 
 
 def _table(hits: list["Hit"]) -> str:
-    lines = [f"{hit.score:6.3f} {hit.start:8.1f} {hit.end:8.1f}  {_one_line(hit.video)}" for hit in hits]
+    lines = [f"{hit.score:6.3f} {hit.start:8.1f} {hit.end:8.1f}  {one_line(hit.video)}" for hit in hits]
     return "\n".join([f"{'score':>6} {'start':>8} {'end':>8}  video", *lines])
-
-
-def _one_line(path: Path) -> str:
-    return printable(path).replace("\n", r"\n")

@@ -88,3 +88,9 @@ class Store:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _open=lru_cache(_OPEN_RECORDINGS)(Recording))
+
+
+def store_or_path(data: PathLike | Store) -> Store | Path:
+    if isinstance(data, Store):
+        return data
+    return Store(data) if folders.has_header(folders.part_of_run(data, "store"), "store") else Path(data)

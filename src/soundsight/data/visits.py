@@ -5,13 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from soundsight import folders
 from soundsight.data.decoding import decode_in_pool, decoding_pool
 from soundsight.data.entry import Entry
 from soundsight.data.estimate import Estimate, announce, estimate
 from soundsight.data.footage import Footage, find_footage
 from soundsight.data.recording import Recording, Sampling
-from soundsight.data.store import Store
+from soundsight.data.store import Store, store_or_path
 from soundsight.data.video import Video
 from soundsight.folders import PathLike
 from soundsight.progress import track
@@ -20,10 +19,8 @@ Advance = Callable[[float], None]
 
 
 def open_footage_or_store(source: PathLike | Store) -> Footage | Store:
-    if isinstance(source, Store):
-        return source
-    is_store = folders.has_header(folders.part_of_run(source, "store"), "store")
-    return Store(source) if is_store else find_footage(source)
+    opened = store_or_path(source)
+    return opened if isinstance(opened, Store) else find_footage(opened)
 
 
 @dataclass(frozen=True)

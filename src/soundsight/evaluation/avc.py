@@ -38,7 +38,7 @@ def avc(trial: Trial) -> Result:
             scores[name].append(np.column_stack([block.diagonal(), block[:, len(rows) :]]))
 
     pairs = Pairs([item.group for item in items], np.array(seen), np.array(partners), trial.seed)
-    thresholds = {name: -m.card.calibration.bias / m.card.calibration.scale for name, m in trial.models.items()}
+    thresholds = {name: model.card.calibration.threshold for name, model in trial.models.items()}
     table = {"chance": dict.fromkeys(("accuracy", "AUC"), Figure(0.5, 0.5, 0.5))}
     for name, threshold in (thresholds | {name: one.threshold for name, one in trial.arrays.items()}).items():
         table[name] = pairs.figures(np.concatenate(scores[name]), threshold)

@@ -6,7 +6,7 @@ from typing import Unpack
 
 import numpy as np
 
-from soundsight.data.store import Store
+from soundsight.data.store import Store, store_or_path
 from soundsight.errors import SoundsightError
 from soundsight.evaluation.arrays import Arrays, ArraysLike
 from soundsight.evaluation.avc import avc
@@ -15,7 +15,7 @@ from soundsight.evaluation.embeddings import is_l3, table_rows
 from soundsight.evaluation.figures import Result
 from soundsight.evaluation.items import Item
 from soundsight.evaluation.localisation import localisation
-from soundsight.evaluation.opening import Choices, Opened, open_trial, store_or_path, task_named
+from soundsight.evaluation.opening import Choices, Opened, open_trial, task_named
 from soundsight.evaluation.retrieval import retrieval
 from soundsight.evaluation.trial import Trial
 from soundsight.folders import PathLike

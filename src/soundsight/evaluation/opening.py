@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
-from soundsight import folders
 from soundsight.data.decoding import decoding_pool
 from soundsight.data.pool import usable_cores
-from soundsight.data.store import Store
+from soundsight.data.store import Store, store_or_path
 from soundsight.errors import SoundsightError
 from soundsight.evaluation.benchmarks import every_second, one_second, open_benchmark
 from soundsight.evaluation.ontology import INSTRUMENTS, Ontology
@@ -77,9 +76,3 @@ def task_named(name: str) -> str:
     if (task := name.replace("localization", "localisation")) not in _TASKS:
         raise SoundsightError(f"There is no task {name!r}. Give one of: {', '.join(_TASKS)}.")
     return task
-
-
-def store_or_path(data: PathLike | Store) -> Store | Path:
-    if isinstance(data, Store):
-        return data
-    return Store(data) if folders.has_header(folders.part_of_run(data, "store"), "store") else Path(data)

@@ -1,5 +1,6 @@
 """What a saved model says about itself: `model.json`."""
 
+import math
 from typing import Any, Literal
 
 import torch
@@ -17,9 +18,17 @@ class Calibration(Spec):
 
     scale: PositiveFloat = 1e-3  # the default claims nothing, and keeps the order
     bias: float = 0.0
+    # Other videos show the same kind of thing, so even a perfect fit may be another video's sound. A plain sigmoid
+    # would answer that by flattening, and so doubt the sources that are in view.
+    ceiling: float = Field(default=1.0, gt=0.5, le=1)
+
+    @property
+    def threshold(self) -> float:
+        """The score at which the probability is a half."""
+        return (-math.log(2 * self.ceiling - 1) - self.bias) / self.scale
 
     def __call__(self, scores: Tensor) -> Tensor:
-        return torch.sigmoid(scores * self.scale + self.bias)
+        return self.ceiling * torch.sigmoid(scores * self.scale + self.bias)
 
 
 class Bin(Spec):

@@ -1,5 +1,7 @@
 """DINOv2 (Oquab et al., 2023): a vision transformer trained without labels."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from pydantic import PositiveInt
@@ -22,23 +24,35 @@ class Dinov2Spec(Spec):
     layers: PositiveInt = 12
 
 
+class Seen(NamedTuple):
+    summary: Tensor  # (batch, width)
+    grid: Tensor  # (batch, width, rows, columns)
+    attention: Tensor  # (batch, heads, rows, columns): where the summary looks in the last block
+
+
 class Dinov2(PublishedTrunk):
     def __init__(self, spec: Dinov2Spec) -> None:
         super().__init__(spec.source)
         self.patches = nn.Conv2d(3, spec.width, PATCH, PATCH)
         self.positions = nn.Parameter(torch.zeros(1, spec.width, _POSITIONS, _POSITIONS))
         self.summary_token = nn.Parameter(torch.zeros(1, 1, spec.width))
-        self.blocks = nn.Sequential(*(Block(spec.width, spec.heads, _EPSILON) for _ in range(spec.layers)))
+        self.blocks = nn.ModuleList(Block(spec.width, spec.heads, _EPSILON) for _ in range(spec.layers))
         self.norm = nn.LayerNorm(spec.width, _EPSILON)
         self.requires_grad_(False)
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """uint8 (batch, 3, height, width) to a summary (batch, width) and a grid (batch, width, rows, columns)."""
+    def forward(self, pixels: Tensor) -> Seen:
+        """From uint8 (batch, 3, height, width)."""
         grid = self.patches(imagenet_scale(pixels))
         grid = grid + F.interpolate(self.positions, grid.shape[2:], mode="bicubic")
         tokens = torch.cat([self.summary_token.expand(grid.shape[0], -1, -1), grid.flatten(2).mT], 1)
-        tokens = self.norm(self.blocks(tokens))
-        return tokens[:, 0], tokens[:, 1:].mT.unflatten(2, grid.shape[2:])
+        *early, last = self.blocks
+        assert isinstance(last, Block)
+        for block in early:
+            tokens = block(tokens)
+        qkv = last.project(tokens)
+        tokens = self.norm(last.finish(tokens, qkv))
+        attention = ((qkv[0, :, :, :1] * qkv[1, :, :, 1:]).float().sum(-1) * qkv.shape[-1] ** -0.5).softmax(-1)
+        return Seen(tokens[:, 0], *(part.unflatten(2, grid.shape[2:]) for part in (tokens[:, 1:].mT, attention)))
 
     def convert(self, published: Weights) -> Weights:
         layers = {"patches": ["embeddings.patch_embeddings.projection"], "norm": ["layernorm"]}

@@ -77,12 +77,12 @@ class SoundHead(_Head):
 
 
 class PictureHead(_Head):
-    def forward(self, grid: Tensor) -> Code:
-        """From (batch, rows, columns, channels)."""
+    def forward(self, grid: Tensor, weights: Tensor | float = 1.0) -> Code:
+        """From (batch, rows, columns, channels). `weights` (batch, rows, columns, 1) scale the cells."""
         projected = self.project(grid)
         # Cells are kept short of unit length. Fully normalised, a cell with nothing in it would be blown up into
         # some sound's direction; this way background stays near zero, in the map and in the mean.
-        cells = projected * (projected.square().sum(-1, keepdim=True) + 2 * EMBEDDING_SIZE).rsqrt()
+        cells = projected * (weights * (projected.square().sum(-1, keepdim=True) + 2 * EMBEDDING_SIZE).rsqrt())
         return Code(F.normalize(cells.mean((1, 2)), dim=-1), cells=cells)
 
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor
 
 from soundsight.models import whisper
@@ -20,6 +21,9 @@ class Pretrained(BaseArchitecture):
     picture_head: HeadSpec = HeadSpec()
     sound_head: HeadSpec = HeadSpec()
     pooling: Pooling = Pooling()
+    # How much a cell counts by the attention that DINOv2 pays it. On little footage a room predicts its sounds as well
+    # as the things in it do, and without this the map lights the walls.
+    objectness: float = Field(default=0.0, ge=0, le=1)
 
     def picture_side(self) -> Side:
         return _Picture(self)
@@ -36,30 +40,35 @@ class _Picture(Side):
         super().__init__()
         self.trunk = Dinov2(spec.picture_trunk)
         self.standardise = Standardise(spec.picture_trunk.width)
+        self.objectness = spec.objectness
         self.head = PictureHead(spec.picture_trunk.width, spec.picture_head)
 
     def download(self) -> None:
         self.trunk.download()
 
     def extract(self, raw: Tensor) -> Tensor:
-        """(batch, 8, 8, width). The head sees each cell alone, so a quarter of them teach it as well as all."""
+        """(batch, 8, 8, width + 1). The head sees each cell alone, so a quarter of them teach it as well as all."""
         return self._look(raw)[1][:, ::2, ::2]
 
     def adapt(self, extracted: Tensor) -> None:
-        self.standardise.fit(extracted)
+        self.standardise.fit(extracted[..., :-1])
 
     def encode(self, extracted: Tensor) -> Code:
-        return self.head(self.standardise(extracted))
+        weights = 1 - self.objectness * (1 - extracted[..., -1:])
+        return self.head(self.standardise(extracted[..., :-1]), weights)
 
     def forward(self, raw: Tensor) -> Code:
         summary, grid = self._look(raw)
         return self.encode(grid)._replace(features=summary)
 
     def _look(self, raw: Tensor) -> tuple[Tensor, Tensor]:
-        summary, grid = self.trunk(raw[:, 0])
+        """The summary, and a grid whose last channel is the attention, from 0 to 1."""
+        summary, grid, attention = self.trunk(raw[:, 0])
+        grid = torch.cat([grid, attention.sqrt().mean(1, keepdim=True)], 1)  # the root, as each head has one sharp spot
         # Two 2x2 means make a centred 3x3 blur, which takes out the speckle of single patches.
         grid = F.avg_pool2d(F.avg_pool2d(F.pad(grid, (1, 1, 1, 1), mode="replicate"), 2, 1), 2, 1)
-        return summary, grid.permute(0, 2, 3, 1)
+        attention = grid[:, -1:] / grid[:, -1:].amax((2, 3), keepdim=True)
+        return summary, torch.cat([grid[:, :-1], attention], 1).permute(0, 2, 3, 1)
 
 
 class _Sound(Side):

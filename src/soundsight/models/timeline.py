@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from time import perf_counter
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from soundsight.data.recording import Recording
 from soundsight.models.inputs import is_silent
@@ -13,6 +15,8 @@ from soundsight.models.network import Code, join
 from soundsight.models.thumbnails import Thumbnail, is_unchanged, thumbnail
 
 Times = NDArray[np.float64]
+
+_TRIAL_SECONDS = 4
 
 
 def moments(start: float, end: float, per_second: float = 1.0) -> Times:
@@ -46,3 +50,19 @@ def encode_sounds(model: Model, recording: Recording, times: Times) -> Iterator[
     for some in batched(times, model.batch_size):
         windows = [model.inputs.window_at(recording, time) for time in some]
         yield model.encode_windows(windows), [not is_silent(window) for window in windows]
+
+
+def encode_blanks(model: Model, count: int) -> tuple[Code, Code]:
+    """For a trial. The codes are brought to the CPU, which waits for the device."""
+    inputs = model.inputs
+    stack = np.zeros((inputs.frames, 3, inputs.picture_size, inputs.picture_size), np.uint8)
+    window = np.zeros(inputs.window_samples, np.float32)
+    return model.encode_stacks([stack] * count).map(Tensor.cpu), model.encode_windows([window] * count).map(Tensor.cpu)
+
+
+def time_of_a_second(model: Model) -> float:
+    """How long a second of footage takes to encode."""
+    encode_blanks(model, 1)  # loads the sides
+    began = perf_counter()
+    encode_blanks(model, _TRIAL_SECONDS)
+    return (perf_counter() - began) / _TRIAL_SECONDS

@@ -24,7 +24,13 @@ class Block(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """(batch, tokens, width) to the same."""
-        qkv = self.qkv(self.attention_norm(tokens)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        return self.finish(tokens, self.project(tokens))
+
+    def project(self, tokens: Tensor) -> Tensor:
+        """Queries, keys and values: (3, batch, heads, tokens, width / heads)."""
+        return self.qkv(self.attention_norm(tokens)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+
+    def finish(self, tokens: Tensor, qkv: Tensor) -> Tensor:
         attended = F.scaled_dot_product_attention(qkv[0], qkv[1], qkv[2])
         tokens = tokens + self.attention_out(attended.transpose(1, 2).flatten(2))
         return tokens + self.mlp_out(F.gelu(self.mlp_in(self.mlp_norm(tokens))))

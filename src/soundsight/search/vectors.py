@@ -1,7 +1,6 @@
 """What an index holds for a recording: a row of vectors for each second, on each side."""
 
 from collections.abc import Callable, Sequence
-from time import perf_counter
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,12 +12,10 @@ from soundsight.data.recording import Recording
 from soundsight.data.video import Video
 from soundsight.models.model import Model
 from soundsight.models.network import Code
-from soundsight.models.timeline import Times, encode_pictures, encode_sounds, moments
+from soundsight.models.timeline import Times, encode_blanks, encode_pictures, encode_sounds, moments, time_of_a_second
 
 Modality = Literal["frames", "sounds"]
 MODALITIES: tuple[Modality, ...] = ("frames", "sounds")
-
-_TRIAL_SECONDS = 4
 
 
 class Vectors(NamedTuple):
@@ -57,15 +54,8 @@ def embed(
 
 def cost_of_a_second(model: Model) -> tuple[float, float]:
     """The time and the bytes that a second of footage takes, from a trial on blanks."""
-    inputs = model.inputs
-    stack = np.zeros((inputs.frames, 3, inputs.picture_size, inputs.picture_size), np.uint8)
-    window = np.zeros(inputs.window_samples, np.float32)
-    first = model.encode_stacks([stack]), model.encode_windows([window])  # loads the sides, so it is not timed
-    size = sum(part.nbytes for code in first for part in _vectors(np.zeros(1), code) if part is not None)
-    began = perf_counter()
-    model.encode_stacks([stack] * _TRIAL_SECONDS).embedding.cpu()
-    model.encode_windows([window] * _TRIAL_SECONDS).embedding.cpu()
-    return (perf_counter() - began) / _TRIAL_SECONDS, size
+    parts = (part for code in encode_blanks(model, 1) for part in _vectors(np.zeros(1), code))
+    return time_of_a_second(model), sum(part.nbytes for part in parts if part is not None)
 
 
 def _vectors(times: Times, code: Code) -> Vectors:

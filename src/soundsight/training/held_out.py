@@ -19,7 +19,8 @@ Scores = NDArray[np.floating]
 
 _FEWEST_VIDEOS = 3
 _BINS = 10
-_SLOPE_PRIOR = 0.5  # worth about one video's evidence that scores mean nothing
+_PRIOR = 0.05  # for a gentle slope and no ceiling, where the videos are few
+_LOWEST_CEILING = 0.65
 
 
 @dataclass(frozen=True)
@@ -87,21 +88,23 @@ class HeldOutSet:
 
 
 def calibrate(pairs: Pairs) -> Calibration:
-    """Logistic regression on the score, with own and other pairs weighing the same."""
+    """Logistic regression with a ceiling, with own and other pairs weighing the same."""
     from scipy.optimize import minimize
-    from scipy.special import log_expit
+    from scipy.special import expit
 
     others = np.quantile(pairs.others, (np.arange(2000) + 0.5) / 2000)
     centre, spread = float(others.mean()), float(np.concatenate([pairs.own, others]).std()) or 1.0
     own, others = (pairs.own.astype(float) - centre) / spread, (others - centre) / spread
-    prior = _SLOPE_PRIOR / len(np.unique(pairs.stretches))
+    prior = _PRIOR / len(np.unique(pairs.stretches))
 
     def loss(line: Scores) -> float:
-        slope, bias = line
-        return prior * slope**2 - log_expit(slope * own + bias).mean() - log_expit(-slope * others - bias).mean()
+        slope, bias, ceiling = line
+        for_own, for_others = (ceiling * expit(slope * scores + bias) for scores in (own, others))
+        likelihood = np.log(for_own + 1e-9).mean() + np.log(1 - for_others + 1e-9).mean()
+        return prior * (slope**2 - 10 * np.log(ceiling)) - likelihood
 
-    slope, bias = minimize(loss, (1.0, 0.0), bounds=[(1e-3, None), (None, None)]).x
-    return Calibration(scale=slope / spread, bias=bias - slope * centre / spread)
+    slope, bias, ceiling = minimize(loss, (1.0, 0.0, 0.9), bounds=[(1e-3, None), (None, None), (_LOWEST_CEILING, 1)]).x
+    return Calibration(scale=slope / spread, bias=bias - slope * centre / spread, ceiling=ceiling)
 
 
 def judge(pairs: Pairs, calibration: Calibration) -> HeldOut:
@@ -113,7 +116,7 @@ def judge(pairs: Pairs, calibration: Calibration) -> HeldOut:
     deviations = np.bincount(stretch, pairs.wins - pairs.auc)
     error = np.sqrt(np.square(deviations).sum() * count / max(count - 1, 1)) / len(pairs.own)
     margin = min(float(stdtrit(count - 1, 0.975) * error), 0.5) if count > 1 else 0.5
-    threshold = -calibration.bias / calibration.scale
+    threshold = calibration.threshold
     accuracy = float((pairs.own > threshold).mean() + (pairs.others <= threshold).mean()) / 2
     return HeldOut(
         auc=pairs.auc,

@@ -80,7 +80,7 @@ class _Size(Spec):
 
 class _Choices(Spec):
     sizes: tuple[_Size, ...] = ()
-    networks: dict[str, Settings] = Field(default_factory=dict)
+    networks: dict[str, Settings] = Field(default_factory=dict)  # each may be `like` another, with changes
 
 
 def load_recipe(
@@ -93,7 +93,8 @@ def load_recipe(
         if network.lower() not in choices.networks:
             remedy = f"Give one of {', '.join(choices.networks)}." if choices.networks else "Leave --network out."
             raise SoundsightError(f"The recipe {recipe} has no network {network!r}. {remedy}")
-        settings = merged(settings, choices.networks[network.lower()])
+        own = dict(choices.networks[network.lower()])
+        settings = merged(merged(settings, choices.networks.get(own.pop("like", ""), {})), own)
     for size in choices.sizes:
         if hours >= size.hours and (gpu or (minutes or 0) >= size.minutes):
             settings = merged(settings, size.settings)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from soundsight import folders
 from soundsight.data.prepare import prepare_store
 from soundsight.data.recording import Sampling
-from soundsight.data.store import Store
+from soundsight.data.store import Store, store_or_path
 from soundsight.errors import SoundsightError
 from soundsight.evaluation.audit.behaviour import deaf_maps, frame_grid, one_side
 from soundsight.evaluation.audit.duplicates import near_duplicates
@@ -16,7 +16,6 @@ from soundsight.evaluation.audit.findings import Audit, Finding
 from soundsight.evaluation.audit.fingerprint import fingerprint
 from soundsight.evaluation.audit.responses import Responses
 from soundsight.evaluation.audit.sample import FEWEST_UNITS, Sample
-from soundsight.evaluation.opening import store_or_path
 from soundsight.folders import PathLike
 from soundsight.models.model import Model, load
 from soundsight.progress import count
