@@ -10,7 +10,7 @@ import math
 from pathlib import Path
 
 import soundsight
-from quality import footage_of, queries_of
+from quality import footage_of, model_name, queries_of
 
 # The paper's batch of 2,048 would not finish one step in these times.
 RECIPES = {"paper": {"network": "avol", "batch_size": 16}, "scratch": {}, "pretrained": {}}
@@ -64,7 +64,7 @@ def main():
         name = "paper-store" if recipe == "paper" else "store"
         store, curves[recipe] = soundsight.prepare(footage, options.work / "duets" / name, recipe=recipe), []
         for minutes in options.minutes:
-            out = options.work / "curves" / f"{recipe}-{minutes:g}"
+            out = options.work / "curves" / model_name(recipe, minutes)
             model = soundsight.train(store, out, recipe=recipe, minutes=minutes, **settings)
             rows = soundsight.evaluate("localisation", queries, {recipe: model}).rows
             seconds, pointing, centre = (

@@ -2,7 +2,8 @@
 
     python benchmarks/experiments.py experiments/pooling.toml --train FOOTAGE --test FOOTAGE --work DIR
 
-With --queries, retrieval and localisation are scored too. Arms that two experiments share are trained once.
+With --queries, retrieval and localisation are scored too. Arms that two experiments share are trained once, so
+give each body of footage its own --work.
 """
 
 import argparse
@@ -36,9 +37,9 @@ def train_arms(config, store, options):
 def grid_aucs(model, store):
     """The shortcut shows as a higher AUC where the wrong sounds are half a frame off the grid."""
     stacks, windows, names = [], ([], []), []
-    for video in filter(lambda video: video.trainable, store.videos):
+    for video in [video for video in store.videos if video.trainable][:250]:
         recording, rate = store.open(video), store.sampling.frame_rate
-        for time in recording.frame_times[round(rate) : -round(rate) : round(rate)]:
+        for time in recording.frame_times[round(rate) : -round(rate) : round(rate)][:10]:
             stacks.append(model.inputs.stack_at(recording, time))
             names.append(video.name)
             for sounds, shift in zip(windows, (0.5 / rate, 0), strict=True):

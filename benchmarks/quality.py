@@ -13,7 +13,9 @@ import numpy as np
 
 import soundsight
 from duets import VARIANTS, compose
+from soundsight.data.entry import digest
 from soundsight.training.held_out import share_below
+from soundsight.training.recipe_files import read_recipe
 
 
 def footage_of(case, data, work):
@@ -23,6 +25,11 @@ def footage_of(case, data, work):
 def queries_of(case, data, work):
     variant = "captions" if case == "captions" else "duets"
     return compose(data, variant, "queries", "test", work / variant / "queries") / "queries.csv"
+
+
+def model_name(recipe, minutes, seed=0):
+    """It changes with the recipe's settings, so that a model left from other settings is not scored."""
+    return f"{Path(recipe).stem}-{digest(read_recipe(recipe))[:6]}-{minutes:g}-{seed}"
 
 
 def figures(result, baseline, *measures):
@@ -78,7 +85,7 @@ def main():
     case, data, work, recipe = options.case, options.data, options.work, options.recipe
     store, runs = soundsight.prepare(footage_of(case, data, work), work / case / "store"), []
     for seed in options.seeds:
-        out = work / case / f"{Path(recipe).stem}-{options.minutes:g}-{seed}"
+        out = work / case / model_name(recipe, options.minutes, seed)
         model = soundsight.train(store, out, recipe=recipe, minutes=options.minutes, seed=seed)
         runs.append(score(case, model, data, work) | {"training seconds": (model.card.training.seconds, None)})
     print(f"{recipe} on {case}: the mean, (each seed), [without a model]")

@@ -24,6 +24,7 @@ extends = "paper-small"
 architecture = { width = 4, inputs = { picture_size = 32 }, spectrogram = { fft = 64, window = 64, hop = 500 } }
 sampler = { batch_size = 16, held_out_moments = 32 }
 schedule.learning_rate = 3e-3
+networks.avol = { architecture.inputs.picture_size = 32, schedule.learning_rate = 1e-3 }
 """
 
 

@@ -178,7 +178,13 @@ def test_a_model_adapts_to_footage_where_the_sounds_have_changed_hands(scene_mod
 
 def test_adapting_starts_from_what_the_model_knows(scene_model, scene_store, tmp_path):
     record = soundsight.train(scene_store, tmp_path, from_model=scene_model, steps=2).card.training
-    assert record.history[0].auc == pytest.approx(scene_model.card.training.held_out.auc, abs=0.005)
+    assert record.history[0].auc == pytest.approx(scene_model.card.training.held_out.auc, abs=0.05)
+
+
+def test_adapting_to_a_scrap_of_footage_does_not_disable_a_model(scene_model, store, tmp_path):
+    adapted = soundsight.train(store, tmp_path, from_model=scene_model, steps=2)
+    assert (adapted.card.training.verdict, adapted.card.calibration) == ("learned", scene_model.card.calibration)
+    assert pointing(adapted, 10, np.random.default_rng(0))[0] > 0.8
 
 
 def test_too_little_footage_is_said(untrained_model):

@@ -33,9 +33,17 @@ class Moments:
     """Each segment holds a fixed number of moments, in an order that spreads over it from the first."""
 
     def __init__(
-        self, store: Store, split: Split, segments: Sequence[Segment], per_second: float, quiet: float = 0.0
+        self,
+        store: Store,
+        split: Split,
+        segments: Sequence[Segment],
+        per_second: float,
+        quiet: float = 0.0,
+        margin: float = 0.0,
     ) -> None:
-        self.store, self.videos, self.segments, self._quiet = store, split.videos, segments, quiet
+        """Passed over are seconds below `quiet` times the loudest nearby, and those within `margin` of an end."""
+        self.store, self.videos, self.segments = store, split.videos, segments
+        self._quiet, self._margin = quiet, margin
         self.counts = np.array([max(round((s.end - s.start) * per_second), 1) for s in segments], int)
 
     def __len__(self) -> int:
@@ -63,6 +71,8 @@ class Moments:
         wanted = segment.start + share * (segment.end - segment.start)
         time = float(recording.frame_times[nearest(recording.frame_times, wanted)])
         if not segment.start <= time <= segment.end or abs(time - wanted) > 1 / self.store.sampling.frame_rate:
+            return None
+        if not recording.start + self._margin <= time <= recording.end - self._margin:
             return None
         second = min(int(time), len(recording.loudness) - 1)
         loudest = recording.loudness[max(second - _NEARBY, 0) : second + _NEARBY + 1].max()

@@ -3,6 +3,7 @@
 import math
 
 from soundsight.models.card import Calibration, Card, HeldOut, TrainingRecord, Verdict
+from soundsight.progress import note
 from soundsight.training import job
 from soundsight.training.checkpoint import Position
 from soundsight.training.recipe import Recipe
@@ -50,3 +51,13 @@ def _verdict(scores: HeldOut | None, split: Split, steps: int) -> Verdict:
     if len(split.held_out) < _FEWEST_HELD_OUT_SEGMENTS or seconds_of(split.train) < _FEWEST_SECONDS:
         return "too little footage"
     return "too little time" if steps < _FEWEST_STEPS else "nothing learned"
+
+
+def inherit(adapted: Card, start: Card) -> Card:
+    """Where the new footage is too little to judge by, what was known of the model that it started from stands."""
+    if start.training.verdict != "learned" or adapted.training.verdict in ("learned", "nothing learned"):
+        return adapted
+    note("There is too little held-out evidence to judge the adapted model. It keeps the first one's calibration.")
+    training = adapted.training.model_copy(update={"verdict": "learned", "held_out": None})
+    kept = {"calibration": start.calibration, "embedding_share": start.embedding_share, "training": training}
+    return adapted.model_copy(update=kept)

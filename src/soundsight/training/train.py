@@ -1,6 +1,7 @@
 """From a store to a saved model."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -11,7 +12,7 @@ from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.models.devices import choose_device
 from soundsight.models.model import Model, load
-from soundsight.models.saved import save_model
+from soundsight.models.saved import fold_of, save_model
 from soundsight.progress import count, note
 from soundsight.training import job
 from soundsight.training.recipe import Recipe, load_recipe, recipe_to_adapt
@@ -61,8 +62,11 @@ def train(
             note(f"{folder} is already trained.")
         else:
             split = split_footage(job.begin_or_resume(folder, request, videos, retrain))
+            if start:  # what it has memorised cannot tell how well it does
+                unseen = [s for s in split.held_out if fold_of(split.videos[s.video].size, start.weights) is None]
+                split = replace(split, held_out=unseen)
             chosen = _fitted(recipe_for(seconds_of(split.train) / 3600, request.minutes), store, batch_size)
-            trainer = Trainer(store, split, chosen, request, folder / job.WORK, place, start.weights if start else None)
+            trainer = Trainer(store, split, chosen, request, folder / job.WORK, place, start)
             with torch.random.fork_rng(devices=[]):  # the caller's own random numbers are not ours to reseed
                 save_model(folder, *trainer.run())
             shutil.rmtree(trainer.work, ignore_errors=True)

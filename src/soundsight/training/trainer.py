@@ -10,6 +10,7 @@ from torch import Tensor
 from soundsight.data.store import Store
 from soundsight.models import saved
 from soundsight.models.card import Calibration, Card
+from soundsight.models.model import Model
 from soundsight.models.network import Network
 from soundsight.progress import count, note, spell_duration
 from soundsight.training import folds, job
@@ -21,7 +22,7 @@ from soundsight.training.feeds import CachedFeed, Feed
 from soundsight.training.held_out import HeldOutSet, calibrate, judge
 from soundsight.training.loop import Loop, make_optimiser
 from soundsight.training.moments import Moments
-from soundsight.training.outcome import make_card
+from soundsight.training.outcome import inherit, make_card
 from soundsight.training.recipe import Recipe
 from soundsight.training.split import Split, seconds_of
 from soundsight.training.store_feed import StoreFeed
@@ -35,7 +36,7 @@ class Trainer:
     request: job.Request
     work: Path
     device: torch.device
-    start: dict[str, Tensor] | None = None  # the weights of a model to adapt
+    start: Model | None = None  # a model to adapt
 
     def run(self) -> tuple[Card, dict[str, Tensor]]:
         """What to save."""
@@ -65,11 +66,15 @@ class Trainer:
             scores = judge(pairs, calibration := calibrate(pairs))
         spares = []
         card = make_card(self.recipe, request, self.split, position, calibration, scores)
+        if self.start:
+            card = inherit(card, self.start.card)
         if wants_folds and cached and card.training.verdict == "learned":
             spares = self._fit_spare_heads(network, cached, held_out, position.best_step, seconds - budget.spent)
         record = card.training.model_copy(update={"seconds": budget.spent})
         card = card.model_copy(update={"training": record, "folds": tuple(fitted for _, fitted in spares)})
-        memory = saved.pack_folds(folds.assign_folds(self.split), [heads for heads, _ in spares], self.start or {})
+        memory = saved.pack_folds(
+            folds.assign_folds(self.split), [heads for heads, _ in spares], self.start.weights if self.start else {}
+        )
         return card, network.state_dict() | memory
 
     def _network(self) -> Network:
@@ -79,15 +84,16 @@ class Trainer:
             network.picture.download()
             network.sound.download()
         else:
-            network.load_state_dict({name: self.start[name] for name in network.state_dict()})
+            network.load_state_dict({name: self.start.weights[name] for name in network.state_dict()})
         return network.to(self.device)
 
     def _moments(self, held_out: bool) -> Moments:
-        sampler = self.recipe.sampler
+        sampler, inputs = self.recipe.sampler, self.recipe.architecture.inputs
         rate = 1 if held_out and not sampler.cached else sampler.moments_per_second
-        return Moments(
-            self.store, self.split, self.split.held_out if held_out else self.split.train, rate, sampler.quiet
-        )
+        # Over an end, a stack's frames repeat and its sound is padded. The two together would give a positive away.
+        margin = inputs.window / 2 if inputs.frames > 1 else 0.0
+        segments = self.split.held_out if held_out else self.split.train
+        return Moments(self.store, self.split, segments, rate, sampler.quiet, margin)
 
     def _extract(self, network: Network, deadline: float) -> tuple[HeldOutSet, Cached | None]:
         """The training footage too, if the recipe caches it."""

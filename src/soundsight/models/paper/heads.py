@@ -1,6 +1,7 @@
 """What follows the trunks in L3-Net, AVE-Net and AVOL-Net. Class 1 is "corresponds", and a score is its log odds."""
 
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -10,11 +11,33 @@ from soundsight.models.heads import MapScorer, Pooling
 from soundsight.models.network import EMBEDDING_SIZE, Code, Scorer
 
 _DISTANCE_SLOPE = 2.5
+_INITIAL_SPREAD = 0.05
 
 
 def two_layers(channels: int) -> nn.Sequential:
     """FC 128, ReLU, FC 128; on each cell of a grid, the same as two 1x1 convolutions."""
     return nn.Sequential(nn.Linear(channels, EMBEDDING_SIZE), nn.ReLU(), nn.Linear(EMBEDDING_SIZE, EMBEDDING_SIZE))
+
+
+@torch.no_grad()
+def start_standardised(head: nn.Module, run: Callable[[], object]) -> None:
+    """Scale and shift the initial weights so that each layer's outputs on one batch are centred and small.
+
+    Otherwise AVOL-Net's first steps go on shrinking random dot products, which kills its units and leaves it at chance.
+    """
+
+    def standardise(layer: nn.Linear, _: object, outputs: Tensor) -> Tensor:
+        spread, mean = torch.std_mean(outputs.flatten(0, -2), 0, correction=0)
+        gain = _INITIAL_SPREAD / spread.mean().clamp(min=1e-3)
+        layer.weight.mul_(gain)
+        layer.bias.sub_(mean).mul_(gain)
+        return (outputs - mean) * gain
+
+    hooks = [layer.register_forward_hook(standardise) for layer in head.modules() if isinstance(layer, nn.Linear)]
+    if hooks:
+        run()
+    for hook in hooks:
+        hook.remove()
 
 
 class Pooled(nn.Module):
@@ -31,6 +54,8 @@ class Pooled(nn.Module):
 
 class Cells(nn.Module):
     """AVOL-Net's picture: an embedding for each of the 14x14 cells."""
+
+    unit_length = False
 
     def __init__(self, channels: int) -> None:
         super().__init__()

@@ -83,6 +83,10 @@ class _Side(Side):
     def encode(self, extracted: Tensor) -> Code:
         return self.head(self.trunk(extracted))
 
+    def adapt(self, extracted: Tensor) -> None:
+        if not self.head.unit_length:
+            heads.start_standardised(self.head, lambda: self.train().encode(extracted))
+
 
 class _FlowSide(_Side):
     def __init__(self, trunk: nn.Module, head: nn.Module, method: FlowMethod) -> None:
