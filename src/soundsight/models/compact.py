@@ -3,7 +3,7 @@
 from typing import Literal
 
 import torch
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from soundsight.models.heads import HeadSpec, MapScorer, PictureHead, Pooling, SoundHead, Standardise
@@ -17,7 +17,6 @@ Layers = tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...]  # each convol
 class Compact(BaseArchitecture):
     kind: Literal["compact"]
     picture_layers: Layers
-    blur: NonNegativeInt = 0  # times that each cell's features are averaged with its neighbours'
     sound_layers: Layers = ()  # with none, the head sees the bands' statistics alone
     bands: PositiveInt = 80
     picture_head: HeadSpec = HeadSpec()
@@ -47,12 +46,14 @@ class _Picture(Side):
     def __init__(self, spec: Compact) -> None:
         super().__init__()
         self.trunk = convolutions(3, spec.picture_layers)
-        self.blur = nn.Sequential(*(nn.AvgPool2d(3, 1, 1, count_include_pad=False) for _ in range(spec.blur)))
         self.head = PictureHead(spec.picture_layers[-1][0], spec.picture_head)
 
     def encode(self, extracted: Tensor) -> Code:
         pixels = imagenet_scale(extracted[:, 0]).contiguous(memory_format=torch.channels_last)
-        return self.head(self.blur(self.trunk(pixels)).permute(0, 2, 3, 1))
+        grid = self.trunk(pixels)
+        if not self.training:  # the mirror image is a second opinion, and cancels any drift of the map to one side
+            grid = (grid + self.trunk(pixels.flip(3)).flip(3)) / 2
+        return self.head(grid.permute(0, 2, 3, 1))
 
 
 class _Sound(Side):
