@@ -63,6 +63,8 @@ def claim(folder: Path, kind: Kind) -> Iterator[None]:
     """Hold `folder` for writing. It must be new, empty or already of this kind, and nobody else may hold it."""
     if folder.exists() and not folder.is_dir():
         raise SoundsightError(f"{folder} is a file. Give --out a folder.")
+    if kind != "store" and any("\ud800" <= letter <= "\udfff" for letter in str(folder.absolute())):
+        raise SoundsightError(f"The path {folder.absolute()} is not UTF-8, which safetensors needs. Use another --out.")
     found = kind_of(folder)
     if found not in (None, kind):
         raise SoundsightError(f"{folder} holds a soundsight {found}, so the {kind} cannot go there. Use another --out.")

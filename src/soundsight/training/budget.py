@@ -16,10 +16,6 @@ class Budget:
     def spent(self) -> float:
         return time.monotonic() - self.started
 
-    @property
-    def extraction_deadline(self) -> float:
-        return self.started + self.seconds / 2
-
     def share_of_time(self, since: float, reserve: float) -> float:
         """How much of the time from `since` until `reserve` seconds before the end has gone."""
         available = self.seconds - self.to_finish - reserve - since

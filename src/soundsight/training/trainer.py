@@ -50,7 +50,7 @@ class Trainer:
         position = checkpoint.position
         budget.started -= position.seconds
 
-        deadline = budget.extraction_deadline if position.first_step_at is None else -math.inf
+        deadline = budget.started + seconds / 2 if position.first_step_at is None else -math.inf
         held_out, cached = self._extract(network, deadline)
         if feed := self._feed(network, cached):
             if position.first_step_at is None:
