@@ -3,22 +3,26 @@
 from typing import Literal
 
 import torch
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from soundsight.models.heads import HeadSpec, MapScorer, PictureHead, Pooling, SoundHead, Standardise
 from soundsight.models.network import BaseArchitecture, Code, Scorer, Side
 from soundsight.models.pixels import imagenet_scale
-from soundsight.models.spectrograms import LogMel, band_statistics
+from soundsight.models.spectrograms import LogMel, band_statistics, count_modulations, modulations
 
 Layers = tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...]  # each convolution's channels, kernel and stride
+
+_AXES = 256
 
 
 class Compact(BaseArchitecture):
     kind: Literal["compact"]
     picture_layers: Layers
-    sound_layers: Layers = ()  # with none, the head sees the bands' statistics alone
-    bands: PositiveInt = 80
+    # The share of cells hidden in training. With none, one cell learns each picture by heart and the map is a speck.
+    cell_dropout: float = Field(default=0.0, ge=0, lt=1)
+    sound_layers: Layers = ()  # with none, the head sees the fixed descriptors alone
+    bands: int = Field(default=80, ge=8)
     picture_head: HeadSpec = HeadSpec()
     sound_head: HeadSpec = HeadSpec()
     pooling: Pooling = Pooling()
@@ -46,44 +50,50 @@ class _Picture(Side):
     def __init__(self, spec: Compact) -> None:
         super().__init__()
         self.trunk = convolutions(3, spec.picture_layers)
+        self.cell_dropout = spec.cell_dropout
         self.head = PictureHead(spec.picture_layers[-1][0], spec.picture_head)
 
     def encode(self, extracted: Tensor) -> Code:
         pixels = imagenet_scale(extracted[:, 0]).contiguous(memory_format=torch.channels_last)
         grid = self.trunk(pixels)
-        if not self.training:  # the mirror image is a second opinion, and cancels any drift of the map to one side
-            grid = (grid + self.trunk(pixels.flip(3)).flip(3)) / 2
-        return self.head(grid.permute(0, 2, 3, 1))
+        if self.training:
+            shown = torch.rand(len(grid), *grid.shape[2:], 1, device=grid.device) >= self.cell_dropout
+            return self.head(grid.permute(0, 2, 3, 1), shown)
+        # The mirror image is a second opinion, and cancels any drift of the map to one side.
+        return self.head((grid + self.trunk(pixels.flip(3)).flip(3)).permute(0, 2, 3, 1) / 2)
 
 
 class _Sound(Side):
-    """The bands' statistics tell sounds apart from the first step, which gives the picture side something to learn
-    from. With convolutions alone, each side waits for the other and the loss stays at chance."""
+    """Fixed descriptors tell sounds apart from the first step, which gives the picture side something to learn from.
+    On an hour of footage, learned convolutions add nothing to them."""
 
     def __init__(self, spec: Compact) -> None:
         super().__init__()
-        statistics = 4 * spec.bands
+        self.bands, self.descriptors = spec.bands, 4 * spec.bands + count_modulations(spec.bands)
         self.log_mel = LogMel(spec.inputs.sample_rate, spec.bands, window=0.032, hop=0.016)
-        self.standardise = Standardise(statistics)
-        self.principal_axes = nn.Buffer(torch.eye(statistics))
+        self.standardise = Standardise(self.descriptors)
+        self.principal_axes = nn.Buffer(torch.eye(self.descriptors)[:, :_AXES].clone())
         self.trunk = convolutions(1, spec.sound_layers)
         learned = spec.sound_layers[-1][0] if spec.sound_layers else 0
-        self.head = SoundHead(statistics + learned, spec.sound_head)
+        self.head = SoundHead(self.descriptors + learned, spec.sound_head)
 
     def extract(self, raw: Tensor) -> Tensor:
-        return self.log_mel(raw)
+        """(batch, values): the descriptors, then the log-mel itself if there are convolutions to read it."""
+        log_mel = self.log_mel(raw)
+        return torch.cat([band_statistics(log_mel), modulations(log_mel), *[log_mel.flatten(1)] * bool(self.trunk)], 1)
 
     def adapt(self, extracted: Tensor) -> None:
-        statistics = band_statistics(extracted)
-        self.standardise.fit(statistics)
-        self.principal_axes.copy_(principal_axes(self.standardise(statistics)))
+        descriptors = extracted[:, : self.descriptors]
+        self.standardise.fit(descriptors)
+        self.principal_axes.copy_(principal_axes(self.standardise(descriptors))[:, :_AXES])
 
     def encode(self, extracted: Tensor) -> Code:
-        features = statistics = self.standardise(band_statistics(extracted))
+        features = descriptors = self.standardise(extracted[:, : self.descriptors])
         if self.trunk:
-            grid = self.trunk(extracted[:, None].contiguous(memory_format=torch.channels_last))
-            features = torch.cat([statistics, grid.amax(2).mean(2)], 1)
-        return self.head(features)._replace(features=statistics @ self.principal_axes)
+            log_mel = extracted[:, self.descriptors :].unflatten(1, (1, self.bands, -1))
+            grid = self.trunk(log_mel.contiguous(memory_format=torch.channels_last))
+            features = torch.cat([descriptors, grid.amax(2).mean(2)], 1)
+        return self.head(features)._replace(features=descriptors @ self.principal_axes)
 
 
 def principal_axes(values: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Sound as a picture of its frequencies over time."""
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -8,6 +10,8 @@ from soundsight.models.devices import full_precision
 
 _LEVEL = 0.05  # the RMS that every window is brought to: that of ordinary speech
 _DECADES = 8  # of power, kept below the loudest bin
+_RATE_EDGES = (0, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # as shares of the fastest
+_FAINTEST_MODULATION = 0.01
 
 
 def power_spectrogram(samples: Tensor, fft: int, window: int, hop: int) -> Tensor:
@@ -52,3 +56,22 @@ def band_statistics(log_mel: Tensor) -> Tensor:
     spread = (log_mel - mean).square().mean(2).sqrt()
     change = (log_mel[..., 1:] - log_mel[..., :-1]).abs().mean(2)
     return torch.cat([mean[..., 0], spread, log_mel.amax(2), change], 1)
+
+
+def modulations(log_mel: Tensor) -> Tensor:
+    """(batch, bands, time) to (batch, `count_modulations(bands)`): how strongly overlapping quarters of the bands
+    ripple across frequency, and pulse at each octave of rates. That tells timbre and rhythm apart at any pitch."""
+    size = log_mel.shape[1] // 4
+    regions = log_mel[:, : 4 * size].unfold(1, size, size // 2)  # (batch, regions, time, bands)
+    taper = torch.hann_window(size + 2, periodic=False, device=log_mel.device)[1:-1]
+    power = torch.fft.rfft2((regions - regions.mean((2, 3), keepdim=True)) * taper).abs().square()
+    power = power + power.flip(2).roll(1, 2)  # rising and falling count alike
+    fastest = log_mel.shape[2] // 2 + 1
+    edges = [round(share * fastest) for share in _RATE_EDGES]
+    by_rate = [power[:, :, low : max(high, low + 1)].mean(2) for low, high in pairwise(edges)]
+    return (torch.stack(by_rate, 2) + _FAINTEST_MODULATION).log().flatten(1)
+
+
+def count_modulations(bands: int) -> int:
+    size = bands // 4
+    return (3 * size // (size // 2) + 1) * (len(_RATE_EDGES) - 1) * (size // 2 + 1)
