@@ -132,7 +132,7 @@ def test_a_model_that_has_not_learned_draws_no_box(untrained_model, rng):
         (lambda folder: (folder / "model.json").write_text("{"), "damaged"),
         (lambda folder: (folder / "model.json").unlink(), "not a finished"),
         (lambda folder: edit(folder, lambda card: card.update(format_version=99)), "Upgrade"),
-        (lambda folder: edit(folder, lambda card: card["architecture"].update(bands=7)), "does not fit"),
+        (lambda folder: edit(folder, lambda card: card["architecture"].update(bands=16)), "does not fit"),
     ],
 )
 def test_a_damaged_model_is_named(untrained_model, tmp_path, damage, message):

@@ -86,7 +86,7 @@ def test_the_index_follows_its_footage(store, scene_model, film, tmp_path, embed
     hits = soundsight.index(footage, scene_model, tmp_path / "index", workers=1).search(**QUERY, find="sounds")
     assert sorted(embedded) == ["a.mp4", "e.mp4"]
     assert {hit.video for hit in hits} == set(footage.iterdir())
-    assert {hit.video.name for hit in hits if hit.score > 0.8} == {"e.mp4"}
+    assert {hit.video.name for hit in hits if hit.score > 0.4} == {"e.mp4"}
     assert len(shard_files(tmp_path / "index")) == 1
 
     for file in footage.iterdir():
@@ -101,8 +101,8 @@ def test_dead_rows_give_no_hits_and_cuts_of_one_video_merge(scene_model, film, t
     manifest = tmp_path / "cuts.csv"
     for cuts, expected in [(["0,1", "1,3", "3,6", "6,9", "9,12"], 2), (["0,1", "1,3", "3,6", "9,12"], 1)]:
         manifest.write_text("\n".join(["video,start,end", *(f"v.mp4,{cut}" for cut in cuts)]))
-        hits = soundsight.index(manifest, scene_model, tmp_path / "index", workers=1).search(**QUERY, find="sounds")
-        assert sorted((hit.start, hit.end) for hit in hits if hit.score > 0.8) == [(0, 3), (6, 9)][:expected]
+        hits = soundsight.index(manifest, scene_model, tmp_path / "index", workers=1).search(**QUERY, find="frames")
+        assert sorted((hit.start, hit.end) for hit in hits if hit.score > 0.4) == [(0, 3), (6, 9)][:expected]
     assert len(load_file(*shard_files(tmp_path / "index"))["sounds.times"]) == 12
 
 

@@ -11,6 +11,7 @@ from soundsight.training.split import Split, seconds_of
 
 _FEWEST_SECONDS, _FEWEST_HELD_OUT_SEGMENTS = 120, 5  # with less, finding nothing says nothing about the footage
 _FEWEST_STEPS = 50
+_STRETCHES_TO_RECALIBRATE = 8
 _LEAST_GAIN = 0.02  # over chance and the margin: the best of a dozen checkpoints is a little lucky
 _ONE_SIDED_95 = 1.645
 
@@ -55,7 +56,9 @@ def _verdict(scores: HeldOut | None, split: Split, steps: int) -> Verdict:
 
 def inherit(adapted: Card, start: Card) -> Card:
     """Where the new footage is too little to judge by, what was known of the model that it started from stands."""
-    if start.training.verdict != "learned" or adapted.training.verdict in ("learned", "nothing learned"):
+    verdict, scores = adapted.training.verdict, adapted.training.held_out
+    proven = verdict == "learned" and scores is not None and scores.stretches >= _STRETCHES_TO_RECALIBRATE
+    if start.training.verdict != "learned" or proven or verdict == "nothing learned":
         return adapted
     note("There is too little held-out evidence to judge the adapted model. It keeps the first one's calibration.")
     training = adapted.training.model_copy(update={"verdict": "learned", "held_out": None})
