@@ -16,7 +16,7 @@ from soundsight.models.found import contains
 from soundsight.models.model import Model
 from soundsight.progress import note
 
-_VIDEOS, _MINUTES = 240, 0.5
+_VIDEOS, _MINUTES = 240, 0.4
 _NEW_SCENES = 100
 _UNSEEN = 1  # a seed that the footage does not use
 
