@@ -104,10 +104,6 @@ class Catalogue:
         with self._transaction(write=True) as database:
             _delete(database, names)
 
-    def compare(self, things: Sequence[Thing]) -> Changes[Thing]:
-        """Sort the entries of some footage, or the videos of a store, by what the catalogue knows of them."""
-        return _compare(self.videos(), things)
-
     def follow(self, things: Sequence[Thing], origin: Path, root: Path) -> Changes[Thing]:
         """Drop the rows that are gone or changed, and return the changes; the owner then puts the pending ones.
 

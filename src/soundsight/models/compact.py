@@ -6,8 +6,8 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from soundsight.models.heads import HeadSpec, MapScorer, PictureHead, Pooling, SoundHead, Standardise
-from soundsight.models.network import BaseArchitecture, Code, Scorer, Side
+from soundsight.models.heads import PictureHead, SoundHead, Standardise, TwoHeaded
+from soundsight.models.network import Code, Side
 from soundsight.models.pixels import imagenet_scale
 from soundsight.models.spectrograms import LogMel, band_statistics, count_modulations, modulations
 
@@ -16,25 +16,19 @@ Layers = tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...]  # each convol
 _AXES = 256
 
 
-class Compact(BaseArchitecture):
+class Compact(TwoHeaded):
     kind: Literal["compact"]
     picture_layers: Layers
     # The share of cells hidden in training. With none, one cell learns each picture by heart and the map is a speck.
     cell_dropout: float = Field(default=0.0, ge=0, lt=1)
     sound_layers: Layers = ()  # with none, the head sees the fixed descriptors alone
     bands: int = Field(default=80, ge=8)
-    picture_head: HeadSpec = HeadSpec()
-    sound_head: HeadSpec = HeadSpec()
-    pooling: Pooling = Pooling()
 
     def picture_side(self) -> Side:
         return _Picture(self)
 
     def sound_side(self) -> Side:
         return _Sound(self)
-
-    def scorer(self) -> Scorer:
-        return MapScorer(self.pooling)
 
 
 def convolutions(channels: int, layers: Layers) -> nn.Sequential:
@@ -80,7 +74,8 @@ class _Sound(Side):
     def extract(self, raw: Tensor) -> Tensor:
         """(batch, values): the descriptors, then the log-mel itself if there are convolutions to read it."""
         log_mel = self.log_mel(raw)
-        return torch.cat([band_statistics(log_mel), modulations(log_mel), *[log_mel.flatten(1)] * bool(self.trunk)], 1)
+        descriptors = torch.cat([band_statistics(log_mel), modulations(log_mel)], 1)
+        return torch.cat([descriptors, log_mel.flatten(1)], 1) if self.trunk else descriptors
 
     def adapt(self, extracted: Tensor) -> None:
         descriptors = extracted[:, : self.descriptors]

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
-from soundsight.models.network import EMBEDDING_SIZE, Code, Scorer
+from soundsight.models.network import EMBEDDING_SIZE, BaseArchitecture, Code, Scorer
 from soundsight.models.spec import Spec
 
 _FEWEST_FOR_STATISTICS = 16
@@ -98,3 +98,14 @@ class MapScorer(Scorer):
 
     def forward(self, pictures: Code, sounds: Code) -> Tensor:
         return self.pooling(self.maps(pictures, sounds))
+
+
+class TwoHeaded(BaseArchitecture):
+    """An architecture whose trunks, whatever they are, end in these heads."""
+
+    picture_head: HeadSpec = HeadSpec()
+    sound_head: HeadSpec = HeadSpec()
+    pooling: Pooling = Pooling()
+
+    def scorer(self) -> Scorer:
+        return MapScorer(self.pooling)

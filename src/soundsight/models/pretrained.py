@@ -9,18 +9,15 @@ from torch import Tensor
 
 from soundsight.models import whisper
 from soundsight.models.dinov2 import Dinov2, Dinov2Spec
-from soundsight.models.heads import HeadSpec, MapScorer, PictureHead, Pooling, SoundHead, Standardise
-from soundsight.models.network import BaseArchitecture, Code, Scorer, Side
+from soundsight.models.heads import PictureHead, SoundHead, Standardise, TwoHeaded
+from soundsight.models.network import Code, Side
 from soundsight.models.spectrograms import LogMel, band_statistics
 
 
-class Pretrained(BaseArchitecture):
+class Pretrained(TwoHeaded):
     kind: Literal["pretrained"]
     picture_trunk: Dinov2Spec = Dinov2Spec()
     sound_trunk: whisper.WhisperSpec = whisper.WhisperSpec()
-    picture_head: HeadSpec = HeadSpec()
-    sound_head: HeadSpec = HeadSpec()
-    pooling: Pooling = Pooling()
     # How much a cell counts by the attention that DINOv2 pays it. On little footage a room predicts its sounds as well
     # as the things in it do, and without this the map lights the walls.
     objectness: float = Field(default=0.0, ge=0, le=1)
@@ -30,9 +27,6 @@ class Pretrained(BaseArchitecture):
 
     def sound_side(self) -> Side:
         return _Sound(self)
-
-    def scorer(self) -> Scorer:
-        return MapScorer(self.pooling)
 
 
 class _Picture(Side):

@@ -39,8 +39,7 @@ class CachedFeed:
         self._usable = cached.usable
         self.moments = len(self._usable)
         self.batch_size = min(recipe.sampler.batch_size, self.moments)
-        self._cached, self._sampler, self._device, self._seed = cached, recipe.sampler, device, seed
-        self._recipe, self._network = recipe, network
+        self._cached, self._recipe, self._network, self._device, self._seed = cached, recipe, network, device, seed
         self._decoys = torch.from_numpy(
             extract(network.sound, list(noises(_DECOY_KINDS, recipe.architecture.inputs)), device)
         ).float()
@@ -60,7 +59,7 @@ class CachedFeed:
             rng = step_generator(self._seed, step)
             chosen = rng.choice(self._usable, self.batch_size, replace=False)
             pictures, sounds = self._cached.take(chosen, rng.integers(self._cached.sounds.shape[1], size=len(chosen)))
-            decoys = self._decoys[rng.integers(_DECOY_KINDS, size=self._sampler.decoys)]
+            decoys = self._decoys[rng.integers(_DECOY_KINDS, size=self._recipe.sampler.decoys)]
             rows = self._cached.rows[chosen]
-            known = F.pad(differ(rows, rows, self._sampler.apart), (0, len(decoys)), value=True)
+            known = F.pad(differ(rows, rows, self._recipe.sampler.apart), (0, len(decoys)), value=True)
             yield Batch(pictures, torch.cat([sounds, decoys]), known).to(self._device)
