@@ -28,6 +28,11 @@ class Inputs(Spec):
     def window_samples(self) -> int:
         return round(self.window * self.sample_rate)
 
+    @property
+    def span(self) -> float:
+        """The seconds of footage that one row of an index stands for."""
+        return min(self.window, 1.0)
+
     def batch_size(self, device_type: str) -> int:
         """How many samples to encode at once."""
         return max((16 if device_type == "cpu" else 128) // self.frames, 1)

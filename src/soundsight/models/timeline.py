@@ -25,6 +25,11 @@ def moments(start: float, end: float, per_second: float = 1.0) -> Times:
     return start + (np.arange(count) + 0.5) / per_second if count else np.array([(start + end) / 2])
 
 
+def moments_to_index(model: Model, recording: Recording) -> Times:
+    """In order, and at least one."""
+    return moments(recording.start, recording.end)
+
+
 def encode_pictures(
     model: Model, recording: Recording, times: Times, keep_shape: bool = False
 ) -> Iterator[tuple[Code, list[Thumbnail]]]:
