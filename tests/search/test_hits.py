@@ -6,14 +6,16 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from soundsight.search.hits import Hit, Seconds, hits_in, rank
+from soundsight.search.hits import Hit, Scored, hits_in, rank
 
 quick = settings(max_examples=150, derandomize=True, database=None, deadline=None)
 
 
 def seconds(name, scores, times=None):
     times = np.arange(len(scores)) + 0.5 if times is None else np.array(times, float)
-    return Seconds(Path(name), times, times - 0.5, times + 0.5, np.array(scores, float))
+    return Scored(
+        Path(name), np.full(len(times), name, object), times, times - 0.5, times + 0.5, np.array(scores, float)
+    )
 
 
 def spans(hits):
@@ -31,7 +33,7 @@ def archives(draw):
 
 def test_seconds_near_a_peak_merge_and_its_slopes_are_no_hits():
     hits = rank([seconds("a", [0.1, 0.2, 0.5, 0.85, 0.9, 0.8, 0.4, 0.3, 0.0, 0.6, 0.0])], 10, typical=0.0)
-    assert hits == [Hit(Path("a"), 3, 6, 0.9, 4.5), Hit(Path("a"), 9, 10, 0.6, 9.5)]
+    assert hits == [Hit(Path("a"), 3, 6, 0.9, 4.5, "a"), Hit(Path("a"), 9, 10, 0.6, 9.5, "a")]
     assert hits[0].as_json() == {"video": "a", "start": 3, "end": 6, "score": 0.9}
 
 

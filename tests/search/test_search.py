@@ -1,6 +1,5 @@
 import json
 import shutil
-import wave
 
 import numpy as np
 import pytest
@@ -18,18 +17,6 @@ BALL, STAR, SQUARE = KINDS[:3]
 
 def heard(kind):
     return {"sound": voice(kind, np.random.default_rng(99), 1), "sample_rate": SAMPLE_RATE}
-
-
-@pytest.fixture(scope="module")
-def oddments(film, scene_model, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("oddments")
-    film(folder / "footage/long.mp4", [BALL, STAR, SQUARE, STAR, SQUARE, BALL], quiet=[2])
-    film(folder / "footage/[bold]mute\n.mp4", [KINDS[3]], sound=False)
-    with wave.open(str(folder / "footage/radio.wav"), "wb") as file:
-        file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
-        file.writeframes((voice(KINDS[4], np.random.default_rng(0), 0.4) * 30000).astype("<i2").tobytes())
-    (folder / "footage/cut.mp4").write_bytes((folder / "footage/long.mp4").read_bytes()[:200])
-    return soundsight.index(folder / "footage", scene_model, folder / "index", workers=1)
 
 
 @pytest.mark.parametrize("find", ["frames", "sounds"])

@@ -40,7 +40,7 @@ def index(
     if isinstance(source, Store):
         source.require_usable(model.inputs.sampling(), model.inputs.picture_size, model.folder, "Index")
     with folders.claim(folder, "index"), _disk_errors(folder):
-        catalogue = _open_or_begin(folder, model, replace)
+        catalogue = open_or_begin(folder, model, replace)
         shards.forget_lost(catalogue)
         if isinstance(source, Store):
             stored = catalogue.follow(source.videos, source.origin, source.root)
@@ -71,7 +71,7 @@ def _disk_errors(folder: Path) -> Iterator[None]:
         raise SoundsightError(f"Cannot write {folder}: {error.strerror or error}. {remedy}") from None
 
 
-def _open_or_begin(folder: Path, model: Model, replace: bool) -> Catalogue:
+def open_or_begin(folder: Path, model: Model, replace: bool) -> Catalogue:
     catalogue, header = Catalogue(folder, "index"), folder / "index.json"
     if header.exists() and read_fingerprint(folder) != model.card.fingerprint:
         if not replace:

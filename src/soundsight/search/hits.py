@@ -1,4 +1,4 @@
-"""From the score of every second to a short list of moments."""
+"""From the score of every row to a short list of moments."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -20,38 +20,40 @@ class Hit:
     video: Path
     start: float
     end: float
-    score: float  # of its best second
-    time: float  # the middle of that second
+    score: float  # of its best moment
+    time: float  # of that moment
+    name: str  # of the catalogue row that the moment is from
 
     def as_json(self) -> dict[str, str | float]:
         return {"video": str(self.video), "start": self.start, "end": self.end, "score": self.score}
 
 
 @dataclass(frozen=True)
-class Seconds:
-    """The scored seconds of one video, in order of time. There may be gaps, and a manifest's cuts may overlap."""
+class Scored:
+    """The scored rows of one video, in order of time. There may be gaps, and a manifest's cuts may overlap."""
 
     video: Path
+    names: NDArray[np.object_]
     times: NDArray[np.float64]
     starts: NDArray[np.float64]
     ends: NDArray[np.float64]
     scores: NDArray[np.float64]
 
 
-def rank(videos: Iterable[Seconds], k: int, typical: float) -> list[Hit]:
+def rank(videos: Iterable[Scored], k: int, typical: float) -> list[Hit]:
     """The best `k` hits, best first. A video gives three in ten at most, unless the others have no more to give."""
-    streams = [hits_in(seconds, typical) for seconds in videos]
+    streams = [hits_in(rows, typical) for rows in videos]
     hits = _best((hit for stream in streams for hit in islice(stream, (3 * k + 9) // 10)), k)
     lacking = k - len(hits)
     return _best(hits + _best((hit for stream in streams for hit in islice(stream, lacking)), lacking), k)
 
 
-def hits_in(seconds: Seconds, typical: float) -> Iterator[Hit]:
+def hits_in(rows: Scored, typical: float) -> Iterator[Hit]:
     """Each peak with the neighbours that score near it, best first. No two touch.
 
     Nearness is measured against the `typical` score of the whole index, because models spread their scores differently.
     """
-    starts, ends, scores = seconds.starts, seconds.ends, seconds.scores
+    starts, ends, scores = rows.starts, rows.ends, rows.scores
     joined = (starts[1:] <= ends[:-1] + _TOUCHING) & (starts[:-1] <= ends[1:] + _TOUCHING)
     # The slope of a peak is the same event again, so it starts no hit of its own.
     is_peak = np.ones(len(scores), bool)
@@ -66,7 +68,7 @@ def hits_in(seconds: Seconds, typical: float) -> Iterator[Hit]:
         merged = runs == runs[peak]
         start, end = float(starts[merged].min()), float(ends[merged].max())
         free &= (ends < start - _TOUCHING) | (starts > end + _TOUCHING)
-        yield Hit(seconds.video, start, end, score, float(seconds.times[peak]))
+        yield Hit(rows.video, start, end, score, float(rows.times[peak]), rows.names[peak])
 
 
 def _best(hits: Iterable[Hit], k: int) -> list[Hit]:

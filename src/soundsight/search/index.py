@@ -4,27 +4,31 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
+import torch
 import torch.nn.functional as F
+from numpy.typing import ArrayLike
 
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue
-from soundsight.data.video import summarise
+from soundsight.data.video import Video, summarise
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, Clip
 from soundsight.models.devices import choose_device
-from soundsight.models.inputs import is_silent
+from soundsight.models.inputs import is_silent, nearest
 from soundsight.models.model import Model, load
-from soundsight.models.network import Code
+from soundsight.models.network import EMBEDDING_SIZE, Code
 from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows
 from soundsight.progress import count, note
 from soundsight.search.hits import Hit
 from soundsight.search.scan import Query, Scanner
 from soundsight.search.shards import read_contents
-from soundsight.search.vectors import MODALITIES, Modality
+from soundsight.search.vectors import MODALITIES, Modality, Vectors, concatenate
 
 FORMAT_VERSION = 1
 MODEL = "model"
+_REACH = 0.51  # seconds; a row further than this from a moment does not stand for it
 
 
 def open_index(folder: PathLike, model: PathLike | Model | None = None, device: str = "auto") -> "Index":
@@ -48,22 +52,56 @@ def another_model(folder: Path, model: Model) -> SoundsightError:
 
 
 class Index:
-    """An index as it was when opened. Open it again to see later updates."""
+    """An index as it was when opened. Open it again to see later updates. Any number of threads may share it."""
 
     def __init__(self, folder: Path, model: Model | None = None, device: str = "auto") -> None:
         self.folder = folder
         fingerprint = read_fingerprint(folder)
         catalogue = Catalogue(folder, "index")
-        contents = read_contents(catalogue)
+        self._catalogue, self._stamp = catalogue, _stamp(catalogue)
+        contents = self._contents = read_contents(catalogue)
+        self._named = {video.name: video for video in contents.videos}
+        self._placed = {place.video.name: place for place in contents.placed}
         self.videos = contents.videos  # every file of the footage, with those that were skipped
         self.unfinished = max(catalogue.expected - len(self.videos), 0)
-        self._scanner = cache(partial(Scanner, contents))
         self.model = model or _own_model(folder, fingerprint, device)
         if self.model.card.fingerprint != fingerprint:
             raise another_model(folder, self.model)
+        self._scanner = cache(partial(Scanner, contents, span=self.model.inputs.span))
 
     def __repr__(self) -> str:
         return f"Index({str(self.folder)!r})"
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the folder has been updated since it was opened."""
+        return _stamp(self._catalogue) != self._stamp
+
+    def video(self, name: str) -> Video:
+        if name not in self._named:
+            raise SoundsightError(f"{self.folder} holds no file named {name!r}. Give a name from its list of videos.")
+        return self._named[name]
+
+    def vectors(self, name: str, side: Modality) -> Vectors | None:
+        """The rows of one file, in order of time."""
+        _check_side("side", side)
+        place = self._placed.get(self.video(name).name)
+        return place.vectors(self._contents.shards[place.shard]).get(side) if place else None
+
+    def sample(self, side: Modality, count: int, seed: int = 0) -> tuple[list[str], Vectors]:
+        """`count` rows drawn evenly from the whole index, or all that it has, and the name of each one's file."""
+        _check_side("side", side)
+        placed = [place for place in self._contents.placed if side in place.ranges]
+        firsts = np.cumsum([0] + [place.ranges[side].stop - place.ranges[side].start for place in placed])
+        rows = np.sort(np.random.default_rng(seed).choice(firsts[-1], min(count, firsts[-1]), replace=False))
+        names, pieces = [], []
+        for row, number in zip(rows, np.searchsorted(firsts, rows, "right") - 1, strict=True):
+            video, shard, ranges = placed[number]
+            at = ranges[side].start + row - firsts[number]
+            names.append(video.name)
+            pieces.append(self._contents.shards[shard][side].take(slice(at, at + 1)))
+        nothing = Vectors(torch.empty(0).double(), torch.empty(0, EMBEDDING_SIZE).half())
+        return names, concatenate(pieces or [nothing])
 
     def search(
         self,
@@ -79,28 +117,55 @@ class Index:
 
         `at` is a time within the query. `sample_rate` is that of a sound given as an array.
         """
-        if find not in MODALITIES:
-            raise SoundsightError(f"--find is {find!r}. Give frames or sounds.")
-        if k < 1:
-            raise SoundsightError(f"-k is {k}. Give 1 or more.")
         if sound is not None and image is None:
-            given, code = "sounds", self._hear(sound, at, sample_rate)
-        elif image is not None and sound is None:
-            given, code = "frames", self._see(image, at)
-        else:
-            raise SoundsightError("A search takes one query. Give either --sound or --image.")
-        code = code._replace(cells=None).map(lambda part: F.normalize(part)[0].cpu())
-        hits = self._scanner(find).search(self._within(code) if given == find else self._across(code), k)
-        if hits and not hits[0].video.exists():
-            note(f"{hits[0].video} is not there now. If the footage has moved, index it again from its new place.")
-        return hits
+            return self._search(self._hear(sound, at, sample_rate), "sounds", find, k)
+        if image is not None and sound is None:
+            return self._search(self._see(image, at), "frames", find, k)
+        raise SoundsightError("A search takes one query. Give either --sound or --image.")
+
+    def search_moment(
+        self, name: str, time: float, *, by: Modality = "frames", find: Modality = "frames", k: int = 10
+    ) -> list[Hit]:
+        """Search by the frame or the sound of an indexed file: its row nearest `time`. No network is loaded."""
+        _check_side("by", by)
+        video, vectors = self.video(name), self.vectors(name, by)
+        what = "picture" if by == "frames" else "sound"
+        if vectors is None:
+            raise SoundsightError(f"{name} has no {what} in the index. Search by another file.")
+        if not video.start - _REACH <= time <= video.end + _REACH:
+            raise SoundsightError(f"{name} has nothing at {time:g} s. Give {video.start:g} to {video.end:g} s.")
+        row = int(nearest(vectors.times.numpy(), time))
+        times, embedding, features = vectors.take(slice(row, row + 1))
+        found, inside = float(times), min(max(time, video.start + 0.5), video.end - 0.5)  # a last sliver has no row
+        if min(abs(found - time), abs(found - inside)) > _REACH:
+            problem = f"{name} is silent" if by == "sounds" else f"{name} has no indexed picture"
+            raise SoundsightError(f"{problem} at {time:g} s. Its nearest indexed {what} is at {found:g} s.")
+        return self._search(Code(embedding, features), by, find, k)
+
+    def search_embedding(self, vector: ArrayLike, *, by: Modality, find: Modality = "frames", k: int = 10) -> list[Hit]:
+        """Search by a vector that the side `by` of the model gave, such as one cell of a picture."""
+        _check_side("by", by)
+        embedding = torch.tensor(np.asarray(vector, np.float32))
+        if embedding.shape != (EMBEDDING_SIZE,) or not 0 < embedding.norm() < torch.inf:
+            raise SoundsightError(f"The vector is no embedding. Give {EMBEDDING_SIZE} finite numbers, not all zero.")
+        return self._search(Code(embedding[None]), by, find, k)
 
     def summary(self) -> str:
         frames, sounds = (self._scanner(side).rows for side in MODALITIES)
-        lines = [summarise(self.videos), f"Searchable: {count(frames, 'second')} of picture and {sounds:,} of sound."]
+        lines = [summarise(self.videos), f"Searchable: {count(frames, 'moment')} of picture and {sounds:,} of sound."]
         if self.unfinished:
             lines.append(f"Not finished: repeat `soundsight index` to add {count(self.unfinished, 'more file')}.")
         return "\n".join(lines)
+
+    def _search(self, code: Code, by: Modality, find: Modality, k: int) -> list[Hit]:
+        _check_side("--find", find)
+        if k < 1:
+            raise SoundsightError(f"-k is {k}. Give 1 or more.")
+        code = code._replace(cells=None).map(lambda part: F.normalize(part.float())[0].cpu())
+        hits = self._scanner(find).search(self._within(code) if by == find else self._across(code), k)
+        if hits and not hits[0].video.exists():
+            note(f"{hits[0].video} is not there now. If the footage has moved, index it again from its new place.")
+        return hits
 
     def _hear(self, sound: SoundLike, at: float | None, sample_rate: int) -> Code:
         windows = as_windows(sound, self.model.inputs, sample_rate, at)
@@ -128,6 +193,18 @@ class Index:
         if (verdict := self.model.card.training.verdict) != "learned":
             note(f"The model's training ended with '{verdict}', so these hits may be no better than chance. {remedy}")
         return Query(code.embedding)
+
+
+def _check_side(option: str, side: str) -> None:
+    if side not in MODALITIES:
+        raise SoundsightError(f"{option} is {side!r}. Give frames or sounds.")
+
+
+def _stamp(catalogue: Catalogue) -> tuple[int, bytes] | None:
+    """SQLite counts its commits in the file's header. The date tells a new file from the old."""
+    with suppress(OSError), catalogue.path.open("rb") as file:
+        return catalogue.path.stat().st_mtime_ns, file.read(100)
+    return None
 
 
 def _own_model(folder: Path, fingerprint: str, device: str) -> Model:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from soundsight.search.hits import Hit, Seconds, rank
+from soundsight.search.hits import Hit, Scored, rank
 from soundsight.search.shards import Contents, Placed
 from soundsight.search.vectors import Modality, Vectors
 
@@ -36,8 +36,8 @@ class Scanner:
     That loses nothing: each of the best k videos gives a hit, so no other video can be in the list.
     """
 
-    def __init__(self, contents: Contents, side: Modality) -> None:
-        self._side = side
+    def __init__(self, contents: Contents, side: Modality, span: float) -> None:
+        self._side, self._span = side, span
         self._shards = {name: shard[side] for name, shard in contents.shards.items() if side in shard}
         cuts: dict[Path, list[Placed]] = {}  # a manifest may list several parts of one video
         for place in contents.placed:
@@ -61,14 +61,18 @@ class Scanner:
             np.maximum.at(best, spans[:, 2], np.maximum.reduceat(scores, bounds)[::2])
             total += float(np.add.reduceat(scores, bounds)[::2].sum())
         shortlist = np.argsort(-best, kind="stable")[: k + _SPARE_VIDEOS]
-        return rank((self._seconds(self._videos[number], query) for number in shortlist), k, total / self.rows)
+        return rank((self._scored(self._videos[number], query) for number in shortlist), k, total / self.rows)
 
-    def _seconds(self, cuts: list[Placed], query: Query) -> Seconds:
-        columns = np.concatenate(list(self._columns(cuts, query)), axis=1)
-        return Seconds(cuts[0].video.path, *columns[:, np.argsort(columns[0], kind="stable")])
+    def _scored(self, cuts: list[Placed], query: Query) -> Scored:
+        pieces = list(self._columns(cuts, query))
+        names = np.array([place.video.name for place in cuts], object).repeat([piece.shape[1] for piece in pieces])
+        columns = np.concatenate(pieces, axis=1)
+        order = np.argsort(columns[0], kind="stable")
+        return Scored(cuts[0].video.path, names[order], *columns[:, order])
 
     def _columns(self, cuts: list[Placed], query: Query) -> Iterator[np.ndarray]:
         for video, shard, ranges in cuts:
             vectors = self._shards[shard].take(ranges[self._side])
             times, scores = vectors.times.numpy(), query.scores(vectors, torch.float32).clamp(-1, 1).numpy()
-            yield np.stack([times, (times - 0.5).clip(min=video.start), (times + 0.5).clip(max=video.end), scores])
+            starts, ends = (times - self._span / 2).clip(min=video.start), (times + self._span / 2).clip(max=video.end)
+            yield np.stack([times, starts, ends, scores])

@@ -1,4 +1,4 @@
-"""What an index holds for a recording: a row of vectors for each second, on each side."""
+"""What an index holds for a recording: a row of vectors for each of its moments, on each side."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
@@ -12,14 +12,21 @@ from soundsight.data.recording import Recording
 from soundsight.data.video import Video
 from soundsight.models.model import Model
 from soundsight.models.network import Code
-from soundsight.models.timeline import Times, encode_blanks, encode_pictures, encode_sounds, moments, time_of_a_second
+from soundsight.models.timeline import (
+    Times,
+    encode_blanks,
+    encode_pictures,
+    encode_sounds,
+    moments_to_index,
+    time_of_a_second,
+)
 
 Modality = Literal["frames", "sounds"]
 MODALITIES: tuple[Modality, ...] = ("frames", "sounds")
 
 
 class Vectors(NamedTuple):
-    times: Tensor  # float64 (rows,): the middle of each second
+    times: Tensor  # float64 (rows,)
     embeddings: Tensor  # float16 (rows, width), of unit length
     features: Tensor | None = None  # the same, of another width
 
@@ -39,7 +46,7 @@ def embed(
     model: Model, video: Video, recording: Recording, advance: Callable[[float], None], work: float
 ) -> dict[Modality, Vectors]:
     """The sides that `video` has rows for. `advance` hears of `work` in all, a batch at a time."""
-    times = moments(video.start, video.end)
+    times = moments_to_index(model, recording)
     pictures, sounds = encode_pictures(model, recording, times), encode_sounds(model, recording, times)
     pieces: dict[Modality, list[Vectors]] = {"frames": [], "sounds": []}
     for some in np.split(times, range(model.batch_size, len(times), model.batch_size)):
