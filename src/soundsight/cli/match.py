@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import soundsight
+from soundsight.app.takeaway.spreadsheet import Row
 from soundsight.cli.options import Device, Json, ModelName, Workers, print_json
-from soundsight.cli.tables import Row, print_csv, print_table
-from soundsight.errors import SoundsightError
+from soundsight.cli.tables import Csv, print_csv, print_table, refuse_two_formats
 
 if TYPE_CHECKING:
     from soundsight.analysis.match_scores import Match
@@ -22,14 +22,13 @@ def match(
     footage: Annotated[Path, Argument(help="A folder, file or manifest of footage, a store, or the output of `run`.")],
     model: ModelName,
     seconds: Annotated[bool, Option("--seconds", help="Give a row for each second, not each video.")] = False,
-    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    as_csv: Csv = False,
     workers: Workers = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Score whether each video's sound belongs to its picture. Dubbed and off-screen sound comes first."""
-    if as_csv and as_json:
-        raise SoundsightError("--csv and --json both set the format. Give one of them.")
+    refuse_two_formats(as_csv, as_json)
     matches = soundsight.match(footage, model, workers=workers, device=device)
     if as_json:
         print_json([found.as_json() for found in matches])

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import soundsight
+from soundsight.app.takeaway.hits_csv import hits_csv
+from soundsight.app.takeaway.spreadsheet import one_line
 from soundsight.cli.options import Device, Json, ModelName, Workers, print_json, print_result
-from soundsight.cli.tables import one_line
-from soundsight.progress import note
+from soundsight.cli.tables import Csv, refuse_two_formats
+from soundsight.progress import count, note
 
 if TYPE_CHECKING:
     from soundsight.search.hits import Hit
@@ -35,18 +37,27 @@ def search(
     at: Annotated[float | None, typer.Option(help="The moment of the query to use, in seconds.")] = None,
     find: Annotated[Literal["frames", "sounds"], typer.Option(help="What to look through.")] = "frames",
     k: Annotated[int, typer.Option("-k", help="How many hits to give.")] = 10,
+    clips: Annotated[Path | None, typer.Option(help="Also cut each hit into this folder, as MP4 or WAV.")] = None,
+    longest: Annotated[float, typer.Option(help="The most seconds of a hit that --clips cuts.")] = 30.0,
+    as_csv: Csv = False,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Find the moments that go with a sound or a picture."""
+    refuse_two_formats(as_csv, as_json)
     opened = soundsight.open_index(index, device=device)
     hits = opened.search(sound=sound, image=image, at=at, find=find, k=k)
     if opened.unfinished:
         note(f"{opened.folder} is not finished, so some of the footage was not searched.")
     if not hits:
         note(f"{opened.folder} holds no {find}.")
+    if clips is not None:
+        files = soundsight.cut_clips(hits, clips, index=opened, longest=longest)
+        note(f"Wrote {count(len(files), 'clip')} in {clips}.")
     if as_json:
         print_json([hit.as_json() for hit in hits])
+    elif as_csv:
+        print(hits_csv(hits), end="")
     elif hits:
         print(_table(hits))
 

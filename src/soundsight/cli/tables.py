@@ -1,12 +1,14 @@
 """Rows of results as an aligned table, or as CSV that is safe to open in a spreadsheet."""
 
 from collections.abc import Mapping, Sequence
+from typing import Annotated
 
-from soundsight.progress import printable
+from typer import Option
 
-Row = Mapping[str, object]
+from soundsight.app.takeaway.spreadsheet import Row, inert_csv, one_line
+from soundsight.errors import SoundsightError
 
-_FORMULA_STARTS = ("=", "+", "-", "@")
+Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
 
 
 def print_table(rows: Sequence[Row], formats: Mapping[str, str]) -> None:
@@ -22,18 +24,9 @@ def print_table(rows: Sequence[Row], formats: Mapping[str, str]) -> None:
 
 
 def print_csv(rows: Sequence[Row]) -> None:
-    from soundsight.evaluation.listings import as_csv
-
-    print(as_csv([{name: _inert(value) for name, value in row.items()} for row in rows]), end="")
+    print(inert_csv(rows, list(rows[0])), end="")
 
 
-def one_line(text: object) -> str:
-    return printable(text).replace("\n", r"\n")
-
-
-def _inert(value: object) -> object:
-    """A spreadsheet runs text that begins like a formula, unless an apostrophe comes first."""
-    if not isinstance(value, str):
-        return value
-    text = one_line(value)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+def refuse_two_formats(as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise SoundsightError("--csv and --json both set the format. Give one of them.")
