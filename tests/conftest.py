@@ -5,6 +5,7 @@ import torch
 
 import soundsight
 from soundsight.app.scenes import write_footage
+from soundsight.app.strikes import write_episodes
 
 torch.set_num_threads(1)  # tests run side by side, one to a core
 
@@ -24,6 +25,18 @@ def scene_store(scene_footage, tmp_path_factory):
 @pytest.fixture(scope="session")
 def scene_model(scene_store, tmp_path_factory):
     return soundsight.train(scene_store, tmp_path_factory.mktemp("model"), recipe="scratch", steps=250, batch_size=32)
+
+
+@pytest.fixture(scope="session")
+def contact_store(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("episodes")
+    write_episodes(folder / "footage", 28, seconds=5)
+    return soundsight.prepare(folder / "footage", folder / "store", recipe="contact", workers=1)
+
+
+@pytest.fixture(scope="session")
+def contact_model(contact_store, tmp_path_factory):
+    return soundsight.train(contact_store, tmp_path_factory.mktemp("contact"), recipe="contact", steps=150)
 
 
 @pytest.fixture(scope="session")

@@ -12,11 +12,19 @@ if TYPE_CHECKING:
     from soundsight.analysis.locate import locate as locate
     from soundsight.analysis.match import match as match
     from soundsight.analysis.match_scores import Match as Match
+    from soundsight.analysis.sync import Sync as Sync
+    from soundsight.analysis.sync import sync as sync
+    from soundsight.analysis.timesteps import Timesteps as Timesteps
+    from soundsight.analysis.timesteps import embed as embed
     from soundsight.analysis.trail import Trail as Trail
     from soundsight.app.demo import demo as demo
     from soundsight.app.figures import draw_search as draw_search
     from soundsight.app.figures import draw_sounds as draw_sounds
     from soundsight.app.run import run as run
+    from soundsight.app.takeaway.clips import cut_clips as cut_clips
+    from soundsight.app.takeaway.export import export as export
+    from soundsight.app.takeaway.vectors import export_vectors as export_vectors
+    from soundsight.app.web.serve import serve as serve
     from soundsight.data.store import Store as Store
     from soundsight.evaluation.audit import audit as audit
     from soundsight.evaluation.evaluate import evaluate as evaluate
@@ -42,8 +50,16 @@ _HOMES = {
     "Match": "analysis.match_scores",
     "Model": "models.model",
     "Store": "data.store",
+    "Sync": "analysis.sync",
+    "Timesteps": "analysis.timesteps",
+    "embed": "analysis.timesteps",
+    "sync": "analysis.sync",
     "Trail": "analysis.trail",
     "audit": "evaluation.audit",
+    "cut_clips": "app.takeaway.clips",
+    "export": "app.takeaway.export",
+    "export_vectors": "app.takeaway.vectors",
+    "serve": "app.web.serve",
     "demo": "app.demo",
     "evaluate": "evaluation.evaluate",
     "evaluation_items": "evaluation.listings",

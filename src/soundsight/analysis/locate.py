@@ -5,12 +5,14 @@ import time
 from pathlib import Path
 
 from soundsight.analysis.paint import paint
+from soundsight.analysis.reading import open_clip
 from soundsight.analysis.render import SHORT_SIDE, render
 from soundsight.analysis.trail import MAPS_PER_SECOND, Trail, follow
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import Clip, read, refuse_foreign_file, write_png
 from soundsight.media.display import fit
+from soundsight.media.npz import refuse_foreign_arrays, write_arrays
 from soundsight.models.found import Found
 from soundsight.models.model import Model, load
 from soundsight.models.queries import as_stack, as_windows
@@ -23,20 +25,24 @@ _RECORDING_BYTES_PER_SECOND, _MP4_BYTES_PER_PIXEL = 130_000, 0.015
 
 
 def locate(
-    path: PathLike,
+    path: PathLike | Clip,
     model: PathLike | Model,
     out: PathLike | None = None,
     *,
     sound: PathLike | None = None,
     at: float | None = None,
+    channel: int | None = None,
+    offset: float = 0.0,
+    fps: float | None = None,
     device: str = "auto",
 ) -> Found | Trail:
     """Find the source of a video's own sound, or of `sound`, and paint it into `out` if that is given.
 
     An image, or the moment `at` of a video, gives a `Found` and a PNG. A whole video gives a `Trail` and an MP4.
+    An `out` that ends in .npz gets the heatmaps as arrays.
     """
-    seen = read(path)
-    heard = seen if sound is None else read(sound)
+    seen = open_clip(path, None, *((channel, offset) if sound is None else (None, 0.0)), fps)
+    heard = seen if sound is None else read(sound, channel=channel, offset=offset)
     is_one_picture = seen.is_still or at is not None
     out = None if out is None else Path(out)
     _check_inputs(seen, heard)
@@ -46,7 +52,10 @@ def locate(
     model.require_maps()
     if (verdict := model.card.training.verdict) != "learned":
         note(f"{model.folder} ended its training with the verdict '{verdict}', so it lights nothing.")
-    return _in_picture(seen, heard, model, out, at) if is_one_picture else _in_video(seen, heard, model, out)
+    if is_one_picture:
+        return _in_picture(seen, heard, model, out, at)
+    clip = seen if sound is None else open_clip(seen, sound, channel, offset)
+    return _in_video(clip, seen.duration, model, out)
 
 
 def _check_inputs(seen: Clip, heard: Clip) -> None:
@@ -58,13 +67,15 @@ def _check_inputs(seen: Clip, heard: Clip) -> None:
 
 
 def _check_output(out: Path, is_one_picture: bool, inputs: list[Path]) -> None:
-    if out.exists() and any(out.samefile(path) for path in inputs):
+    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
         raise SoundsightError(f"{out} is the input. Use another --out.")
-    if is_one_picture and out.suffix.lower() != ".png":
-        raise SoundsightError(f"{out}: an image, or one moment of a video, gives a PNG. End --out with .png.")
-    if not is_one_picture and out.suffix.lower() != ".mp4":
-        raise SoundsightError(f"{out}: a video gives an MP4. End --out with .mp4, or choose one moment with --at.")
-    refuse_foreign_file(out)
+    if is_one_picture and out.suffix.lower() not in (".png", ".npz"):
+        raise SoundsightError(f"{out}: an image, or one moment of a video, gives a PNG. End --out with .png or .npz.")
+    if not is_one_picture and out.suffix.lower() not in (".mp4", ".npz"):
+        raise SoundsightError(
+            f"{out}: a video gives an MP4. End --out with .mp4 or .npz, or choose one moment with --at."
+        )
+    (refuse_foreign_arrays if _wants_arrays(out) else refuse_foreign_file)(out)
 
 
 def _in_picture(seen: Clip, heard: Clip, model: Model, out: Path | None, at: float | None) -> Found:
@@ -72,31 +83,39 @@ def _in_picture(seen: Clip, heard: Clip, model: Model, out: Path | None, at: flo
     # For a video, `at` is first of all the picture's time: another sound that is over by then is heard whole.
     is_whole = at is None or (not seen.is_still and heard is not seen and at > heard.duration)
     found = model.locate(stack, heard if is_whole else as_windows(heard, model.inputs, rate, at)[0], rate)
-    if out:
+    if out and _wants_arrays(out):
+        write_arrays(out, heatmap=found.heatmap, peak=found.peak, score=found.score)
+    elif out:
         write_png(out, paint(stack[len(stack) // 2], found))
     return found
 
 
-def _in_video(seen: Clip, heard: Clip, model: Model, out: Path | None) -> Trail:
-    clip = seen if heard is seen else read(seen.source.path, audio=heard.source.path)
-    if seen.duration >= _LONG_VIDEO:
-        _note_estimate(seen, model, is_painted=out is not None)
-    trail = follow(clip, model, seen.duration)
-    if out:
-        render(clip, trail, out, seen.duration)
+def _in_video(clip: Clip, end: float, model: Model, out: Path | None) -> Trail:
+    if end >= _LONG_VIDEO:
+        _note_estimate(clip, end, model, is_painted=out is not None and not _wants_arrays(out))
+    trail = follow(clip, model, end)
+    if out and _wants_arrays(out):
+        peaks, scores = zip(*((found.peak, found.score) for _, found in trail), strict=True)
+        write_arrays(out, times=trail.times, heatmaps=trail.heatmaps, peaks=peaks, scores=scores, size=trail.size)
+    elif out:
+        render(clip, trail, out, end)
     return trail
 
 
-def _note_estimate(clip: Clip, model: Model, is_painted: bool) -> None:
+def _wants_arrays(out: Path) -> bool:
+    return out.suffix.lower() == ".npz"
+
+
+def _note_estimate(clip: Clip, duration: float, model: Model, is_painted: bool) -> None:
     """Models differ a hundredfold in cost, so this one is timed."""
     stacks = [model.inputs.fit(as_stack(clip, model.inputs, 0), keep_shape=True)] * 2
     model.encode_stacks(stacks[:1])  # the first call loads the weights
     started = time.perf_counter()
     model.encode_stacks(stacks)
-    seconds = (time.perf_counter() - started) / len(stacks) * MAPS_PER_SECOND * clip.duration
-    frames = clip.duration * (clip.frame_rate or MAPS_PER_SECOND)
+    seconds = (time.perf_counter() - started) / len(stacks) * MAPS_PER_SECOND * duration
+    frames = duration * (clip.frame_rate or MAPS_PER_SECOND)
     painted = frames * math.prod(fit(clip.size, SHORT_SIDE)) * is_painted
     seconds += frames * math.prod(clip.size) / _PIXELS_READ_PER_SECOND + painted / _PIXELS_PAINTED_PER_SECOND
-    disk = max(clip.duration * _RECORDING_BYTES_PER_SECOND, painted * _MP4_BYTES_PER_PIXEL)
-    length, wait = spell_duration(clip.duration), spell_duration(max(seconds, 1))
+    disk = max(duration * _RECORDING_BYTES_PER_SECOND, painted * _MP4_BYTES_PER_PIXEL)
+    length, wait = spell_duration(duration), spell_duration(max(seconds, 1))
     note(f"Locating in {length} of video: about {wait}, and {spell_size(disk)} of disk.")

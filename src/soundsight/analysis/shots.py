@@ -24,6 +24,12 @@ class Shots:
         # For each picture but the last, whether the next one is of another shot.
         self.cuts = changes > np.clip(_STANDS_OUT * usual, _SLIGHTEST_CUT, _CERTAIN_CUT)
 
+    @classmethod
+    def unbroken(cls, count: int) -> "Shots":
+        shots = cls([])
+        shots.cuts = np.zeros(count - 1, bool)
+        return shots
+
     def side_of_cut(self, before: int, thumbnail: Thumbnail) -> int:
         """Of picture `before` and the next, the one that is of the same shot as a frame between them."""
         return min(before, before + 1, key=lambda number: difference(self._thumbnails[number], thumbnail))

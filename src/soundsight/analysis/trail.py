@@ -1,9 +1,7 @@
 """Following the source of a sound through a video."""
 
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +9,16 @@ import torch
 from numpy.typing import NDArray
 
 from soundsight import progress
+from soundsight.analysis.reading import decoded
 from soundsight.analysis.shots import Shots
-from soundsight.data.entry import Entry
-from soundsight.data.recording import Recording, write_recording
-from soundsight.data.video import note_problem
+from soundsight.data.recording import Recording
 from soundsight.media import Clip
 from soundsight.media.types import Pixels
 from soundsight.models import timeline
 from soundsight.models.found import Found, Map
 from soundsight.models.inputs import nearest
 from soundsight.models.model import Model
+from soundsight.models.network import Code
 from soundsight.models.thumbnails import thumbnail
 
 MAPS_PER_SECOND = 4
@@ -43,6 +41,7 @@ class Trail:
     scores: Map  # (moments,), on the scorer's own scale
     audible: NDArray[np.bool_]
     shots: Shots
+    onsets: timeline.Times | None = None  # for a model of events
 
     def __repr__(self) -> str:
         return f"<Trail of {progress.count(len(self), 'moment')}>"
@@ -69,8 +68,19 @@ class Trail:
             return self[round(place)].found
         return self._blend(before, before + 1, place - before)
 
+    @property
+    def events(self) -> list[Moment]:
+        """Each hit, at the time that its sound begins. Only a model of events finds any."""
+        return [] if self.onsets is None else [Moment(time, self.at(time)) for time in self.onsets.tolist()]
+
+    @property
+    def heatmaps(self) -> Map:
+        """(moments, rows, columns) in 0..1, on the network's own grid, which covers the whole picture."""
+        return self.model.card.calibration(torch.from_numpy(self.cells)).numpy() * self.audible[:, None, None]
+
     def as_json(self) -> dict[str, object]:
-        return {"moments": [{"time": round(time, 3), **found.as_json()} for time, found in self]}
+        lists = {"moments": self} | ({} if self.onsets is None else {"events": self.events})
+        return {name: [{"time": round(t, 3), **found.as_json()} for t, found in own] for name, own in lists.items()}
 
     def _blend(self, first: int, second: int, share: float) -> Found:
         cells, score = ((1 - share) * values[first] + share * values[second] for values in (self.cells, self.scores))
@@ -78,43 +88,56 @@ class Trail:
 
 
 def follow(clip: Clip, model: Model, end: float | None = None) -> Trail:
-    """The trail of a video's sound up to `end`. The pictures wait on disk, so a long video takes little memory."""
+    """The trail of a video's sound up to `end`."""
     model.require_maps()
-    entry = Entry(str(clip.source.path), clip.source, end=end)
-    with tempfile.TemporaryDirectory(prefix="soundsight-", ignore_cleanup_errors=True) as folder:
-        path = Path(folder, "recording.arrow")
-        with progress.track("Reading", clip.duration if end is None else end) as advance:
-            done = 0.0
+    with decoded(clip, model.inputs.sampling(MAPS_PER_SECOND), end) as recording:
+        return follow_recording(recording, model, clip.size)
 
-            def report(seconds: float) -> None:
-                nonlocal done
-                advance(seconds - done)
-                done = seconds
 
-            note_problem(write_recording(entry, model.inputs.sampling(MAPS_PER_SECOND), path, report))
-        return follow_recording(Recording(path), model, clip.size)
+def follow_recording(
+    recording: Recording, model: Model, size: tuple[int, int], keep: list[Code] | None = None
+) -> Trail:
+    """The same for footage that is already decoded, with places in the pixels of a picture of `size`.
+
+    The pictures' codes are added to `keep`, for a caller that will try other sounds on them.
+    """
+    seen: Iterable[Code]
+    if model.inputs.events:
+        times, onsets = timeline.every_frame(model, recording), timeline.onsets_of(recording)
+        seen = timeline.encode_every_frame(model, recording, keep_shape=True)
+        shots, heard_at, sounding, hits = Shots.unbroken(len(times)), times, onsets.is_sounding(times), onsets.times
+    else:
+        times = timeline.moments(recording.start, recording.end, MAPS_PER_SECOND)
+        seen = (code for code, _ in timeline.encode_pictures(model, recording, times, keep_shape=True))
+        shots = Shots(thumbnail(recording.frame(index)[None]) for index in nearest(recording.frame_times, times))
+        # A window that hangs over a cut, or an end of the video, holds a sound that is not this picture's.
+        heard_at, sounding, hits = shots.keep_inside(times, model.inputs.window / 2), ~recording.is_hushed(times), None
+    cells, scores, audible = _own_maps(model, seen, timeline.encode_sounds(model, recording, heard_at), times, keep)
+    loud = audible & sounding
+    joined = ~shots.cuts & (loud[:-1] == loud[1:])
+    return Trail(model, size, times, _smooth(cells, joined), _smooth(scores, joined), loud, shots, hits)
 
 
 @torch.no_grad()
-def follow_recording(recording: Recording, model: Model, size: tuple[int, int]) -> Trail:
-    """The same for footage that is already decoded, with places in the pixels of a picture of `size`."""
-    times = timeline.moments(recording.start, recording.end, MAPS_PER_SECOND)
-    shots = Shots(thumbnail(recording.frame(index)[None]) for index in nearest(recording.frame_times, times))
-    seen = timeline.encode_pictures(model, recording, times, keep_shape=True)
-    # A window that hangs over a cut, or an end of the video, holds a sound that is not this picture's.
-    heard = timeline.encode_sounds(model, recording, shots.keep_inside(times, model.inputs.window / 2))
+def _own_maps(
+    model: Model,
+    seen: Iterable[Code],
+    heard: Iterable[tuple[Code, list[bool]]],
+    times: timeline.Times,
+    keep: list[Code] | None,
+) -> tuple[Map, Map, NDArray[np.bool_]]:
+    """Each picture's map and score under its own sound, and whether that is audible."""
     cells, scores, audible = [], [], []
     with progress.track("Locating", len(times)) as advance:
-        for (pictures, _), (sounds, flags) in zip(seen, heard, strict=True):
+        for pictures, (sounds, flags) in zip(seen, heard, strict=True):
             own = torch.arange(len(flags))  # the scorer pairs every picture with every sound
             cells.append(model.scorer.maps(pictures, sounds)[own, own].cpu().numpy())
             scores.append(model.scorer(pictures, sounds)[own, own].cpu().numpy())
             audible += flags
+            if keep is not None:
+                keep.append(pictures)
             advance(len(flags))
-    loud = np.array(audible) & ~recording.is_hushed(times)
-    joined = ~shots.cuts & (loud[:-1] == loud[1:])
-    steady_cells, steady_scores = (_smooth(np.concatenate(values), joined) for values in (cells, scores))
-    return Trail(model, size, times, steady_cells, steady_scores, loud, shots)
+    return np.concatenate(cells), np.concatenate(scores), np.array(audible)
 
 
 def _smooth(values: Map, joined: NDArray[np.bool_]) -> Map:

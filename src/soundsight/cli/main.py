@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from soundsight.cli import audit, draw, evaluate, learn, locate, match, search
+from soundsight.cli import audit, contact, draw, evaluate, export, learn, locate, match, search, serve
 from soundsight.errors import SoundsightError
 from soundsight.progress import note
 
@@ -15,6 +15,11 @@ for command in (learn.demo, learn.run, learn.prepare, learn.train, search.index,
     app.command()(command)
 app.command()(audit.audit)
 app.command()(match.match)
+app.command()(contact.sync)
+app.command()(contact.embed)
+app.command()(serve.serve)
+app.command()(export.export)
+app.command()(export.vectors)
 app.add_typer(draw.app, name="draw")
 app.add_typer(evaluate.app, name="evaluate")
 

@@ -12,6 +12,9 @@ from soundsight.data.recording import Recording, Sampling
 from soundsight.media.types import Pixels, Samples
 from soundsight.models.spec import Spec
 
+Times = NDArray[np.float64]
+
+SHORTEST_GAP = 0.15  # seconds between two hits; a closer onset is the rattle of the first
 _MOST_SQUEEZE = 2.0
 _MOST_SQUARES = 6
 _SILENCE = 1e-6  # -120 dB: below the noise of any microphone, however quiet
@@ -23,6 +26,7 @@ class Inputs(Spec):
     frame_rate: PositiveFloat = 1.0  # within a stack
     window: PositiveFloat = 1.0  # seconds of sound
     sample_rate: PositiveInt = 16000
+    events: bool = False  # whether the question is "the same moment?", which is asked where sounds begin
 
     @property
     def window_samples(self) -> int:
@@ -31,24 +35,37 @@ class Inputs(Spec):
     @property
     def span(self) -> float:
         """The seconds of footage that one row of an index stands for."""
-        return min(self.window, 1.0)
+        return SHORTEST_GAP if self.events else min(self.window, 1.0)
 
     def batch_size(self, device_type: str) -> int:
         """How many samples to encode at once."""
-        return max((16 if device_type == "cpu" else 128) // self.frames, 1)
+        return max((16 if device_type == "cpu" else 128) // (1 if self.events else self.frames), 1)
 
     def sampling(self, moments_per_second: float = 1.0) -> Sampling:
         """How to decode footage to look at it this often."""
+        if self.events:  # thinning 30 frames a second to 25 would move each by up to half a frame
+            side = max(self.picture_size, 128)
+            return Sampling(frame_rate=max(self.frame_rate, 30), short_side=side, sample_rate=self.sample_rate)
         frame_rate = max(moments_per_second, self.frame_rate if self.frames > 1 else 0)
         return Sampling(frame_rate=frame_rate, sample_rate=self.sample_rate)
 
-    def frame_times(self, time: float) -> NDArray[np.float64]:
-        """When the frames of the stack for `time` are shown. Frame `frames // 2` is at `time` itself."""
-        return time + (np.arange(self.frames) - self.frames // 2) / self.frame_rate
+    def frame_times(self, time: float, run: int = 1) -> Times:
+        """When the frames of the stack for `time` are shown. Frame `frames // 2` is at `time` itself.
 
-    def stack_at(self, recording: Recording, time: float) -> Pixels:
+        A `run` is that many stacks, each a frame later than the last, as one longer stack.
+        """
+        return time + (np.arange(self.frames + run - 1) - self.frames // 2) / self.frame_rate
+
+    def stack_at(self, recording: Recording, time: float, run: int = 1) -> Pixels:
         """(frames, height, width, 3), at the recording's own size."""
-        return np.stack([recording.frame(index) for index in nearest(recording.frame_times, self.frame_times(time))])
+        times, wanted = recording.frame_times, self.frame_times(time, run)
+        # Where timing is the point, frames are those that a player shows, as they are in a caller's own stacks.
+        chosen = (np.searchsorted(times, wanted, "right") - 1).clip(min=0) if self.events else nearest(times, wanted)
+        return np.stack([recording.frame(index) for index in chosen])
+
+    def on_grid(self, time: float) -> float:
+        """The middle of the frame that is shown at `time`, in footage of this rate."""
+        return (time * self.frame_rate // 1 + 0.5) / self.frame_rate
 
     def window_at(self, recording: Recording, time: float) -> Samples:
         return self.cut(partial(recording.sound, sample_rate=self.sample_rate), time, recording.start, recording.end)
@@ -80,7 +97,7 @@ class Inputs(Spec):
         return np.array(resized).transpose(0, 3, 1, 2)
 
 
-def nearest(times: NDArray[np.float64], wanted: NDArray[np.float64] | float) -> NDArray[np.intp]:
+def nearest(times: Times, wanted: Times | float) -> NDArray[np.intp]:
     """The index in sorted `times` that is closest to each wanted time."""
     after = np.searchsorted(times, wanted).clip(max=len(times) - 1)
     before = (after - 1).clip(min=0)

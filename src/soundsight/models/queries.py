@@ -25,6 +25,7 @@ SoundLike = PathLike | NDArray[np.generic] | Clip
 
 _MOST_WINDOWS = 32
 _WINDOWS_PER_READ = 128
+_HIT_REACH = 0.3  # seconds by which a typed time may miss its hit
 _CLOCK_SLACK = 0.05  # seconds by which a time may pass the end, as when a rounded duration is typed
 
 
@@ -49,8 +50,14 @@ def as_stack(image: ImageLike, inputs: Inputs, at: float | None = None) -> Pixel
     return np.stack(frames)
 
 
-def as_windows(sound: SoundLike, inputs: Inputs, sample_rate: int, at: float | None = None) -> Samples:
-    """(windows, samples): the one centred on `at`, or else the loudest of the whole sound."""
+def as_windows(
+    sound: SoundLike, inputs: Inputs, sample_rate: int, at: float | None = None, find_hit: bool = False
+) -> Samples:
+    """(windows, samples): the one centred on `at`, or else the loudest of the whole sound.
+
+    A model of events compares moments, so without `at` it takes the middle, as it does of a video. With `find_hit` it
+    takes the onset nearest `at`, or the loudest.
+    """
     rate, size = inputs.sample_rate, inputs.window_samples
     if isinstance(sound, str | os.PathLike):
         sound = read(sound)
@@ -70,11 +77,15 @@ def as_windows(sound: SoundLike, inputs: Inputs, sample_rate: int, at: float | N
         length = len(array)
 
         def samples(first: int, last: int) -> Samples:
-            return np.pad(array[max(first, 0) : last], (max(-first, 0), max(last - length, 0)))
+            inside = array[max(first, 0) : max(last, 0)]
+            before = min(max(-first, 0), last - first)
+            return np.pad(inside, (before, last - first - before - len(inside)))
 
-    if at is not None or length <= size:
+    if at is not None or length <= size or inputs.events:
         duration = length / rate
         time = duration / 2 if at is None else _checked(at, duration, name)
+        if find_hit and inputs.events:
+            time = _hit(samples, rate, duration, time, anywhere=at is None)
         return inputs.cut(lambda start, end: samples(round(start * rate), round(end * rate)), time, 0, duration)[None]
     return np.stack(heapq.nlargest(_MOST_WINDOWS, _overlapping(samples, length, size), key=np.var))
 
@@ -94,6 +105,22 @@ def from_tensor(thing: Any) -> Any:
     if isinstance(thing, Tensor):
         return (thing.float() if thing.is_floating_point() else thing).numpy(force=True)
     return thing
+
+
+def _hit(samples: Callable[[int, int], Samples], rate: int, duration: float, time: float, anywhere: bool) -> float:
+    """The loudest onset, or the one nearest `time`. Failing that, `time`."""
+    from soundsight.models.onsets import Onsets  # SciPy is slow to load
+
+    def read_at_rate(start: float, end: float, wanted: int) -> Samples:
+        first, count = round(start * rate), round((end - start) * wanted)
+        return to_mono(samples(first, first + math.ceil(count * rate / wanted) + 1), rate, wanted)[:count]
+
+    # Begun before the sound is, so that a sample trimmed to its hit has an onset too.
+    onsets = Onsets(read_at_rate, *((-_HIT_REACH, duration) if anywhere else (time - 1, time + 1)))
+    if anywhere and len(onsets.times):
+        return float(onsets.times[onsets.powers.argmax()])
+    found = onsets.nearest(time, _HIT_REACH)
+    return time if found is None else found
 
 
 def _overlapping(samples: Callable[[int, int], Samples], length: int, size: int) -> Iterator[Samples]:

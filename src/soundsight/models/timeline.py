@@ -3,20 +3,22 @@
 import math
 from collections.abc import Iterator
 from time import perf_counter
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from soundsight.data.recording import Recording
-from soundsight.models.inputs import is_silent
+from soundsight.models.inputs import Times, is_silent
 from soundsight.models.model import Model, batched
 from soundsight.models.network import Code, join
 from soundsight.models.thumbnails import Thumbnail, is_unchanged, thumbnail
 
-Times = NDArray[np.float64]
+if TYPE_CHECKING:
+    from soundsight.models.onsets import Onsets
 
 _TRIAL_SECONDS = 4
+_BATCHES_PER_RUN = 4
 
 
 def moments(start: float, end: float, per_second: float = 1.0) -> Times:
@@ -26,8 +28,15 @@ def moments(start: float, end: float, per_second: float = 1.0) -> Times:
 
 
 def moments_to_index(model: Model, recording: Recording) -> Times:
-    """In order, and at least one."""
-    return moments(recording.start, recording.end)
+    """Each second; for a model of events, each onset and the seconds that have none."""
+    seconds = moments(recording.start, recording.end)
+    return onsets_of(recording).filled_with(seconds, 0.5) if model.inputs.events else seconds
+
+
+def onsets_of(recording: Recording) -> "Onsets":
+    from soundsight.models.onsets import Onsets  # SciPy is slow to load, and a search has no use for it
+
+    return Onsets(recording.sound, recording.start, recording.end)
 
 
 def encode_pictures(
@@ -41,13 +50,27 @@ def encode_pictures(
         for time in some:
             stack = model.inputs.stack_at(recording, time)
             thumbnails.append(thumbnail(stack))
-            if last_seen is None or not is_unchanged(last_seen, thumbnails[-1]):
+            if last_seen is None or model.inputs.events or not is_unchanged(last_seen, thumbnails[-1]):
                 last_seen = thumbnails[-1]
                 fresh.append(model.inputs.fit(stack, keep_shape))
             rows.append(len(last_code) + len(fresh) - 1)
         code = join(last_code + ([model.encode_stacks(fresh)] if fresh else [])).take(rows)
         last_code = [code.take([-1])]
         yield code, thumbnails
+
+
+def every_frame(model: Model, recording: Recording) -> Times:
+    """Moments at the rate of the model's stacks, each in the middle of a frame."""
+    rate = model.inputs.frame_rate
+    return moments(math.floor(recording.start * rate) / rate, recording.end, rate)
+
+
+def encode_every_frame(model: Model, recording: Recording, keep_shape: bool = False) -> Iterator[Code]:
+    """For a model of events. Neighbouring stacks share all but one frame, and each frame is looked at once."""
+    inputs, size = model.inputs, model.batch_size
+    for run in batched(every_frame(model, recording), _BATCHES_PER_RUN * size):
+        code = model.encode_stacks([inputs.fit(inputs.stack_at(recording, run[0], len(run)), keep_shape)])
+        yield from (code.take(slice(first, first + size)) for first in range(0, len(run), size))
 
 
 def encode_sounds(model: Model, recording: Recording, times: Times) -> Iterator[tuple[Code, list[bool]]]:

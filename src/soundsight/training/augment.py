@@ -32,7 +32,7 @@ class Augmentation(Spec):
     speed: float = Field(default=0.0, ge=0, le=1)  # of the sound, and so its pitch, as a logarithm
 
     def pictures(self, stacks: Tensor, size: int) -> Tensor:
-        """(batch, frames, 3, height, width) in 0..255, to squares of `size`. The frames of a stack change alike."""
+        """(batch, frames, channels, height, width) in 0..255, to squares of `size`. A stack's frames change alike."""
         if self.crop < 1 or self.flip or self.zoom or self.stretch or self.shift or self.rotation:
             stacks = self._move(stacks, size)
         if self.brightness or self.contrast or self.saturation or self.tint:
@@ -60,11 +60,13 @@ class Augmentation(Spec):
         affine = torch.stack([across * cos, -down * sin, x * shift, across * sin, down * cos, y * shift], 1)
         planes = stacks.flatten(1, 2).float()
         grid = F.affine_grid(affine.view(-1, 2, 3), [*planes.shape[:2], size, size], align_corners=False)
-        return F.grid_sample(planes, grid, padding_mode="reflection", align_corners=False).unflatten(1, (-1, 3))
+        return F.grid_sample(planes, grid, padding_mode="reflection", align_corners=False).unflatten(
+            1, stacks.shape[1:3]
+        )
 
     def _recolour(self, stacks: Tensor) -> Tensor:
         saturation, contrast, brightness = torch.rand(3, len(stacks), 1, 1, 1, 1, device=stacks.device) * 2 - 1
-        tint = torch.rand(len(stacks), 1, 3, 1, 1, device=stacks.device) * 2 - 1
+        tint = torch.rand(len(stacks), 1, stacks.shape[2], 1, 1, device=stacks.device) * 2 - 1
         stacks, gain = stacks.float(), 1 + contrast * self.contrast
         coloured = torch.lerp(stacks.mean(2, keepdim=True), stacks, 1 + saturation * self.saturation)
         lift = 128 * (1 - gain) + 255 * (brightness * self.brightness + tint * self.tint)

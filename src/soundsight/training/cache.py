@@ -19,7 +19,7 @@ ROW = np.dtype([*MOMENT.descr, ("picture", "<i8")])  # many moments may share on
 class Cached:
     rows: NDArray[np.void]  # (moments,)
     pictures: NDArray[np.generic]  # (pictures, ...)
-    sounds: NDArray[np.generic]  # (moments, versions, ...); version 0 is not augmented
+    sounds: NDArray[np.generic]  # (moments, versions * run, ...); version 0 is not augmented
     chosen: NDArray[np.int64] | None = None  # the moments to train on, if not all
 
     @property
@@ -30,10 +30,13 @@ class Cached:
         first = self.rows[self.usable[:256]]  # these come from as many videos as there are
         return bool(differ(first, first, apart).any())
 
-    def take(self, moments: NDArray[np.int64], versions: NDArray[np.int64] | int = 0) -> tuple[Tensor, Tensor]:
+    def take(
+        self, moments: NDArray[np.int64], versions: NDArray[np.int64] | int = 0, run: int = 1
+    ) -> tuple[Tensor, Tensor]:
+        """A picture for each moment, and `run` sounds."""
         pictures = torch.from_numpy(self.pictures[self.rows["picture"][moments]])
-        sounds = torch.from_numpy(self.sounds[moments, versions])
-        return pictures.float() if pictures.is_floating_point() else pictures, sounds.float()
+        sounds = torch.from_numpy(self.sounds[moments[:, None], np.reshape(versions, (-1, 1)) * run + np.arange(run)])
+        return pictures.float() if pictures.is_floating_point() else pictures, sounds.flatten(0, 1).float()
 
 
 class Cache:

@@ -37,6 +37,7 @@ class Extraction:
         self.total = min(len(moments), recipe.sampler.held_out_moments) if held_out else len(moments)
         self._recipe, self._seed = recipe, seed
         self._versions = 1 if held_out else recipe.sampler.sounds_per_moment
+        self._run = 1 if held_out else recipe.sampler.run
         self._to_visit = islice(moments.breadth_first(seed), self.cache.visited, self.total)
         # For each segment, the row of its latest picture and the time that picture was taken from.
         self._latest: dict[int, tuple[int, float]] = {}
@@ -67,7 +68,8 @@ class Extraction:
     def _picture_row(self, moment: Moment, fresh: list[Pixels]) -> int:
         """The row of the moment's picture, which joins `fresh` unless it is the same as the segment's latest."""
         inputs, recording = self._recipe.architecture.inputs, self.moments.recording(moment.video)
-        stack, latest = inputs.stack_at(recording, moment.time), self._latest.get(moment.segment)
+        stack = inputs.stack_at(recording, moment.time, self._run)
+        latest = None if inputs.events else self._latest.get(moment.segment)  # a thin stick hardly shows as a change
         if latest is None or not is_unchanged(thumbnail(stack), thumbnail(inputs.stack_at(recording, latest[1]))):
             latest = self._latest[moment.segment] = (self.cache.count("pictures") + len(fresh), moment.time)
             fresh.append(inputs.fit(stack))
@@ -76,10 +78,9 @@ class Extraction:
     def _windows(self, moment: Moment) -> list[Samples]:
         inputs, recording = self._recipe.architecture.inputs, self.moments.recording(moment.video)
         rng = np.random.default_rng([self._seed, self.cache.visited])
-        varied = (
-            self._recipe.augmentation.sound(inputs, recording, moment.time, rng) for _ in range(self._versions - 1)
-        )
-        return [inputs.window_at(recording, moment.time), *varied]
+        times = [moment.time + number / inputs.frame_rate for number in range(self._run)]
+        varied = [self._recipe.augmentation.sound(inputs, recording, t, rng) for t in times * (self._versions - 1)]
+        return [inputs.window_at(recording, time) for time in times] + varied
 
 
 def fill(

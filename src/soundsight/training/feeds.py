@@ -4,6 +4,7 @@ from collections.abc import Generator
 from itertools import count
 from typing import Protocol
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -55,11 +56,14 @@ class CachedFeed:
         return batch._replace(pictures=self._recipe.augmentation.pictures(batch.pictures, size))
 
     def batches(self, first_step: int) -> Generator[Batch, None, None]:
+        sampler, rate = self._recipe.sampler, self._recipe.architecture.inputs.frame_rate
         for step in count(first_step):
             rng = step_generator(self._seed, step)
             chosen = rng.choice(self._usable, self.batch_size, replace=False)
-            pictures, sounds = self._cached.take(chosen, rng.integers(self._cached.sounds.shape[1], size=len(chosen)))
-            decoys = self._decoys[rng.integers(_DECOY_KINDS, size=self._recipe.sampler.decoys)]
-            rows = self._cached.rows[chosen]
-            known = F.pad(differ(rows, rows, self._recipe.sampler.apart), (0, len(decoys)), value=True)
+            versions = rng.integers(self._cached.sounds.shape[1] // sampler.run, size=len(chosen))
+            pictures, sounds = self._cached.take(chosen, versions, sampler.run)
+            decoys = self._decoys[rng.integers(_DECOY_KINDS, size=sampler.decoys)]
+            rows = self._cached.rows[chosen].repeat(sampler.run)
+            rows["time"] += np.tile(np.arange(sampler.run) / rate, len(chosen))
+            known = F.pad(differ(rows, rows, sampler.apart), (0, len(decoys)), value=True)
             yield Batch(pictures, torch.cat([sounds, decoys]), known).to(self._device)

@@ -61,8 +61,8 @@ class HeldOutSet:
         self._differ = differ(cached.rows, cached.rows, recipe.sampler.apart).numpy()
         self._stretches = files = cached.rows["file"]
         within = self._differ & (files[:, None] == files)
-        if len(np.unique(files)) < _FEWEST_VIDEOS and within.any():
-            # Two videos can be told apart by luck, however long they are. Their own moments cannot.
+        if (recipe.architecture.inputs.events or len(np.unique(files)) < _FEWEST_VIDEOS) and within.any():
+            # Two videos can be told apart by luck, and episodes by their hum. One video's own moments cannot.
             self._differ, self._stretches = within, cached.rows["segment"]
         self.usable = bool(self._differ.any())
 

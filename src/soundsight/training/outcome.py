@@ -40,6 +40,8 @@ def make_card(
     )
     # The embedding counts for as much as it has shown that it knows, and never for all.
     share = min(2 * (scores.auc - scores.margin - 0.5), 0.75) if scores and verdict == "learned" else 0.0
+    if recipe.architecture.inputs.events:
+        share = 0.0  # its embedding says when a hit comes, and not what it sounds like
     return Card(architecture=recipe.architecture, calibration=calibration, embedding_share=share, training=record)
 
 

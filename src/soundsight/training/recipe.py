@@ -26,6 +26,7 @@ class Sampler(Spec):
     quiet: NonNegativeFloat = 0.03  # seconds below this share of the loudest nearby are passed over
     negatives_on_grid: bool = True  # paired negatives are centred on frames, as positives are
     apart: PositiveFloat = 10.0  # seconds: closer moments of one video are not taken to differ
+    run: PositiveInt = 1  # pairs that a moment gives, each a frame later than the last; for `contact` networks
     sounds_per_moment: PositiveInt = 1  # augmented versions in the cache
     decoys: NonNegativeInt = 0  # noises added to each batch, which correspond to no picture
     held_out_moments: PositiveInt = 1024  # at most
@@ -67,6 +68,8 @@ class Recipe(Spec):
     def _pairs_come_from_the_store(self) -> Self:
         if self.objective.kind == "paired" and self.sampler.cached:
             raise ValueError("the paired objective needs sampler.cached = false")
+        if self.sampler.run > 1 and not (self.sampler.cached and self.architecture.kind == "contact"):
+            raise ValueError("sampler.run needs a contact architecture and sampler.cached = true")
         return self
 
 

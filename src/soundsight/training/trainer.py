@@ -17,6 +17,7 @@ from soundsight.training import folds, job
 from soundsight.training.budget import Budget
 from soundsight.training.cache import Cached
 from soundsight.training.checkpoint import Checkpoint
+from soundsight.training.event_moments import EventMoments
 from soundsight.training.extraction import Extraction, fill
 from soundsight.training.feeds import CachedFeed, Feed
 from soundsight.training.held_out import HeldOutSet, calibrate, judge
@@ -93,6 +94,8 @@ class Trainer:
         # Over an end, a stack's frames repeat and its sound is padded. The two together would give a positive away.
         margin = inputs.window / 2 if inputs.frames > 1 else 0.0
         segments = self.split.held_out if held_out else self.split.train
+        if inputs.events:
+            return EventMoments(self.store, self.split, segments, rate, inputs, 1 if held_out else sampler.run)
         return Moments(self.store, self.split, segments, rate, sampler.quiet, margin)
 
     def _extract(self, network: Network, deadline: float) -> tuple[HeldOutSet, Cached | None]:

@@ -1,0 +1,60 @@
+"""Opening and decoding the one video that `locate`, `sync` or `embed` is about."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from soundsight import progress
+from soundsight.data.entry import Entry
+from soundsight.data.recording import Recording, Sampling, write_recording
+from soundsight.data.video import note_problem
+from soundsight.errors import SoundsightError
+from soundsight.folders import PathLike
+from soundsight.media import Clip, read
+
+
+def open_clip(
+    video: PathLike | Clip,
+    sound: PathLike | None = None,
+    channel: int | None = None,
+    offset: float = 0.0,
+    fps: float | None = None,
+) -> Clip:
+    """A clip keeps its own choices, except those that are given again. Its offset and this one add up."""
+    if not isinstance(video, Clip):
+        return read(video, sound, channel, offset, fps)
+    source = video.source
+    if sound is not None:
+        pictures = source.arrays and source.arrays.frames is not None
+        arrays = replace(source.arrays, samples=None, sample_rate=0) if source.arrays and pictures else None
+        source = replace(source, audio=Path(sound), arrays=arrays, channel=None, offset=0.0)
+    channel, fps = source.channel if channel is None else channel, source.fps if fps is None else fps
+    source = replace(source, channel=channel, offset=source.offset + offset, fps=fps)
+    return video if source == video.source else Clip(source)
+
+
+def require_both_sides(clip: Clip) -> None:
+    if not clip.has_picture:
+        raise SoundsightError(f"{clip.source.path} has no picture. Give a video, and this file as --sound.")
+    if not clip.has_sound:
+        raise SoundsightError(f"{clip.source.audio or clip.source.path} has no sound. Give one with --sound.")
+
+
+@contextmanager
+def decoded(clip: Clip, sampling: Sampling, end: float | None = None) -> Iterator[Recording]:
+    """The pictures wait on disk, so a long video takes little memory."""
+    entry = Entry(str(clip.source.path), clip.source, end=end)
+    with tempfile.TemporaryDirectory(prefix="soundsight-", ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "recording.arrow")
+        with progress.track("Reading", clip.duration if end is None else end) as advance:
+            done = 0.0
+
+            def report(seconds: float) -> None:
+                nonlocal done
+                advance(seconds - done)
+                done = seconds
+
+            note_problem(write_recording(entry, sampling, path, report))
+        yield Recording(path)
