@@ -67,7 +67,13 @@ def test_unreadable_files_say_why(tmp_path):
     (tmp_path / "empty.mp4").touch()
     (tmp_path / "no_index").write_bytes(write_media(tmp_path / "a.mp4").read_bytes()[:2000])
     (tmp_path / "loop.mp4").symlink_to("loop.mp4")
-    reasons = {"empty.mp4": "empty", "no_index": "index", "gone.mp4": "no such", "loop.mp4": "links", "": "not a file"}
+    reasons = {
+        "empty.mp4": "empty",
+        "no_index": "index",
+        "gone.mp4": "no such",
+        "loop.mp4": "links",
+        "": "no numbered images",
+    }
     for name, reason in reasons.items():
         with pytest.raises(MediaError) as caught:
             probe(tmp_path / name)

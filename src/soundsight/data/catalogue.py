@@ -40,13 +40,13 @@ class Changes(Generic[Thing]):
     def pending(self) -> list[Thing]:
         return sorted(self.new + self.changed, key=lambda thing: thing.name)
 
-    def announce(self, folder: Path) -> None:
+    def announce(self, folder: Path, was_idle: bool = True) -> None:
         """Tell the user what following the footage has done to `folder`."""
         if self.gone:
             note(f"Dropped {count(len(self.gone), 'file')} no longer in the footage.")
         if self.out_of_reach:
             note(f"Kept {count(len(self.out_of_reach), 'file')} that cannot be reached now.")
-        if not self.pending:
+        if was_idle and not self.pending:
             note(f"{folder} is up to date.")
 
 
@@ -115,16 +115,17 @@ class Catalogue:
         videos = self.videos()
         changes = _compare(videos, things)
         if not self._is_same_footage(videos, changes, origin, root):
-            raise SoundsightError(
-                f"{folder} was made from other footage ({self.origin}) than is now in {origin}, and would lose it. "
-                f"Use another --out, or delete the {self.kind} to start again."
-            )
+            raise other_footage(folder, self.kind, self.origin, origin)
         expected = len(changes.pending) + len(changes.unchanged) + len(changes.out_of_reach)
-        facts = {"origin": str(origin), "root": str(root), "expected": expected}
         with self._transaction(write=True) as database:
             _delete(database, [row.name for row in changes.gone] + [thing.name for thing in changes.changed])
-            database.executemany("REPLACE INTO facts VALUES (?, ?)", [(k, json.dumps(v)) for k, v in facts.items()])
+            _write_facts(database, origin, root, expected)
         return changes
+
+    def expect(self, rows: int, root: Path) -> None:
+        """Mark the work as unfinished, for things that come one by one and can be followed only after the last."""
+        with self._transaction(write=True) as database:
+            _write_facts(database, root, root, rows)
 
     def _is_same_footage(self, videos: list[Video], changes: Changes[Thing], origin: Path, root: Path) -> bool:
         """In the same place, one known recording is proof enough. Anywhere else it takes half of them."""
@@ -167,6 +168,13 @@ class Catalogue:
             raise folders.damaged(self.path, self.kind, error) from None
 
 
+def other_footage(folder: Path, kind: folders.Kind, was: object, now: Path) -> SoundsightError:
+    return SoundsightError(
+        f"{folder} was made from other footage ({was}) than is now in {now}, and would lose it. "
+        f"Use another --out, or delete the {kind} to start again."
+    )
+
+
 def _compare(videos: list[Video], things: Sequence[Thing]) -> Changes[Thing]:
     known = {video.name: video for video in videos}
     unreachable = {thing.name for thing in things if isinstance(thing, Entry) and thing.unreachable}
@@ -192,6 +200,11 @@ def _read_fact(database: sqlite3.Connection, key: str) -> Any:
     return row and json.loads(row[0])
 
 
+def _write_facts(database: sqlite3.Connection, origin: Path, root: Path, expected: int) -> None:
+    facts = {"origin": str(origin), "root": str(root), "expected": expected}
+    database.executemany("REPLACE INTO facts VALUES (?, ?)", [(key, json.dumps(fact)) for key, fact in facts.items()])
+
+
 def _delete(database: sqlite3.Connection, names: Iterable[str]) -> None:
     database.executemany("DELETE FROM videos WHERE name = ?", [[_key(name)] for name in names])
 
@@ -208,7 +221,8 @@ def _encode(video: Video, root: Path) -> str:
     """Paths are kept relative to the root, so that footage can move."""
     source = video.source
     paths = {"path": _relative(video.path, root), "audio": source.audio and _relative(source.audio, root)}
-    fields = {**vars(video), "source": {**vars(source), **paths}}
+    kept = {name: value for name, value in vars(source).items() if name != "arrays" and (name != "fps" or value)}
+    fields = {**vars(video), "source": kept | paths}
     del fields["name"]
     return json.dumps(fields)
 

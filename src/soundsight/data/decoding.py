@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,11 +13,16 @@ from soundsight.data.recording import Sampling, write_recording
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.media import Clip, MediaError, Source, find_sidecar, probe
+from soundsight.media.numbered import is_sequence, numbered_images
 
 Decoded = tuple[Video, Path | None]
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NOT_FOOTAGE = {"image": "a still image", "other": "not video or sound"}
+
+
+class _WriteError(SoundsightError):
+    """No fault of the footage, so it ends the work."""
 
 
 def decode_entries(
@@ -58,7 +63,7 @@ def decode_in_pool(
     task = partial(decode_entry, sampling=sampling, folder=folder.absolute(), byte_rate=byte_rate)
     to_open = (entry for entry in entries if entry.needs_opening)
     for entry, video in pool.map(task, to_open, lambda entry, share: advance(entry.size * share)):
-        path = _recording_path(entry, folder)
+        path = recording_path(entry, folder)
         if isinstance(video, Lost):
             for abandoned in folder.glob(f".partial-*-{path.name}"):
                 with suppress(OSError):  # Windows refuses until the worker is gone; the next run sweeps it
@@ -74,19 +79,31 @@ def decode_entry(entry: Entry, report: Report, sampling: Sampling, folder: Path,
             return Video.unread(entry, "ignored", reason)
         if owner := next(filter(_lacks_sound, entry.sidecar_of), None):
             return Video.unread(entry, "ignored", f"the sound of {owner.name}")
-        path, share_a_second = _recording_path(entry, folder), byte_rate / max(entry.size, 1)
-        video = write_recording(entry, sampling, path, lambda seconds: report(seconds * share_a_second))
+        path, share_a_second = recording_path(entry, folder), byte_rate / max(entry.size, 1)
+        with write_errors(folder):
+            video = write_recording(entry, sampling, path, lambda seconds: report(seconds * share_a_second))
         return replace(video, retry=video.status == "partial" and _is_out_of_reach(entry.source))
     except MediaError as error:
         return Video.unread(entry, "skipped", error.reason, retry=_is_out_of_reach(entry.source))
+    except _WriteError:
+        raise
     except Exception as error:  # no file, however odd, may stop the rest
-        if isinstance(error, OSError) and (error.errno in _DISK_FULL or Path(error.filename or "").parent == folder):
-            remedy = "Make room or use another --out, then repeat the command; finished work is kept."
-            raise SoundsightError(f"Cannot write {folder}: {error.strerror}. {remedy}") from None
         return Video.unread(entry, "skipped", f"the decoder failed ({error!r})", retry=True)
 
 
-def _recording_path(entry: Entry, folder: Path) -> Path:
+@contextmanager
+def write_errors(folder: Path) -> Iterator[None]:
+    """Tell failures to write recordings into `folder` from failures to read footage."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _DISK_FULL and Path(error.filename or "").parent != folder:
+            raise
+        remedy = "Make room or use another --out, then repeat the command; finished work is kept."
+        raise _WriteError(f"Cannot write {folder}: {error.strerror}. {remedy}") from None
+
+
+def recording_path(entry: Entry, folder: Path) -> Path:
     return folder / f"{digest(entry.name, entry.fingerprint)}.arrow"
 
 
@@ -94,10 +111,11 @@ def _is_out_of_reach(source: Source) -> bool:
     """Whether a failure is down to permissions or the drive, which may pass, and not to what the files hold."""
     sidecar = find_sidecar(source.path) if source.find_sidecar else None
     try:
-        for path in filter(None, (source.path, source.audio, sidecar)):
+        pictures = numbered_images(source.path).values() if is_sequence(source.path) else [source.path]
+        for path in filter(None, (*pictures, source.audio, sidecar)):
             with path.open("rb") as file:
                 file.read(1)
-    except OSError:
+    except (OSError, MediaError):
         return True
     return False
 

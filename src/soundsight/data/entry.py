@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from soundsight.media import Source
+from soundsight.media.numbered import is_sequence, numbered_images
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Entry:
     name: str  # unique in its footage
     source: Source
     fingerprint: str = ""
-    size: int = 0  # bytes of the main file
+    size: int = 0  # bytes of the main file, or of all the images
     start: float = 0.0
     end: float | None = None
     group: str | None = None
@@ -40,6 +41,13 @@ def digest(*facts: object) -> str:
 def stamp(status: os.stat_result) -> tuple[int, int]:
     """What changes when a file is written and stays when it is moved."""
     return status.st_size, status.st_mtime_ns
+
+
+def stamps_of(path: Path) -> list[tuple[int, ...]]:
+    """The stamp of a file, or that of each numbered image with its frame."""
+    if is_sequence(path):
+        return [(*stamp(image.stat()), frame) for frame, image in numbered_images(path).items()]
+    return [stamp(path.stat())]
 
 
 def why_not_a_file(status: os.stat_result) -> str | None:

@@ -11,9 +11,9 @@ import numpy as np
 
 from soundsight.data.entry import Entry
 from soundsight.data.pool import Lost, Report, WorkerPool
-from soundsight.data.recording import Sampling, piece_time
+from soundsight.data.recording import Sampling, open_decoder, piece_time
 from soundsight.errors import SoundsightError
-from soundsight.media import Clip, Decoder, Frame, encode_jpeg, probe
+from soundsight.media import Clip, Frame, encode_jpeg, probe
 from soundsight.progress import count, note, spell_duration, spell_size
 
 _TRIALS = 12
@@ -73,7 +73,7 @@ def _try_entry(entry: Entry, report: Report, sampling: Sampling) -> Estimate:
         with Clip(entry.source) as clip:
             duration = min(clip.duration, entry.end or np.inf) - entry.start
         began, rate = time.perf_counter(), sampling.sample_rate
-        with Decoder(entry.source, sampling.frame_rate, sampling.short_side, rate, entry.start, entry.end) as decoder:
+        with open_decoder(entry, sampling) as decoder:
             opened = time.perf_counter()
             for piece in decoder:
                 report(0.0)

@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Set
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from soundsight import folders
@@ -15,6 +16,9 @@ from soundsight.data.sidecars import Sidecars
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import Source
+from soundsight.media.numbered import find_series
+from soundsight.media.probing import VIDEO_SUFFIXES
+from soundsight.progress import note
 
 _OUTPUT_KINDS = ("store", "model", "index", "run")
 _LITTER = {"thumbs.db", "desktop.ini", "lost+found", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
@@ -51,6 +55,7 @@ def find_footage(footage: PathLike) -> Footage:
         path = root = given.resolve()
         files, obstacles, searched = _walk(root)
         entries = _file_entries(root, files) + obstacles
+        _note_numbered_images(root, files)
     elif kind := why_not_a_file(status):
         raise SoundsightError(f"{given} is {kind}. Give a folder, a media file or a manifest.")
     else:
@@ -98,13 +103,14 @@ def _walk(root: Path) -> tuple[Files, list[Entry], set[Path]]:
 def _file_entries(root: Path, files: Files) -> list[Entry]:
     entries = []
     originals: dict[Hashable, Path] = {}
-    for path, status in files.items():
+    finder = Sidecars()
+    # Of the ways to one video, one that has its sound beside it comes first.
+    for path, status in sorted(files.items(), key=lambda file: finder.of(file[0]) is None):
         # Some network drives number no files.
         original = originals.setdefault((status.st_dev, status.st_ino or path.resolve()), path)
         if original != path:
             entries.append(_ignored(root, path, f"duplicate of {_name(root, original)}"))
 
-    finder = Sidecars()
     sidecars = {path: finder.of(path) for path in originals.values()}
     owners = defaultdict(list)
     for path, sidecar in sidecars.items():
@@ -119,6 +125,19 @@ def _file_entries(root: Path, files: Files) -> list[Entry]:
         size = files[path].st_size
         entries.append(Entry(_name(root, path), source, digest(stamps), size, sidecar_of=tuple(owners[path])))
     return entries
+
+
+def _note_numbered_images(root: Path, files: Files) -> None:
+    if any(path.suffix.lower() in VIDEO_SUFFIXES for path in files):
+        return
+    for folder, paths in groupby(sorted(files, key=lambda path: path.parent), lambda path: path.parent):
+        if any(len(series) > 1 for series in find_series(path.name for path in paths).values()):
+            example = (folder.relative_to(root.parent)).as_posix()
+            note(
+                f"{root} has numbered images and no video files. To read them as video, give a manifest: "
+                f"a .csv file beside that folder with the header video,audio,fps and rows such as {example},mic.wav,30"
+            )
+            return
 
 
 def _ignored(root: Path, path: Path, reason: str) -> Entry:

@@ -1,33 +1,46 @@
 """A CSV file that lists recordings, with the sound and the cut of each."""
 
+import os
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
 
-from soundsight.data.entry import Entry, digest, stamp, why_not_a_file
+from soundsight.data.entry import Entry, digest, stamps_of, why_not_a_file
 from soundsight.data.sidecars import Sidecars
 from soundsight.data.table import Row, read_table
-from soundsight.media import Source
+from soundsight.media import MediaError, Source
+from soundsight.media.limits import MAX_FRAME_RATE, MIN_FRAME_RATE
+from soundsight.media.numbered import is_sequence
+from soundsight.media.source import FPS_REMEDY
 
 SUFFIXES = (".csv", ".tsv")
+_OPTIONAL = ("audio", "channel", "offset", "start", "end", "group", "fps")
 
 
 def read_manifest(path: Path) -> list[Entry]:
     """An entry for each row. Names do not depend on the order of the rows, unless a row repeats another."""
-    rows = read_table(path, required=["video"], optional=["audio", "channel", "offset", "start", "end", "group"])
+    rows = read_table(path, required=["video"], optional=_OPTIONAL)
     sidecars = Sidecars()
     parsed = [_parse(row, path.parent, sidecars) for row in rows]
     uses = Counter(entry.name for entry, _ in parsed)
     entries = []
-    first_lines: dict[str, int] = {}
+    first_lines: dict[Hashable, int] = {}
     for row, (entry, choices) in zip(rows, parsed, strict=True):
         name = f"{entry.name}#{choices}" if uses[entry.name] > 1 and choices else entry.name
-        if (first := first_lines.setdefault(name, row.line)) == row.line:
+        if (first := first_lines.setdefault(_identity(entry, sidecars), row.line)) == row.line:
             entries.append(replace(entry, name=name))
         else:
             reason = f"repeats row {first}"
             entries.append(Entry(f"{name}#row={row.line}", entry.source, digest(reason), ignored=reason))
     return entries
+
+
+def _identity(entry: Entry, sidecars: Sidecars) -> Hashable:
+    """What is the same for two rows that reach one recording, even through links."""
+    source = entry.source
+    files = (file and os.path.realpath(file) for file in (source.path, source.audio or sidecars.of(source.path)))
+    return *files, source.audio is None, source.channel, source.offset, source.fps, entry.start, entry.end
 
 
 def _parse(row: Row, root: Path, sidecars: Sidecars) -> tuple[Entry, str]:
@@ -36,6 +49,9 @@ def _parse(row: Row, root: Path, sidecars: Sidecars) -> tuple[Entry, str]:
     assert video is not None
     channel, offset = row.integer("channel"), row.number("offset") or 0.0
     start, end = row.number("start") or 0.0, row.number("end")
+    fps = row.ratio("fps")
+    if fps is not None and not MIN_FRAME_RATE <= fps <= MAX_FRAME_RATE:
+        raise row.error("fps", f"{fps:g} is not a frame rate. {FPS_REMEDY}")
     if channel is not None and channel < 0:
         raise row.error("channel", f"{channel} is negative. Channels count from 0.")
     if start < 0:
@@ -48,6 +64,7 @@ def _parse(row: Row, root: Path, sidecars: Sidecars) -> tuple[Entry, str]:
         "offset": offset or None,
         "start": start or None,
         "end": end,
+        "fps": fps,
     }
     choices = "&".join(f"{column}={value}" for column, value in given.items() if value is not None)
 
@@ -58,18 +75,26 @@ def _parse(row: Row, root: Path, sidecars: Sidecars) -> tuple[Entry, str]:
         channel=channel,
         offset=offset,
         find_sidecar=audio is None and sound_file is not None,
+        fps=fps,
     )
     entry = Entry(video.as_posix(), source, start=start, end=end, group=row.text("group"))
-    stamps = []
-    for file in filter(None, (root / video, sound_file)):
-        try:
-            status = file.stat()
-        except OSError as error:
-            return replace(entry, unreachable=f"row {row.line}: {file}: {error.strerror}"), choices
-        if kind := why_not_a_file(status):
-            return replace(entry, unreachable=f"row {row.line}: {file} is {kind}"), choices
-        stamps.append(stamp(status))
-    return replace(entry, fingerprint=digest(stamps, choices, entry.group), size=stamps[0][0]), choices
+    try:
+        pictures = _stamps(root / video)
+        stamps = pictures + (_stamps(sound_file) if sound_file else [])
+    except OSError as error:
+        return replace(entry, unreachable=f"row {row.line}: {error.filename}: {error.strerror}"), choices
+    except MediaError as error:
+        return replace(entry, unreachable=f"row {row.line}: {error}"), choices
+    if fps is None and is_sequence(root / video):
+        raise row.error("fps", f"{video} holds numbered images. Give their frame rate, such as 30.")
+    size = sum(stamp[0] for stamp in pictures)
+    return replace(entry, fingerprint=digest(stamps, choices, entry.group), size=size), choices
+
+
+def _stamps(path: Path) -> list[tuple[int, ...]]:
+    if not is_sequence(path) and (kind := why_not_a_file(path.stat())):
+        raise MediaError(path, f"it is {kind}", "Give a file.")
+    return stamps_of(path)
 
 
 def _path(row: Row, column: str) -> Path | None:

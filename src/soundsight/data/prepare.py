@@ -1,14 +1,18 @@
 """Bringing a store up to date with its footage."""
 
+import os
+from collections.abc import Sized
+from dataclasses import replace
 from pathlib import Path
 
 from soundsight import folders
-from soundsight.data.catalogue import Catalogue
-from soundsight.data.decoding import decode_in_pool, decoding_pool
+from soundsight.data.catalogue import Catalogue, other_footage
+from soundsight.data.decoding import decode_in_pool, decoding_pool, recording_path, write_errors
 from soundsight.data.entry import Entry
+from soundsight.data.episodes import ROOT, Episodes, episode_entries
 from soundsight.data.estimate import announce, estimate
-from soundsight.data.footage import find_footage
-from soundsight.data.recording import Sampling
+from soundsight.data.footage import Footage, find_footage
+from soundsight.data.recording import Sampling, write_recording
 from soundsight.data.store import FORMAT_VERSION, RECORDINGS, Store, read_sampling
 from soundsight.data.video import note_problem
 from soundsight.errors import SoundsightError
@@ -16,23 +20,62 @@ from soundsight.folders import PathLike
 from soundsight.progress import track
 
 
-def prepare_store(footage: PathLike, out: PathLike, sampling: Sampling, workers: int | None = None) -> Store:
+def prepare_store(footage: PathLike | Episodes, out: PathLike, sampling: Sampling, workers: int | None = None) -> Store:
     """Decode what is new or changed in `footage` into the store `out`, and drop what is gone."""
-    found, folder = find_footage(footage), Path(out)
-    found.refuse_output(folder)
+    folder = Path(out)
+    found = find_footage(footage) if isinstance(footage, str | os.PathLike) else footage
+    if isinstance(found, Footage):
+        found.refuse_output(folder)
     with folders.claim(folder, "store"):
         catalogue = _open_or_begin(folder, sampling)
         _reconcile(folder, catalogue)
-        changes = catalogue.follow(found.entries, found.path, found.root)
-        if changes.gone or changes.changed:
+        if isinstance(found, Footage):
+            changes, is_idle = catalogue.follow(found.entries, found.path, found.root), True
+        else:
+            entries, is_idle = _decode_arrays(found, sampling, folder, catalogue)
+            changes = catalogue.follow(entries, ROOT, ROOT)
+        if changes.gone or changes.changed or not is_idle:
             _reconcile(folder, catalogue)
-        changes.announce(folder)
+        changes.announce(folder, is_idle)
         if changes.pending:
             _decode(changes.pending, sampling, folder, catalogue, workers)
         store = Store(folder)
     for video in store.videos:
         note_problem(video)
     return store
+
+
+def _decode_arrays(
+    episodes: Episodes, sampling: Sampling, folder: Path, catalogue: Catalogue
+) -> tuple[list[Entry], bool]:
+    """Store each episode of arrays as it comes, in this process, and let go of it. Files can wait for the workers.
+
+    Returns an entry for every episode, and whether there was nothing to do.
+    """
+    earlier = {video.name: video.fingerprint for video in catalogue.videos()}
+    if earlier and catalogue.origin != ROOT:
+        raise other_footage(folder, "store", catalogue.origin, ROOT)
+    entries, written, expected = [], list[str](), catalogue.expected
+    with track("Reading", len(episodes) if isinstance(episodes, Sized) else 0) as advance:
+        for entry in episode_entries(episodes):
+            if entry.source.arrays and earlier.get(entry.name) != entry.fingerprint:
+                catalogue.expect(len(earlier) + len(written) + 2, ROOT)
+                path = recording_path(entry, folder / RECORDINGS)
+                with write_errors(path.parent):
+                    video = write_recording(entry, sampling, path)
+                # Training tells videos apart by size, and arrays are often all of one.
+                catalogue.put([(replace(video, size=path.stat().st_size), path.relative_to(folder).as_posix())])
+                written.append(entry.name)
+            entries.append(replace(entry, source=replace(entry.source, arrays=None)))
+            advance(1)
+    if not entries:
+        raise SoundsightError(f"There are no episodes, so {folder} is left as it is. Has a generator been used up?")
+    if earlier and not any(entry.name in earlier for entry in entries):
+        catalogue.remove(written)
+        catalogue.expect(expected, ROOT)
+        _reconcile(folder, catalogue)
+        raise other_footage(folder, "store", "episodes of other names", ROOT)
+    return entries, not written
 
 
 def _open_or_begin(folder: Path, sampling: Sampling) -> Catalogue:

@@ -46,13 +46,18 @@ class Sampling(BaseModel):
         return all(value >= getattr(need, name) for name, value in self)
 
 
+def open_decoder(entry: Entry, sampling: Sampling) -> Decoder:
+    density = sampling.frame_rate, sampling.short_side, sampling.sample_rate
+    return Decoder(entry.source, *density, entry.start, entry.end, remove_bias=True)
+
+
 def write_recording(
     entry: Entry, sampling: Sampling, path: Path, report: Callable[[float], None] = lambda seconds: None
 ) -> Video:
     """Decode `entry` into `path`, which appears whole or not at all. `report` hears how many seconds are done."""
     rate = sampling.sample_rate
     with (
-        Decoder(entry.source, sampling.frame_rate, sampling.short_side, rate, entry.start, entry.end) as decoder,
+        open_decoder(entry, sampling) as decoder,
         folders.atomic(path) as partial,
         partial.open("wb") as file,
     ):
@@ -100,7 +105,7 @@ class _Writer:
         self._bytes = 0
         self._second = 0
         self._block = np.zeros(sample_rate, np.float32)
-        self._filled = 0
+        self._filled = slice(0, 0)
 
     def add_frame(self, frame: Frame) -> None:
         self.frame_count += 1
@@ -116,7 +121,7 @@ class _Writer:
                 self._second = second
             taken = min(len(samples), self._rate - within)
             self._block[within : within + taken] = samples[:taken]
-            self._filled += taken
+            self._filled = slice(self._filled.start if self._filled.stop else within, within + taken)
             position, samples = position + taken, samples[taken:]
 
     def finish(self, start: float, end: float) -> None:
@@ -130,10 +135,10 @@ class _Writer:
         if (peak := float(np.abs(block).max())) > _SILENCE:
             self.audible = True
             gain = peak / np.iinfo(_PCM).max
-            rms = math.sqrt(np.square(block, dtype=np.float64).sum() / self._filled)
+            rms = float(block[self._filled].std(dtype=np.float64))  # about the mean: a DC offset is not sound
             self._add_row(self._second, np.rint(block / gain).astype(_PCM).tobytes(), gain=gain, rms=rms)
         block[:] = 0
-        self._filled = 0
+        self._filled = slice(0, 0)
 
     def _add_row(self, time: float, data: bytes, **levels: float) -> None:
         self._rows.append({"time": time, "data": data, **levels})

@@ -16,6 +16,7 @@ MAX_BYTES = 100_000_000
 _DELIMITERS = ",;\t"
 _ROWS_SEARCHED_FOR_HEADER = 30
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_FRACTION = re.compile(r"(\d{1,9}) ?/ ?([1-9]\d{0,8})")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+")
 
@@ -45,6 +46,12 @@ class Row:
             whole = text[:-4] + text[-3:]
             raise self.error(column, f"{text!r} can be read two ways. Write {whole} or {text}0.")
         return value
+
+    def ratio(self, column: str) -> float | None:
+        """A number, or a fraction such as 30000/1001."""
+        if match := _FRACTION.fullmatch(self.text(column) or ""):
+            return int(match[1]) / int(match[2])
+        return self.number(column)
 
     def integer(self, column: str) -> int | None:
         if (value := self.number(column)) is None:

@@ -1,6 +1,7 @@
 """Pictures and sound of a file at any time."""
 
 import math
+import operator
 import os
 import weakref
 from collections import OrderedDict
@@ -11,13 +12,15 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
+from soundsight.media.arrays import Arrays, Frames, check_frames
 from soundsight.media.cursor import Cursor
 from soundsight.media.errors import MediaError
 from soundsight.media.images import load_image
-from soundsight.media.mono import check_sample_rate
+from soundsight.media.mono import channels_first, check_sample_rate
 from soundsight.media.recording import Recording
 from soundsight.media.source import Source
 from soundsight.media.types import SAMPLE_RATE, Pixels, Samples
@@ -29,13 +32,37 @@ _BEYOND_ANY_END = 1e9  # seconds
 _idle_cursors: OrderedDict[tuple[int, int], Cursor] = OrderedDict()
 
 
-def read(path: PathLike, audio: PathLike | None = None, channel: int | None = None, offset: float = 0.0) -> "Clip":
-    """Open a video, sound or image file.
+def read(
+    path: PathLike | Frames,
+    audio: PathLike | ArrayLike | None = None,
+    channel: int | None = None,
+    offset: float = 0.0,
+    fps: float | None = None,
+    sample_rate: int | None = None,
+) -> "Clip":
+    """Open a video, sound or image file, a folder of numbered images, or frames: `(T, H, W, 3)` or a list of images.
 
-    `audio` is a file whose sound to use instead, `channel` one channel of the sound (from 0), and `offset` the
-    seconds by which the sound is late.
+    `audio` is a file, or samples at `sample_rate`, to use as the sound; `channel` is one channel of the sound (from
+    0), and `offset` the seconds by which it is late. Images need `fps`; for a video it replaces the file's own rate.
     """
-    return Clip(Source(Path(path), None if audio is None else Path(audio), channel, offset))
+    frames = samples = sound_file = None
+    if not isinstance(path, str | os.PathLike):
+        frames, path = path, "<arrays>"
+        check_frames(frames)
+        if fps is None:
+            raise SoundsightError("Frames need a frame rate. Give it as fps, such as fps=30.")
+    if isinstance(audio, str | os.PathLike):
+        sound_file = Path(audio)
+    elif audio is not None:
+        samples = channels_first(np.asarray(audio))
+    if (samples is None) != (sample_rate is None):
+        raise SoundsightError("An array of samples needs a sample_rate, and a file has its own. Give both or neither.")
+    if sample_rate is not None:
+        check_sample_rate(sample_rate)
+    arrays = None if frames is None and samples is None else Arrays(frames, samples, int(sample_rate or 0))
+    # NumPy's own numbers, as HDF5 attributes are, would not go into a catalogue.
+    channel = None if channel is None else operator.index(channel)
+    return Clip(Source(Path(path), sound_file, channel, float(offset), fps=fps, arrays=arrays))
 
 
 class Clip:
@@ -50,7 +77,7 @@ class Clip:
             self.has_sound = recording.sound is not None
             self.is_still = recording.is_still
             self.frame_rate = recording.picture.frame_rate if recording.picture else None
-            self._video_size = recording.picture.display.size if recording.picture else (0, 0)
+            self._video_size = recording.picture.size if recording.picture else (0, 0)
 
     def __repr__(self) -> str:
         return f"Clip({str(self.source.path)!r})"

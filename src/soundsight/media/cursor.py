@@ -3,13 +3,13 @@
 import math
 from collections import deque
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from soundsight.media.frame_choice import ROUNDING, TimedFrame
-from soundsight.media.picture_track import PictureTrack
+from soundsight.media.frame_choice import ROUNDING, Pictures, TimedFrame
 from soundsight.media.recording import Recording
-from soundsight.media.sound_track import SoundTrack
+from soundsight.media.sound_runs import SoundOfRuns
 from soundsight.media.source import Source
 from soundsight.media.types import Pixels, Samples, Sound
 
@@ -28,7 +28,7 @@ class Cursor:
 
 
 class _PictureCursor:
-    def __init__(self, track: PictureTrack):
+    def __init__(self, track: Pictures):
         self._track = track
         self._frames: Iterator[TimedFrame] = iter(())
         self._shown: TimedFrame | None = None
@@ -46,8 +46,8 @@ class _PictureCursor:
             self._shown, self._following = self._following, next(self._frames, None)
             if self._shown[1].key_frame:
                 self._key_time = self._shown[0]
-        display, frame = self._track.display, self._shown[1]
-        return display.pixels(frame, display.size_of(frame))
+        frame: Any = self._shown[1]
+        return self._track.pixels(frame, self._track.size_of(frame))
 
     def _should_seek(self, shown_time: float, time: float) -> bool:
         if time < shown_time:
@@ -57,7 +57,7 @@ class _PictureCursor:
 
 
 class _SoundCursor:
-    def __init__(self, track: SoundTrack):
+    def __init__(self, track: SoundOfRuns):
         self._track = track
         self._blocks: Iterator[Sound] = iter(())
         self._kept: deque[Sound] = deque(maxlen=_BLOCKS_KEPT)

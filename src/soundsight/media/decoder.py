@@ -13,7 +13,7 @@ from soundsight.media.frame_choice import choose_frames
 from soundsight.media.images import load_image
 from soundsight.media.mono import check_sample_rate
 from soundsight.media.recording import Recording
-from soundsight.media.sound_track import silence
+from soundsight.media.sound_runs import silence
 from soundsight.media.source import Source
 from soundsight.media.types import SAMPLE_RATE, Frame, Sound
 
@@ -23,6 +23,7 @@ class Decoder:
 
     Frames are the real ones nearest `(k + 0.5) / frame_rate`, or all of them if that is None, scaled down to
     `short_side`. If there is sound, its blocks are contiguous from `start` to `duration`.
+    `remove_bias` takes off a DC offset that outweighs the sound.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class Decoder:
         sample_rate: int = SAMPLE_RATE,
         start: float = 0.0,
         end: float | None = None,
+        remove_bias: bool = False,
     ):
         self._end = math.inf if end is None else end
         if frame_rate is not None and not 0 < frame_rate < math.inf:
@@ -44,6 +46,7 @@ class Decoder:
         check_sample_rate(sample_rate)
         self.source = source
         self._frame_rate, self._short_side, self._sample_rate, self._start = frame_rate, short_side, sample_rate, start
+        self._remove_bias = remove_bias
         self._recording = Recording(source)
         self.has_picture = self._recording.has_picture
         self.has_sound = self._recording.sound is not None
@@ -95,13 +98,15 @@ class Decoder:
             image = Image.fromarray(load_image(self.source.path))
             yield Frame(self._start, np.array(image.resize(fit(image.size, self._short_side))))
         elif track := self._recording.picture:
-            size = fit(track.display.size, self._short_side)
+            size = fit(track.size, self._short_side)
             for time, frame in choose_frames(track, self._frame_rate, self._start, self._end):
-                yield Frame(time, track.display.pixels(frame, size))
+                yield Frame(time, track.pixels(frame, size))
 
     def _blocks(self, start: int) -> Iterator[Sound]:
         if not self._recording.sound:
             return
+        if self._remove_bias:
+            self._recording.sound.remove_bias()
         end = None if math.isinf(self._end) else round(self._end * self._sample_rate)
         for block in self._recording.sound.blocks(start, self._sample_rate):
             if end is not None and block.end >= end:

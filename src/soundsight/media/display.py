@@ -35,7 +35,6 @@ class Display:
         self._is_sideways = abs(b) > abs(a)
         across, down = (c, b) if self._is_sideways else (a, d)
         self._flips = tuple(axis for axis, direction in enumerate((down, across)) if direction < 0)
-        self.size = self.size_of(first)
 
     def size_of(self, frame: av.VideoFrame) -> tuple[int, int]:
         width, height = max(1, round(frame.width * self._pixel_aspect)), frame.height

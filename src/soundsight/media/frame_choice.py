@@ -3,19 +3,21 @@
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
-import av
-
+from soundsight.media.image_track import ImageTrack
 from soundsight.media.picture_track import PictureTrack
 
-TimedFrame = tuple[float, av.VideoFrame]
+Pictures = PictureTrack | ImageTrack
+TimedFrame = tuple[float, Any]  # only its own track can turn the frame into pixels
 
 ROUNDING = 0.001  # seconds: Matroska and FLV keep times no finer
 _LONGEST_INTERVAL = 0.5  # seconds: a picture that stays for longer is being held, whatever the nominal rate
 
 
-def choose_frames(track: PictureTrack, rate: float | None, start: float, end: float) -> Iterator[TimedFrame]:
+def choose_frames(track: Pictures, rate: float | None, start: float, end: float) -> Iterator[TimedFrame]:
     """The frames for `start <= time < end`, and at least one if the video reaches into that span."""
+    frames: Iterator[TimedFrame]
     if rate is None:
         frames = track.frames(start)
     else:
@@ -58,11 +60,11 @@ class _Grid:
         return before <= self.point(cell) <= after or self.point(cell + 1) <= after
 
 
-def _on_grid(track: PictureTrack, grid: _Grid, start: float) -> Iterator[TimedFrame]:
+def _on_grid(track: Pictures, grid: _Grid, start: float) -> Iterator[TimedFrame]:
     """For each cell, its frame that is nearest the centre. An empty cell repeats a picture that is being held."""
     longest_interval = min(1.5 * track.interval, _LONGEST_INTERVAL)
     cell = grid.cell(start)
-    frames = track.frames(grid.point(cell))
+    frames: Iterator[TimedFrame] = track.frames(grid.point(cell))
     for shown, following in itertools.pairwise(itertools.chain(frames, [None])):
         assert shown is not None
         until = following[0] if following else track.end

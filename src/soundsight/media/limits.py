@@ -8,6 +8,7 @@ MAX_VIDEO_PIXELS = 8192 * 8192
 MAX_IMAGE_PIXELS = 160_000_000
 MAX_CHANNELS = 64
 MAX_SAMPLE_RATE = 768_000
+MIN_FRAME_RATE, MAX_FRAME_RATE = 0.01, 100_000
 
 
 def too_many_pixels(path: Path, limit: int) -> LimitError:

@@ -22,7 +22,7 @@ def to_mono(samples: np.ndarray, sample_rate: int, target_rate: int) -> Samples:
     check_sample_rate(sample_rate)
     check_sample_rate(target_rate)
     sample_rate, target_rate = int(sample_rate), int(target_rate)
-    channels = _channels_first(np.asarray(samples))
+    channels = channels_first(np.asarray(samples))
     seconds = (to_float(channels[:, at : at + sample_rate]) for at in range(0, channels.shape[1], sample_rate))
     return np.concatenate([np.zeros(0, np.float32), *resample(mix(seconds, sample_rate), sample_rate, target_rate)])
 
@@ -84,6 +84,7 @@ def audio_frame(samples: Samples, rate: int) -> av.AudioFrame:
 
 def _weights(channels: Samples) -> Samples:
     """The plain average, except that silent channels do not dilute it and opposed ones do not cancel."""
+    channels = channels - channels.mean(axis=1, keepdims=True)  # a DC offset is not sound
     products = (channels @ channels.T).astype(np.float64)
     levels = np.sqrt(products.diagonal())
     signs = np.ones(len(channels))
@@ -99,7 +100,7 @@ def _weights(channels: Samples) -> Samples:
     return (signs / activity.sum()).astype(np.float32)
 
 
-def _channels_first(samples: np.ndarray) -> np.ndarray:
+def channels_first(samples: np.ndarray) -> np.ndarray:
     if samples.dtype.kind != "f" and samples.dtype not in (np.int16, np.int32, np.uint8):
         raise SoundsightError(f"A sound array has the type {samples.dtype}. Give float, int16, int32 or uint8.")
     if samples.ndim not in (1, 2) or (samples.ndim == 2 and min(samples.shape) > MAX_CHANNELS):

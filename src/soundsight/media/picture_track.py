@@ -11,8 +11,10 @@ import av
 
 from soundsight.media.demuxer import Demuxer, TimedPacket
 from soundsight.media.display import Display
+from soundsight.media.errors import MediaError
 from soundsight.media.limits import MAX_VIDEO_PIXELS, check_pixels
 from soundsight.media.track import Track
+from soundsight.media.types import Pixels
 
 _USUAL_FRAME_RATE = 25.0
 _REORDERING = 17  # packets: H.264 and HEVC move a frame by 16 places at most
@@ -21,7 +23,8 @@ _DECODE_ORDER_FORMATS = {"avi", "asf"}  # these store no presentation times
 
 
 class PictureTrack(Track[av.VideoFrame]):
-    display: Display
+    _display: Display
+    size: tuple[int, int]  # as displayed
 
     def __init__(self, demuxer: Demuxer, index: int):
         super().__init__(demuxer, index)
@@ -29,7 +32,7 @@ class PictureTrack(Track[av.VideoFrame]):
         check_pixels(demuxer.path, stream.codec_context.width, stream.codec_context.height, MAX_VIDEO_PIXELS)
         rate = stream.guessed_rate or stream.average_rate
         self.frame_rate = float(rate) if rate else None
-        self.interval = 1 / (self.frame_rate or _USUAL_FRAME_RATE)
+        self.interval = self._own_interval = 1 / (self.frame_rate or _USUAL_FRAME_RATE)
         # Given the times of a frame's two neighbours: is the frame needed? If not, it may be left out.
         self.is_needed: Callable[[float, float], bool] = lambda before, after: True
         self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
@@ -41,17 +44,36 @@ class PictureTrack(Track[av.VideoFrame]):
     def begin(self) -> av.VideoFrame | None:
         first = super().begin()
         if first is not None:
-            self.display = Display(self.demuxer.path, first, self._pixel_aspect)
+            self._display = Display(self.path, first, self._pixel_aspect)
+            self.size = self._display.size_of(first)
             # The two fields of an interlaced frame can be two packets, and must not be parted.
             self._may_skip = (
                 self._has_true_times and self._codec.name in _SKIPPING_CODECS and not first.interlaced_frame
             )
         return first
 
+    def retime(self, frame_rate: float) -> None:
+        """Take the video to run at `frame_rate`, whatever its file says."""
+        stream: Any = self.demuxer.container.streams[self.index]
+        stated = 1 / self._own_interval
+        is_even = not self.demuxer.has_timestamps or math.isclose(stream.average_rate or stated, stated, rel_tol=0.02)
+        if not is_even and not math.isclose(frame_rate, stated, rel_tol=0.002):
+            raise MediaError(self.path, "its frames are unevenly timed, so fps cannot apply", "Leave fps out.")
+        self._stretch = stated / frame_rate
+        self.frame_rate, self.interval = frame_rate, 1 / frame_rate
+
+    def size_of(self, frame: av.VideoFrame) -> tuple[int, int]:
+        return self._display.size_of(frame)
+
+    def pixels(self, frame: av.VideoFrame, size: tuple[int, int]) -> Pixels:
+        return self._display.pixels(frame, size)
+
     @property
     def end(self) -> float:
         """Where the pictures read so far end. The last is held for as long as the rest of its file goes on."""
-        return max([self._latest + self.interval, *self.demuxer.ends.values()]) - self.origin
+        own, ends = self._latest + self._own_interval, dict(self.demuxer.ends)
+        own = self._on_clock(max(own, ends.pop(self.index, own)))
+        return max([own, *(end - self.origin for end in ends.values())])
 
     def find_end(self) -> float:
         """`end` for the whole file, from its last packets: headers are often wrong about it."""
@@ -72,7 +94,7 @@ class PictureTrack(Track[av.VideoFrame]):
         for frame in self._decode(self._skip_unneeded(itertools.chain([first], packets))):
             stamp = frame.pts if self._has_true_times else frame.dts
             if stamp is None:
-                time = max(first.time, latest + self.interval)
+                time = max(first.time, latest + self._own_interval)
             elif self._has_true_times:
                 time = stamp * self._tick
             else:
@@ -100,7 +122,7 @@ class PictureTrack(Track[av.VideoFrame]):
             if self._may_skip:
                 place = bisect.bisect_left(times, time)
                 is_inner = 0 < place < len(times) - 1
-                skip = is_inner and not self.is_needed(times[place - 1] - self.origin, times[place + 1] - self.origin)
+                skip = is_inner and not self.is_needed(*map(self._on_clock, times[place - 1 : place + 2 : 2]))
                 codec.skip_frame = "NONREF" if skip else "DEFAULT"
             del times[: -3 * _REORDERING]
             yield packet

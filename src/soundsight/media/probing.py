@@ -6,15 +6,15 @@ from typing import Literal
 from soundsight.folders import PathLike
 from soundsight.media.containers import read_head
 from soundsight.media.errors import LimitError, MediaError
+from soundsight.media.numbered import IMAGE_SUFFIXES, is_sequence, numbered_images
 from soundsight.media.recording import Recording
 from soundsight.media.source import SOUND_SUFFIXES, Source
 
-_MEDIA_SUFFIXES = {
-    *SOUND_SUFFIXES,
+VIDEO_SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".3gp", ".ogv", ".mxf", ".dv"),
     *(".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts"),
-    *(".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".heic", ".heif", ".avif"),
 }
+_MEDIA_SUFFIXES = {*SOUND_SUFFIXES, *VIDEO_SUFFIXES, *IMAGE_SUFFIXES}
 _TYPESCRIPT_SUFFIXES = {".ts", ".mts"}
 _MEDIA_SIGNATURES = (b"\x1a\x45\xdf\xa3", b"OggS", b"fLaC", b"FLV\x01", b"\xff\xd8\xff", b"\x89PNG")
 # Archives and documents can hold media, which FFmpeg would find and play.
@@ -25,6 +25,9 @@ _APPLE_DOUBLE = b"\x00\x05\x16\x07"
 def probe(path: PathLike) -> Literal["video", "sound", "image", "other"]:
     """Raises `MediaError` for a file that is media, or is named as if it were, and cannot be opened."""
     path = Path(path)
+    if is_sequence(path):
+        numbered_images(path)
+        return "video"
     head = read_head(path)
     if (
         path.name.startswith("._")

@@ -6,14 +6,20 @@ from typing import Self, TypeVar
 
 import av
 
+from soundsight.media.arrays import Arrays
 from soundsight.media.containers import check_declared_pixels, read_head
 from soundsight.media.demuxer import Demuxer, is_artwork
 from soundsight.media.errors import MediaError
+from soundsight.media.frame_choice import Pictures
+from soundsight.media.image_track import ImageTrack
 from soundsight.media.images import image_formats, open_image
+from soundsight.media.numbered import is_sequence
 from soundsight.media.picture_track import PictureTrack
+from soundsight.media.sound_runs import ArraySound
 from soundsight.media.sound_track import SoundTrack
 from soundsight.media.source import Source, find_sidecar
 
+Sounds = SoundTrack | ArraySound
 TrackT = TypeVar("TrackT", PictureTrack, SoundTrack)
 
 
@@ -22,10 +28,10 @@ class Recording:
 
     def __init__(self, source: Source):
         self.source = source
-        self.picture: PictureTrack | None = None
-        self.sound: SoundTrack | None = None
+        self.picture: Pictures | None = None
+        self.sound: Sounds | None = None
         self._missing: str | None = None  # why a side that should be there is not
-        self.is_still = _is_still(source.path)
+        self.is_still = False
         with ExitStack() as self._files:
             self._open_tracks()
             self._files = self._files.pop_all()
@@ -44,26 +50,32 @@ class Recording:
         return self.is_still or self.picture is not None
 
     @property
-    def tracks(self) -> list[PictureTrack | SoundTrack]:
+    def tracks(self) -> list[Pictures | Sounds]:
         return [track for track in (self.picture, self.sound) if track]
 
     @property
     def problem(self) -> str | None:
         for track in self.tracks:
             if track.problem:
-                path = track.demuxer.path
-                return track.problem if path == self.source.path else f"{path.name}: {track.problem}"
+                return track.problem if track.path == self.source.path else f"{track.path.name}: {track.problem}"
         return self._missing
 
     def _open_tracks(self) -> None:
-        source = self.source
-        if not self.is_still:
-            self.picture, self.sound = self._open_file(source.path)
-            if not self.tracks:
-                raise MediaError(source.path, "it holds no picture or sound that can be decoded")
-        if source.audio is not None:
+        source, arrays = self.source, self.source.arrays or Arrays()
+        may_have_sidecar = source.find_sidecar
+        if arrays.frames is not None:
+            assert source.fps
+            self.picture, may_have_sidecar = ImageTrack.of_arrays(source.path, arrays, source.fps), False
+        elif is_sequence(source.path):
+            self.picture = ImageTrack.of_files(source.path, source.fps)
+            may_have_sidecar &= bool(source.path.name) and not source.path.suffix  # take.1 is not take.2
+        else:
+            self._open_main_file()
+        if arrays.samples is not None:
+            self.sound = ArraySound(source.path, arrays.samples, arrays.sample_rate)
+        elif source.audio is not None:
             self.sound = self._open_sound(source.audio)
-        elif self.picture and not self.sound and source.find_sidecar and (sidecar := find_sidecar(source.path)):
+        elif self.picture and not self.sound and may_have_sidecar and (sidecar := find_sidecar(source.path)):
             try:
                 self.sound = self._open_sound(sidecar)
             except MediaError as error:  # nobody asked for this file, so it must not cost the pictures
@@ -71,6 +83,19 @@ class Recording:
         if self.sound:
             self.sound.choose_channel(source.channel)
             self.sound.origin += source.offset
+
+    def _open_main_file(self) -> None:
+        path, picture = self.source.path, None
+        self.is_still = _is_still(path)
+        if not self.is_still:
+            picture, self.sound = self._open_file(path)
+            if not picture and not self.sound:
+                raise MediaError(path, "it holds no picture or sound that can be decoded")
+        if self.source.fps:
+            if not picture:
+                raise MediaError(path, "it has no moving picture for fps to apply to", "Leave fps out.")
+            picture.retime(self.source.fps)
+        self.picture = picture
 
     def _open_sound(self, path: Path) -> SoundTrack:
         sound = None if _is_still(path) else self._open_file(path)[1]

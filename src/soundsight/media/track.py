@@ -18,8 +18,9 @@ class Track(Generic[FrameT]):
     """One stream of a file, decoded. Only the iterator last returned by `frames` may be advanced."""
 
     def __init__(self, demuxer: Demuxer, index: int):
-        self.demuxer, self.index = demuxer, index
+        self.demuxer, self.index, self.path = demuxer, index, demuxer.path
         self.origin = 0.0  # the time in the file that is 0 on the clip's clock
+        self._stretch = 1.0  # seconds on the clip's clock for each in the file
         self._failures = 0
         self._tick = float(demuxer.container.streams[index].time_base or 0)
         self._unread: Iterator[tuple[float, FrameT]] | None = None
@@ -42,7 +43,11 @@ class Track(Generic[FrameT]):
 
     def frames(self, start: float) -> Iterator[tuple[float, FrameT]]:
         """Frames with their times on the clip's clock, from one that is not after `start`, or from the first."""
-        return ((time - self.origin, frame) for time, frame in self._frames_from(start + self.origin))
+        frames = self._frames_from(start / self._stretch + self.origin)
+        return ((self._on_clock(time), frame) for time, frame in frames)
+
+    def _on_clock(self, time: float) -> float:
+        return (time - self.origin) * self._stretch
 
     def _frames_from(self, start: float) -> Iterator[tuple[float, FrameT]]:
         unread, self._unread = self._unread, None

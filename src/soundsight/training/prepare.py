@@ -1,5 +1,6 @@
 """Preparing footage as a recipe needs it."""
 
+from soundsight.data.episodes import Episodes
 from soundsight.data.prepare import prepare_store
 from soundsight.data.store import Store
 from soundsight.folders import PathLike
@@ -8,9 +9,12 @@ from soundsight.training.recipe_files import DEFAULT_RECIPE, read_sampling
 
 
 def prepare(
-    footage: PathLike, out: PathLike, *, recipe: PathLike = DEFAULT_RECIPE, workers: int | None = None
+    footage: PathLike | Episodes, out: PathLike, *, recipe: PathLike = DEFAULT_RECIPE, workers: int | None = None
 ) -> Store:
-    """Decode a folder, a file or a manifest into a store. A second call reads only what is new or changed."""
+    """Decode a folder, a file or a manifest into a store. A second call reads only what is new or changed.
+
+    `footage` may also be clips from `read`: a dict by name, or an iterable of clips or of (name, clip).
+    """
     store = prepare_store(footage, out, read_sampling(recipe), workers)
     note(store.summary())
     return store
