@@ -42,8 +42,13 @@ class Run:
     def summary(self) -> str:
         lines = [summarise(self.store.videos), self.model.card.training.summary(), f"Report: {self.report}"]
         if example := next((video for video in self.store.videos if video.trainable), None):
-            lines += ["", "Try next:", *self.next_commands(example.path, example.path)]
+            lines += ["", "Try next:", self.serve_command, *self.next_commands(example.path, example.path)]
         return "\n".join(lines)
+
+    @property
+    def serve_command(self) -> str:
+        """Apart from `next_commands`, which all end by themselves."""
+        return f"  {self.program} serve {shlex.quote(str(self.folder))}"
 
     def next_commands(self, video: Path, sound: Path) -> list[str]:
         commands = [

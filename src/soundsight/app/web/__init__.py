@@ -1,0 +1,1 @@
+"""`serve`: an index as a web page, over a JSON API."""

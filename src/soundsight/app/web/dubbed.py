@@ -1,0 +1,89 @@
+"""Looking for dubbed videos in the background, with `match`'s scores on a bounded shortlist."""
+
+import math
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import replace
+from threading import Event, Thread
+
+from soundsight.analysis.match_scores import Match, score_video
+from soundsight.app.web.agreement import agreement
+from soundsight.app.web.library import Library, describe
+from soundsight.data.video import Video
+from soundsight.errors import SoundsightError
+from soundsight.models.found import PRESENT
+from soundsight.progress import printable
+
+SHORTLIST = 200
+_SECONDS_EACH = 30.0  # from the middle of a longer video
+
+
+class Dubbed:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._candidates = [video for video in library.shelves["indexed"] if video.trainable]
+        self._shortlisted = min(len(self._candidates), SHORTLIST)
+        self._screened = 0
+        self._matches: list[Match] = []
+        self._problems: list[str] = []
+        self._stopping = Event()
+        self._thread = Thread(target=self._work, name="dubbed", daemon=True)
+
+    def start(self) -> None:
+        """Does nothing the second time."""
+        if not self._library.has_learned:
+            raise SoundsightError("The model has not learned which sounds go with which pictures, so it cannot tell.")
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def as_json(self) -> dict[str, object]:
+        """The work so far."""
+        is_done, matches = not self._thread.is_alive(), list(self._matches)
+        doubted = sorted((found.score, number) for number, found in enumerate(matches) if found.score is not None)
+        return {
+            "done": is_done,
+            "candidates": len(self._candidates),
+            "screened": self._screened,
+            "shortlisted": self._shortlisted,
+            "scored": len(matches),
+            "failed": len(self._problems),
+            "problem": printable(self._problems[0]) if self._problems else None,
+            "videos": [self._describe(matches[number]) for score, number in doubted if score < PRESENT],
+        }
+
+    def _describe(self, found: Match) -> dict[str, object]:
+        figures = {"score": found.score, "stillness": found.stillness, "basis": found.basis}
+        whole = self._library.index.video(found.video.name)
+        return {"video": describe(whole), "time": (found.video.start + found.video.end) / 2, **figures}
+
+    def _work(self) -> None:
+        with suppress(CancelledError):
+            for video in sorted(self._candidates, key=self._screen)[:SHORTLIST]:
+                try:
+                    self._matches.append(self._score(video))
+                except SoundsightError as error:
+                    self._problems.append(str(error))
+
+    def _screen(self, video: Video) -> float:
+        self._end_if_stopping()
+        self._screened += 1
+        _, cosines = agreement(self._library.index, video)
+        return float(cosines.mean()) if len(cosines) else math.inf
+
+    def _score(self, video: Video) -> Match:
+        self._end_if_stopping()
+        model, start = self._library.model, video.start + max(video.duration - _SECONDS_EACH, 0) // 2
+        part = replace(video, start=start, end=min(start + _SECONDS_EACH, video.end))
+        with self._library.recording(video, part.start, part.end, model.inputs.sampling()) as recording:
+            if not len(recording.frame_times):
+                return Match(part)
+            return score_video(model, part, recording, lambda _: self._end_if_stopping())
+
+    def _end_if_stopping(self) -> None:
+        if self._stopping.is_set():
+            raise CancelledError

@@ -1,0 +1,74 @@
+// What an unlabelled archive holds.
+import { link } from "../lib/address.js";
+import { get } from "../lib/api.js";
+import { h, put, setTitle } from "../lib/dom.js";
+import { count, number, percent } from "../lib/format.js";
+import { momentCard } from "../parts/cards.js";
+import { choice } from "../parts/choice.js";
+import { failure, loading, slot, state } from "../parts/states.js";
+
+const TABS = { sounds: "Sounds", frames: "Pictures", dubbed: "Likely dubbed" };
+const POLL_MS = 700;
+
+async function clusterList(side, signal) {
+  const { clusters, sampled } = await get(`clusters/${side}`, {}, signal);
+  const what = TABS[side].toLowerCase();
+  if (!clusters.length) return state("search", `The index holds no ${what}`, "So there is nothing to group.");
+  const row = ({ share, videos, examples }, place) =>
+    h("section", { class: "cluster" },
+      h("header", {},
+        h("h2", {}, `Group ${place + 1}`),
+        h("p", {}, `${percent(share)} of ${what} · ${count(videos, "video")}`),
+        h("span", { class: "meter", "--share": share / clusters[0].share })),
+      h("div", { class: "strip" }, examples.map((moment) => momentCard(moment, signal))));
+  const intro = `${count(sampled, "moment")} from across the footage, grouped by how they ${side === "sounds" ? "sound" : "look"}.`;
+  return [h("p", { class: "intro" }, `${intro} Play an example to learn what a group is.`), clusters.map(row)];
+}
+
+function dubbedStatus({ done, candidates, screened, shortlisted, scored, failed, problem }) {
+  const isScreening = screened < candidates;
+  const [value, max] = isScreening ? [screened, candidates] : [scored + failed, shortlisted];
+  const picked = shortlisted < candidates ? `, the least alike of ${number(candidates)} by the index` : "";
+  return [
+    done
+      ? h("p", {}, `Checked ${count(scored, "video")}${picked}. A dub, a voice-over and a source out of view all score low.`)
+      : [h("p", {}, `${isScreening ? "Screening" : "Checking"} ${number(value)} of ${count(max, "video")}…`), h("progress", { value, max })],
+    failed > 0 && h("p", { class: "caution" }, `${count(failed, "video")} could not be read. ${problem}`),
+  ];
+}
+
+async function dubbedList(library, signal) {
+  if (library.model.verdict !== "learned") {
+    return state("alert", "This model cannot tell", "It has not learned which sounds go with which pictures.");
+  }
+  const [status, grid] = [h("div", { class: "intro", role: "status" }), h("div", { class: "grid" })];
+  const [ending, cards] = [h("div"), new Map()];
+  async function poll() {
+    const progress = await get("dubbed", {}, signal);
+    put(status, dubbedStatus(progress));
+    progress.videos.forEach((found, place) => {
+      if (cards.has(found.video.id)) return; // a card that is left in place goes on playing
+      const remark = found.stillness > 0.9 && "A still picture";
+      cards.set(found.video.id, momentCard(found, signal, { figure: `${percent(found.score)} match`, remark }));
+      grid.insertBefore(cards.get(found.video.id), grid.children[place]);
+    });
+    if (!progress.done) setTimeout(again, POLL_MS);
+    else if (!cards.size && progress.scored) put(ending, state("check", "Nothing looks dubbed", "In every video checked, the sound goes with the picture."));
+  }
+  const again = () => put(ending) && poll().catch((error) => signal.aborted || put(ending, failure(error, again)));
+  await poll();
+  return [status, grid, ending];
+}
+
+export function discover(library, life) {
+  const tabs = choice("What to discover");
+  const results = slot(life, () => loading("Looking through the footage…"));
+  function show(params) {
+    const tab = Object.hasOwn(TABS, params.show) ? params.show : "sounds";
+    setTitle(TABS[tab]);
+    tabs.set(tab, Object.entries(TABS).map(([value, text]) => [value, text, link("discover", { show: value })]));
+    return results.fill((signal) => (tab === "dubbed" ? dubbedList(library, signal) : clusterList(tab, signal)));
+  }
+  const element = h("section", {}, h("div", { class: "bar" }, h("h1", {}, "Discover"), tabs.element), results.element);
+  return { element, show };
+}

@@ -1,0 +1,55 @@
+import time
+
+import numpy as np
+import pytest
+
+import soundsight
+from soundsight.analysis.discover import cluster
+from soundsight.app.web import dubbed
+
+
+def finished(client):
+    while not (progress := client.get("/api/dubbed").json())["done"]:
+        time.sleep(0.05)
+    return progress
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_clusters_hold_every_row_once_and_do_not_mix_clear_groups(seed):
+    rng = np.random.default_rng(seed)
+    truth = rng.integers(8, size=400)
+    rows = (rng.normal(size=(8, 50))[truth] + rng.normal(0, 0.2, (400, 50))).astype(np.float32)
+    groups = cluster(rows)
+    assert sorted(np.concatenate(groups)) == list(range(400))
+    assert {len(set(truth[members])) for members in groups} == {1}
+    assert len(groups) <= 12
+
+
+@pytest.mark.parametrize(("rows", "sizes"), [([], []), ([0], [1]), ([0] * 50, [50]), ([0] * 30 + [1] * 20, [30, 20])])
+def test_few_or_identical_rows_make_few_clusters(rows, sizes):
+    assert [len(members) for members in cluster(np.eye(4, dtype=np.float32)[rows])] == sizes
+
+
+def test_a_cluster_of_sounds_has_examples_of_one_kind_from_several_videos(client):
+    clusters = client.get("/api/clusters/sounds").json()["clusters"]
+    assert sum(group["share"] for group in clusters) == pytest.approx(1)
+    names = [{example["video"]["name"] for example in group["examples"]} for group in clusters]
+    kinds = [{name.partition("-")[0] for name in own if "-" in name} for own in names]
+    assert sum(len(own) == 1 for own in kinds) >= 4
+    assert any({"blue square-0.mp4", "blue square-1.mp4"} <= own for own in names)
+
+
+def test_the_dub_is_listed_with_the_score_that_match_gives_it(client, archive, scene_model):
+    listed = {found["video"]["name"]: found["score"] for found in finished(client)["videos"]}
+    scores = {found.video.name: found.score for found in soundsight.match(archive.out, scene_model)}
+    assert listed["dub.mp4"] == pytest.approx(scores["dub.mp4"])
+    assert list(listed.values()) == sorted(listed.values())
+    assert "duet.mp4" not in listed
+
+
+def test_a_large_archive_is_shortlisted_by_its_stored_vectors(archive, connect, monkeypatch):
+    monkeypatch.setattr(dubbed, "SHORTLIST", 5)
+    with connect(archive.out) as client:
+        progress = finished(client)
+    assert progress["scored"] == 5 < progress["screened"]
+    assert "dub.mp4" in [found["video"]["name"] for found in progress["videos"]]
