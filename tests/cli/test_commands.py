@@ -1,3 +1,4 @@
+import csv
 import json
 import shlex
 import shutil
@@ -67,6 +68,18 @@ def test_run_writes_everything_even_if_nothing_can_be_read(command, tmp_path):
     assert {path.name for path in (tmp_path / "out").glob("[!.]*")} == {"store", "model", "index", "report.html"}
 
 
+def test_hits_and_embeddings_are_taken_out(command, scene_footage, untrained_model, tmp_path):
+    video, index = shutil.copy(scene_footage / "scene-000.mp4", tmp_path / "=cmd.mp4"), tmp_path / "index"
+    soundsight.index(video, untrained_model, index, workers=1)
+    search = ("search", index, "--image", video, "-k", 1, "--csv")
+    code, printed, _ = command(*search, "--clips", tmp_path / "clips", "--longest", 0.5)
+    (row,), (clip,) = csv.DictReader(printed.splitlines()), (tmp_path / "clips").iterdir()
+    assert (code, row["video"], row["name"]) == (0, str(video), "'=cmd.mp4")
+    assert soundsight.read(clip).duration == pytest.approx(0.5, abs=0.13)
+    assert "one of them" in command(*search, "--json")[2]
+    assert json.loads(command("vectors", index, "--out", tmp_path / "all.npz", "--json")[1])["rows"] == 6
+
+
 def test_the_commands_that_the_demo_prints_work(command, tmp_path, monkeypatch):
     demo = import_module("soundsight.app.demo")
     for name, value in {"_VIDEOS": 8, "_MINUTES": 0.1, "_NEW_SCENES": 2}.items():
@@ -86,6 +99,9 @@ def test_the_commands_that_the_demo_prints_work(command, tmp_path, monkeypatch):
         ["run", ".", "--out", "out", "--minutes", "-1"],
         ["train", "missing", "--out", "out"],
         ["search", "missing", "--sound", "a.wav"],
+        ["export", "missing", "--out", "out"],
+        ["vectors", "missing", "--out", "out.npz"],
+        ["vectors", ".", "--out", "out.csv"],
         ["locate", "missing.mp4", "--model", "missing", "--out", "out.mp4"],
     ],
 )

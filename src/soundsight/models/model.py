@@ -1,6 +1,5 @@
 """A trained model, ready to use."""
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
@@ -19,17 +18,15 @@ from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE
 from soundsight.media.types import Pixels, Samples
-from soundsight.models import saved
+from soundsight.models import hub, saved
 from soundsight.models.devices import choose_device, fast_precision
 from soundsight.models.found import PRESENT, Found, Map
 from soundsight.models.inputs import is_silent
 from soundsight.models.network import EMBEDDING_SIZE, Code, Scorer, Side, join
-from soundsight.models.published import fetch
 from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows, several
 
 Item = TypeVar("Item")
 
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SOUNDS_PER_SCORING = 1024
 
 
@@ -37,15 +34,8 @@ def load(folder_or_hub_id: "PathLike | Model", device: str = "auto") -> "Model":
     """Open a model by its folder, the output folder of `run`, or its Hugging Face id."""
     if isinstance(folder_or_hub_id, Model):
         return folder_or_hub_id
-    name, folder = folder_or_hub_id, folders.part_of_run(folder_or_hub_id, "model")
-    if isinstance(name, str) and _HUB_ID.fullmatch(name) and not folder.parent.exists():
-        try:
-            folder = fetch(name, saved.HEADER).parent
-            fetch(name, saved.WEIGHTS)
-        except OSError as error:
-            problem = f"{name} is neither a folder nor a model that Hugging Face could give ({error})."
-            raise SoundsightError(f"{problem} Check the name.") from None
-    return Model(folder, device)
+    hub_id = hub.id_in(folder_or_hub_id)
+    return Model(hub.fetch_model(hub_id) if hub_id else folders.part_of_run(folder_or_hub_id, "model"), device)
 
 
 class Model:

@@ -1,4 +1,4 @@
-"""A model on disk: `model.safetensors` and `model.json`. Neither can hold code."""
+"""A model on disk: `model.safetensors` and `model.json`, neither of which can hold code, and a README.md."""
 
 import hashlib
 import shutil
@@ -8,15 +8,18 @@ from typing import TypeVar
 
 import torch
 from pydantic import ValidationError
+from pydantic_core import to_json
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from soundsight import folders
 from soundsight.models.card import Card
+from soundsight.models.readme import write_readme
 
 FORMAT_VERSION = 1
 WEIGHTS, HEADER = "model.safetensors", "model.json"
+GRAPHS = {part: f"{part}.onnx" for part in ("picture", "sound", "match")}  # which `export` adds
 _SIZES, _FOLDS = "trained_on.sizes", "trained_on.folds"
 
 Part = TypeVar("Part", bound=nn.Module)
@@ -30,6 +33,9 @@ def save_model(folder: Path, card: Card, tensors: dict[str, Tensor]) -> None:
     with folders.atomic(folder / WEIGHTS) as partial:
         partial.write_bytes(weights)
         (folder / HEADER).unlink(missing_ok=True)  # an old header must never describe new weights
+        for graph in GRAPHS.values():
+            (folder / graph).unlink(missing_ok=True)
+    write_readme(folder, card)
     folders.write_header(folder, "model", FORMAT_VERSION, card.model_dump(mode="json"))
 
 
@@ -55,6 +61,7 @@ def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 def copy_model(source: Path, target: Path) -> None:
     target.mkdir(exist_ok=True)
     (target / HEADER).unlink(missing_ok=True)
+    write_readme(target, read_card(source))
     for name in (WEIGHTS, HEADER):
         with folders.atomic(target / name) as partial:
             shutil.copyfile(source / name, partial)
@@ -67,6 +74,15 @@ def read_card(folder: Path) -> Card:
         return Card.model_validate(header)
     except ValidationError as error:
         raise folders.damaged(folder / HEADER, "model", error) from None
+
+
+def is_intact(folder: Path) -> bool:
+    """Whether the weights are those that `model.json` names. This reads them all, which a query never has to."""
+    header = folders.read_header(folder, "model", FORMAT_VERSION)
+    with (folder / WEIGHTS).open("rb") as file:
+        fingerprint = hashlib.file_digest(file, "sha256")
+    fingerprint.update(to_json(header.get("architecture")))  # as it was saved, without the settings added since
+    return fingerprint.hexdigest() == header.get("fingerprint")
 
 
 def map_tensors(path: Path, kind: folders.Kind) -> dict[str, Tensor]:
