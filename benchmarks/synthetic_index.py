@@ -4,10 +4,20 @@ python benchmarks/synthetic_index.py FOLDER MODEL HOURS VIDEOS
 
 The vectors are clustered, with a gap between the modalities. A video is a run of shots. Each shot is about one of many
 topics, which its picture and its sound share, and has much of its own besides. Within a shot the vectors drift.
+
+How hard they are to search depends on how many axes their variance is spread over, which the `Look` sets. `REAL` is
+like the most spread that indexes of real web video were, with `scratch` and `pretrained` models:
+
+    share of the variance in the first     4    8    16   32   64 axes
+    embeddings, real                      .53  .71  .86  .98  1.0
+    embeddings, REAL                      .54  .73  .88  .96  .99
+    features, real                        .15  .22  .31  .43  .59
 """
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,44 +35,53 @@ from soundsight.search.vectors import MODALITIES, Vectors
 TOPICS = 2000
 SHOT_SECONDS = 6
 BATCH_SECONDS = 30_000
-# The shares of a vector's variance.
-GAP, TOPIC, SHOT, DRIFT = 0.1, 0.35, 0.35, 0.2
+
+
+class Look(NamedTuple):
+    embeddings: Callable  # the variance along axes 1, 2, 3 ...
+    features: Callable
+    shares: tuple = (0.05, 0.35, 0.35, 0.25)  # of the variance: the side's own offset, the topic, the shot, the drift
+
+
+REAL = Look(lambda axis: (axis + 8) ** -3, lambda axis: axis**-0.7)
+WIDE = REAL._replace(embeddings=lambda axis: 1 / axis)  # .62 in 16 axes, as a model of far more footage might be
+NOISE = Look(torch.ones_like, torch.ones_like, (0, 0, 0, 1))  # no clusters, and no axis is better than another
 
 
 class Space:
     """Makes the embeddings or the features of one side. `topics` is (TOPICS, width)."""
 
-    def __init__(self, topics, generator):
+    def __init__(self, topics, variance, shares, generator):
         self.generator, width = generator, topics.shape[1]
-        self.topics, self.offset = topics, torch.randn(width, generator=generator)
-        self.spread = torch.arange(1, width + 1) ** -0.5
-        self.axes = torch.linalg.qr(torch.randn(width, width, generator=torch.Generator().manual_seed(width))).Q
+        gap, topic, self.shot, self.drift = np.sqrt(shares).tolist()
+        self.centres = topic * topics + gap * torch.randn(width, generator=generator)
+        axes = torch.linalg.qr(torch.randn(width, width, generator=torch.Generator().manual_seed(width))).Q
+        self.axes = variance(torch.arange(1.0, width + 1)).sqrt()[:, None] * axes
 
     def draw(self, topics, shots):
         """Rows for the topic of each shot, and the shot of each row."""
-        width = len(self.offset)
-        own = torch.randn(len(topics), width, generator=self.generator)
-        noise = torch.randn(len(shots) + 1, width, generator=self.generator)
-        steady = GAP**0.5 * self.offset + TOPIC**0.5 * self.topics[topics] + SHOT**0.5 * own
-        rows = steady[shots] + (DRIFT / 2) ** 0.5 * (noise[1:] + noise[:-1])
-        return F.normalize(rows * self.spread @ self.axes).half()
+        width = len(self.axes)
+        steady = self.centres[topics] + self.shot * torch.randn(len(topics), width, generator=self.generator)
+        rows = steady[shots] + self.drift * torch.randn(len(shots), width, generator=self.generator)
+        return F.normalize(rows @ self.axes).half()
 
 
-def spaces_of(model, generator):
+def spaces_of(model, look, generator):
     """For each side, the space of its embeddings and, if it has any, of its features."""
     codes = encode_blanks(model, 1)
     shared = torch.randn(TOPICS, codes[0].embedding.shape[1], generator=generator)
-    spaces = {side: [Space(shared, generator)] for side in MODALITIES}
+    spaces = {side: [Space(shared, look.embeddings, look.shares, generator)] for side in MODALITIES}
     for side, code in zip(MODALITIES, codes, strict=True):
         if code.features is not None:
-            spaces[side].append(Space(torch.randn(TOPICS, code.features.shape[1], generator=generator), generator))
+            topics = torch.randn(TOPICS, code.features.shape[1], generator=generator)
+            spaces[side].append(Space(topics, look.features, look.shares, generator))
     return spaces
 
 
-def write_index(folder, model, hours, videos, seed=0):
+def write_index(folder, model, hours, videos, look=REAL, seed=0):
     """Write `videos` videos of equal length, `hours` in all, with a row a second on each side."""
     folder, model, generator = Path(folder), soundsight.load(model), torch.Generator().manual_seed(seed)
-    spaces, seconds = spaces_of(model, generator), max(round(hours * 3600 / videos), 1)
+    spaces, seconds = spaces_of(model, look, generator), max(round(hours * 3600 / videos), 1)
     times = torch.arange(seconds).double() + 0.5
     with folders.claim(folder, "index"), ShardWriter(open_or_begin(folder, model, replace=False)) as writer:
         at_once = max(BATCH_SECONDS // seconds, 1)

@@ -20,8 +20,8 @@ QUERY = {"sound": voice(KINDS[0], np.random.default_rng(99), 1), "sample_rate": 
 
 
 def vectors_in(folder):
-    _, placed, mapped = shards.read_contents(Catalogue(folder, "index"))
-    return {place.video.name: place.vectors(mapped[place.shard]) for place in placed}
+    index = soundsight.open_index(folder)
+    return {video.name: [index.vectors(video.name, side) for side in ("frames", "sounds")] for video in index.videos}
 
 
 def shard_files(folder):

@@ -1,4 +1,4 @@
-from collections import Counter
+from collections import Counter, namedtuple
 from itertools import combinations
 from pathlib import Path
 
@@ -6,16 +6,27 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from soundsight.search.hits import Hit, Scored, hits_in, rank
+from soundsight.search.hits import Hit, Scored
+from soundsight.search.hits import rank as rank_rows
 
 quick = settings(max_examples=150, derandomize=True, database=None, deadline=None)
 
 
+Seconds = namedtuple("Seconds", "video times starts ends scores")
+
+
 def seconds(name, scores, times=None):
     times = np.arange(len(scores)) + 0.5 if times is None else np.array(times, float)
-    return Scored(
-        Path(name), np.full(len(times), name, object), times, times - 0.5, times + 0.5, np.array(scores, float)
-    )
+    return Seconds(Path(name), times, times - 0.5, times + 0.5, np.array(scores, float))
+
+
+def rank(videos, k, typical, floor=-np.inf):
+    videos = sorted(videos, key=lambda video: video.video)
+    numbers = np.repeat(range(len(videos)), [len(video.times) for video in videos])
+    times, starts, ends, scores = np.concatenate([video[1:] for video in videos], axis=1)
+    found = rank_rows(Scored(numbers, starts, ends, scores), k, typical, floor)
+    paths = [videos[number].video for number in numbers]
+    return [Hit(paths[at], start, end, scores[at], times[at], paths[at].name) for at, _, _, start, end in found]
 
 
 def spans(hits):
@@ -72,7 +83,7 @@ def test_hits_are_apart_and_scored_by_their_best_second(videos, k, typical):
 @given(archives(), st.integers(1, 12))
 def test_the_list_is_full_and_shared_fairly(videos, k):
     hits, most = rank(videos, k, 0.0), -(-3 * k // 10)
-    on_offer = {video.video: len(list(hits_in(video, 0.0))) for video in videos}
+    on_offer = {video.video: len(rank([video], 99, 0.0)) for video in videos}
     taken = Counter(hit.video for hit in hits)
     assert len(hits) == min(k, sum(on_offer.values()))
     if max(taken.values()) > most:
@@ -80,7 +91,8 @@ def test_the_list_is_full_and_shared_fairly(videos, k):
 
 
 @quick
-@given(archives(), st.integers(1, 4))
-def test_only_the_best_k_videos_matter(videos, k):
-    best = sorted(videos, key=lambda video: (-video.scores.max(), video.video))[:k]
-    assert rank(best, k, 0.0) == rank(videos, k, 0.0)
+@given(archives(), st.integers(1, 8), st.floats(-1, 1))
+def test_a_floor_gives_only_hits_that_are_certain(videos, k, floor):
+    certain, every = rank(videos, k, 0.0, floor), rank(videos, k, 0.0)
+    assert set(certain) <= set(every)
+    assert len(certain) < k or certain == every

@@ -1,7 +1,7 @@
 """An index, ready to search."""
 
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +21,12 @@ from soundsight.models.model import Model, load
 from soundsight.models.network import EMBEDDING_SIZE, Code
 from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows
 from soundsight.progress import count, note
+from soundsight.search.find import find_hits
 from soundsight.search.hits import Hit
-from soundsight.search.scan import Query, Scanner
+from soundsight.search.rows import Rows
+from soundsight.search.scan import Query
 from soundsight.search.shards import read_contents
-from soundsight.search.vectors import MODALITIES, Modality, Vectors, concatenate
+from soundsight.search.vectors import MODALITIES, Modality, Vectors
 
 FORMAT_VERSION = 1
 MODEL = "model"
@@ -59,18 +61,21 @@ class Index:
         fingerprint = read_fingerprint(folder)
         catalogue = Catalogue(folder, "index")
         self._catalogue, self._stamp = catalogue, _stamp(catalogue)
-        contents = self._contents = read_contents(catalogue)
-        self._named = {video.name: video for video in contents.videos}
-        self._placed = {place.video.name: place for place in contents.placed}
-        self.videos = contents.videos  # every file of the footage, with those that were skipped
-        self.unfinished = max(catalogue.expected - len(self.videos), 0)
+        self._contents = read_contents(catalogue)
+        self._listing = self._contents.listing
+        self._rows = cache(partial(Rows, self._contents))
+        self.unfinished = max(catalogue.expected - len(self._listing), 0)
         self.model = model or _own_model(folder, fingerprint, device)
         if self.model.card.fingerprint != fingerprint:
             raise another_model(folder, self.model)
-        self._scanner = cache(partial(Scanner, contents, span=self.model.inputs.span))
 
     def __repr__(self) -> str:
         return f"Index({str(self.folder)!r})"
+
+    @cached_property
+    def videos(self) -> list[Video]:
+        """Every file of the footage, with those that were skipped."""
+        return [self._listing[file] for file in range(len(self._listing))]
 
     @property
     def is_stale(self) -> bool:
@@ -78,30 +83,19 @@ class Index:
         return _stamp(self._catalogue) != self._stamp
 
     def video(self, name: str) -> Video:
-        if name not in self._named:
-            raise SoundsightError(f"{self.folder} holds no file named {name!r}. Give a name from its list of videos.")
-        return self._named[name]
+        return self._listing[self._file(name)]
 
     def vectors(self, name: str, side: Modality) -> Vectors | None:
         """The rows of one file, in order of time."""
         _check_side("side", side)
-        place = self._placed.get(self.video(name).name)
-        return place.vectors(self._contents.shards[place.shard]).get(side) if place else None
+        return self._contents.vectors(self._file(name)).get(side)
 
     def sample(self, side: Modality, count: int, seed: int = 0) -> tuple[list[str], Vectors]:
         """`count` rows drawn evenly from the whole index, or all that it has, and the name of each one's file."""
         _check_side("side", side)
-        placed = [place for place in self._contents.placed if side in place.ranges]
-        firsts = np.cumsum([0] + [place.ranges[side].stop - place.ranges[side].start for place in placed])
-        rows = np.sort(np.random.default_rng(seed).choice(firsts[-1], min(count, firsts[-1]), replace=False))
-        names, pieces = [], []
-        for row, number in zip(rows, np.searchsorted(firsts, rows, "right") - 1, strict=True):
-            video, shard, ranges = placed[number]
-            at = ranges[side].start + row - firsts[number]
-            names.append(video.name)
-            pieces.append(self._contents.shards[shard][side].take(slice(at, at + 1)))
-        nothing = Vectors(torch.empty(0).double(), torch.empty(0, EMBEDDING_SIZE).half())
-        return names, concatenate(pieces or [nothing])
+        rows = self._rows(side)
+        drawn = rows.draw(count, seed)
+        return [self._listing[file].name for file in rows.files(drawn).tolist()], rows.vectors(drawn)
 
     def search(
         self,
@@ -151,18 +145,24 @@ class Index:
         return self._search(Code(embedding[None]), by, find, k)
 
     def summary(self) -> str:
-        frames, sounds = (self._scanner(side).rows for side in MODALITIES)
+        frames, sounds = (self._rows(side).count for side in MODALITIES)
         lines = [summarise(self.videos), f"Searchable: {count(frames, 'moment')} of picture and {sounds:,} of sound."]
         if self.unfinished:
             lines.append(f"Not finished: repeat `soundsight index` to add {count(self.unfinished, 'more file')}.")
         return "\n".join(lines)
+
+    def _file(self, name: str) -> int:
+        if (file := self._listing.find(name)) is None:
+            raise SoundsightError(f"{self.folder} holds no file named {name!r}. Give a name from its list of videos.")
+        return file
 
     def _search(self, code: Code, by: Modality, find: Modality, k: int) -> list[Hit]:
         _check_side("--find", find)
         if k < 1:
             raise SoundsightError(f"-k is {k}. Give 1 or more.")
         code = code._replace(cells=None).map(lambda part: F.normalize(part.float())[0].cpu())
-        hits = self._scanner(find).search(self._within(code) if by == find else self._across(code), k)
+        query = self._within(code) if by == find else self._across(code)
+        hits = find_hits(self._rows(find), query, k, self.model.inputs.span)
         if hits and not hits[0].video.exists():
             note(f"{hits[0].video} is not there now. If the footage has moved, index it again from its new place.")
         return hits
@@ -183,8 +183,9 @@ class Index:
     def _within(self, code: Code) -> Query:
         share = self.model.card.embedding_share
         if code.features is None or share == 1:
-            return Query(code.embedding)
-        return Query(share * code.embedding if share else None, (1 - share) * code.features)
+            return {"embeddings": code.embedding.numpy()}
+        features = {"features": (1 - share) * code.features.numpy()}
+        return {"embeddings": share * code.embedding.numpy(), **features} if share else features
 
     def _across(self, code: Code) -> Query:
         remedy = "Search sounds by sound, or frames by picture."
@@ -192,7 +193,7 @@ class Index:
             raise SoundsightError(f"The model of {self.folder} gives pictures and sounds no common space. {remedy}")
         if (verdict := self.model.card.training.verdict) != "learned":
             note(f"The model's training ended with '{verdict}', so these hits may be no better than chance. {remedy}")
-        return Query(code.embedding)
+        return {"embeddings": code.embedding.numpy()}
 
 
 def _check_side(option: str, side: str) -> None:

@@ -1,78 +1,89 @@
-"""Exact search of one side of an index."""
+"""Finding the best rows of one side of an index while scoring few of them."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
-from soundsight.search.hits import Hit, Scored, rank
-from soundsight.search.shards import Contents, Placed
-from soundsight.search.vectors import Modality, Vectors
+from soundsight.search.rows import Numbers, Rows
 
-_SPARE_VIDEOS = 16  # scored again in case float16 rounding has put them just out of the best k
+# For "embeddings", "features" or both: a unit vector times its weight in the score.
+Query = dict[str, NDArray[np.float32]]
 
-
-class Query(NamedTuple):
-    """Unit vectors, each times its weight in the score. None has no weight."""
-
-    embedding: Tensor | None
-    features: Tensor | None = None
-
-    def scores(self, vectors: Vectors, precision: torch.dtype) -> Tensor:
-        """float32 (rows,)."""
-        total = torch.zeros(vectors.rows, dtype=torch.float32)
-        for stored, wanted in ((vectors.embeddings, self.embedding), (vectors.features, self.features)):
-            if stored is not None and wanted is not None:
-                total += stored.to(precision) @ wanted.to(precision)
-        return total
+_BLOCK = 32  # neighbouring rows, which are likely to be one hit
+_CHUNKS_PER_BLOCK = 16
+_LOOSENESS = (0.6, 0.15, 0.0)
+_TOO_MANY = 1 / 25  # scoring this share of the rows takes longer than working out tighter bounds
+_HALF_ROUNDING = 3e-3  # more than float16 can take from a bound
+_ROWS_AT_ONCE = 2048
 
 
-class Scanner:
-    """Finds the best videos with one pass in float16, and then scores only those in float32.
+class Scan:
+    """One query's pass over the rows."""
 
-    That loses nothing: each of the best k videos gives a hit, so no other video can be in the list.
-    """
+    def __init__(self, rows: Rows, query: Query) -> None:
+        self._rows, self._query = rows, query
+        self._tighter = list(_LOOSENESS if rows.sketches else _LOOSENESS[:1])
+        self._bounds = np.empty(rows.offsets[-1], np.float16)
+        self._tighten()
 
-    def __init__(self, contents: Contents, side: Modality, span: float) -> None:
-        self._side, self._span = side, span
-        self._shards = {name: shard[side] for name, shard in contents.shards.items() if side in shard}
-        cuts: dict[Path, list[Placed]] = {}  # a manifest may list several parts of one video
-        for place in contents.placed:
-            if side in place.ranges:
-                cuts.setdefault(place.video.path, []).append(place)
-        self._videos = list(cuts.values())
-        spans: dict[str, list[tuple[int, int, int]]] = {}
-        for number, own in enumerate(self._videos):
-            for place in own:
-                spans.setdefault(place.shard, []).append((place.ranges[side].start, place.ranges[side].stop, number))
-        self._spans = {name: np.array(sorted(own)) for name, own in spans.items()}
-        self.rows = sum(int((own[:, 1] - own[:, 0]).sum()) for own in self._spans.values())
+    def scores(self, rows: Numbers) -> NDArray[np.float32]:
+        """Exact, in float32."""
+        scores = np.zeros(len(rows), np.float32)
+        for first in range(0, len(rows), _ROWS_AT_ONCE):
+            some = slice(first, first + _ROWS_AT_ONCE)
+            for field, wanted in self._query.items():
+                scores[some] += (self._rows.read(field, rows[some]).float() @ torch.from_numpy(wanted)).numpy()
+        return scores
 
-    def search(self, query: Query, k: int) -> list[Hit]:
-        if not self.rows:
-            return []
-        best, total = np.full(len(self._videos), -np.inf, np.float32), 0.0
-        for name, spans in self._spans.items():
-            # reduceat works between successive bounds, so every second result is a gap; the last bound needs a row.
-            scores, bounds = np.pad(query.scores(self._shards[name], torch.half).numpy(), (0, 1)), spans[:, :2].ravel()
-            np.maximum.at(best, spans[:, 2], np.maximum.reduceat(scores, bounds)[::2])
-            total += float(np.add.reduceat(scores, bounds)[::2].sum())
-        shortlist = np.argsort(-best, kind="stable")[: k + _SPARE_VIDEOS]
-        return rank((self._scored(self._videos[number], query) for number in shortlist), k, total / self.rows)
+    def best(self, blocks: int) -> tuple[Numbers, float]:
+        """The best live rows of about so many blocks, and a floor that no other live row is above."""
+        if blocks * _BLOCK >= self._rows.count:
+            return self._rows.all(), -np.inf
+        while True:
+            _, floor = self._best_of(self._promising(blocks), blocks, -np.inf)
+            # Positive float16 numbers are in the order of their bits, which are far quicker to compare.
+            least = np.float16(floor - _HALF_ROUNDING)
+            possible = np.flatnonzero(self._bits >= least.view(np.int16) if least > 0 else self._bounds >= least)
+            if len(possible) <= _TOO_MANY * len(self._bounds) or not self._tighter:
+                return self._best_of(possible, blocks, floor)
+            self._tighten()
 
-    def _scored(self, cuts: list[Placed], query: Query) -> Scored:
-        pieces = list(self._columns(cuts, query))
-        names = np.array([place.video.name for place in cuts], object).repeat([piece.shape[1] for piece in pieces])
-        columns = np.concatenate(pieces, axis=1)
-        order = np.argsort(columns[0], kind="stable")
-        return Scored(cuts[0].video.path, names[order], *columns[:, order])
+    @property
+    def _bits(self) -> NDArray[np.int16]:
+        return self._bounds.view(np.int16)
 
-    def _columns(self, cuts: list[Placed], query: Query) -> Iterator[np.ndarray]:
-        for video, shard, ranges in cuts:
-            vectors = self._shards[shard].take(ranges[self._side])
-            times, scores = vectors.times.numpy(), query.scores(vectors, torch.float32).clamp(-1, 1).numpy()
-            starts, ends = (times - self._span / 2).clip(min=video.start), (times + self._span / 2).clip(max=video.end)
-            yield np.stack([times, starts, ends, scores])
+    def _promising(self, blocks: int) -> Numbers:
+        """The row with the highest bound in each of many chunks. They show how high the floor is at least."""
+        size = _BLOCK * max(len(self._bounds) // (_BLOCK * _CHUNKS_PER_BLOCK * blocks), 1)
+        chunks = len(self._bounds) // size
+        return self._bits[: chunks * size].reshape(chunks, size).argmax(1) + size * np.arange(chunks)
+
+    def _best_of(self, rows: Numbers, blocks: int, floor: float) -> tuple[Numbers, float]:
+        scores = self.scores(rows)
+        kept = np.flatnonzero(scores >= floor - 1e-6)  # a sum's last digit depends on its place in the batch
+        kept = kept[self._rows.are_live(rows[kept])]
+        rows, scores = rows[kept], scores[kept]
+        tops = np.maximum.reduceat(scores, np.flatnonzero(np.diff(rows // _BLOCK, prepend=-1)))
+        floor = float(np.partition(tops, -blocks)[-blocks]) if len(tops) >= blocks else floor
+        return rows[scores >= floor], floor
+
+    def _tighten(self) -> None:
+        looseness, offsets = self._tighter.pop(0), self._rows.offsets.tolist()
+        for number, (field, wanted) in enumerate(self._query.items()):
+            for part, bounds in self._bounds_of(field, wanted, looseness):
+                total = self._bounds[offsets[part] : offsets[part + 1]]
+                if number:
+                    torch.from_numpy(total).add_(torch.from_numpy(bounds[: len(total)]))
+                else:
+                    total[:] = bounds[: len(total)]
+
+    def _bounds_of(
+        self, field: str, wanted: NDArray[np.float32], looseness: float
+    ) -> Iterator[tuple[int, NDArray[np.float16]]]:
+        if field in self._rows.sketches:
+            yield from self._rows.sketches[field].bounds(wanted, looseness)
+        for number, (vectors, sketches) in enumerate(self._rows.parts):
+            if field not in sketches:
+                yield number, (getattr(vectors, field) @ torch.from_numpy(wanted).half()).numpy()

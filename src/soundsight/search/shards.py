@@ -3,56 +3,60 @@
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from safetensors.torch import save
+from torch import Tensor
 
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.models.saved import map_tensors
+from soundsight.search.listing import Listing
+from soundsight.search.sketch import Sketch
 from soundsight.search.vectors import MODALITIES, Modality, Vectors, concatenate
 
 SHARDS = "shards"
-_ROWS_PER_SHARD = 65_536
+_ROWS_PER_SHARD = 262_144
 _SECONDS_PER_SHARD = 30.0  # the most finished work that a kill can lose
+_SKETCHED = ("embeddings", "features")
 
-Shard = dict[Modality, Vectors]
+
+class Part(NamedTuple):
+    """One side of a shard."""
+
+    vectors: Vectors
+    sketches: dict[str, Sketch]  # by field of `vectors`; any may be missing
 
 
-class Placed(NamedTuple):
-    """A video, and where its rows are."""
-
-    video: Video
-    shard: str
-    ranges: dict[Modality, slice]
-
-    def vectors(self, shard: Shard) -> dict[Modality, Vectors]:
-        return {side: shard[side].take(rows) for side, rows in self.ranges.items()}
+Shard = dict[Modality, Part]
 
 
 class Contents(NamedTuple):
-    videos: list[Video]
-    placed: list[Placed]
+    listing: Listing
     shards: dict[str, Shard]
+
+    def vectors(self, file: int) -> dict[Modality, Vectors]:
+        """The sides that a file has rows for."""
+        ranges = {side: slice(*own[file]) for side, own in self.listing.ranges.items() if own[file, 1]}
+        return {side: self.shards[self.listing.homes[file]][side].vectors.take(rows) for side, rows in ranges.items()}
 
 
 def read_contents(catalogue: Catalogue) -> Contents:
     """The index as of one moment, even while it is being written."""
-    rows = catalogue.rows()
+    listing = Listing(catalogue)
     while True:
-        placed = _placed(catalogue, rows)
         try:
-            shards = {name: _map_shard(catalogue, name, own) for name, own in _by_shard(placed).items()}
-            return Contents([video for video, _ in rows], placed, shards)
+            return Contents(listing, {name: _map_shard(catalogue, name, listing) for name in listing.shards})
         except SoundsightError:
             # A writer deletes a shard only after it has moved the rows, so unmoved rows mean real damage.
-            before, rows = rows, catalogue.rows()
-            if rows == before:
+            before, listing = listing, Listing(catalogue)
+            if listing.homes == before.homes:
                 raise
 
 
@@ -94,31 +98,33 @@ class ShardWriter:
 
 def forget_lost(catalogue: Catalogue) -> None:
     """Remove the videos whose shard is missing or damaged, so that they count as new."""
-    for name, own in _by_shard(_placed(catalogue, catalogue.rows())).items():
+    listing = Listing(catalogue)
+    for name, files in listing.shards.items():
         try:
-            _map_shard(catalogue, name, own)
+            _map_shard(catalogue, name, listing)
         except SoundsightError:
-            catalogue.remove(place.video.name for place in own)
+            catalogue.remove(listing[file].name for file in files)
 
 
 def compact(catalogue: Catalogue) -> None:
     """Merge the shards that are small or mostly dead."""
-    _, placed, shards = read_contents(catalogue)
-    live = Counter[str]()
-    for place in placed:
-        live[place.shard] += sum(rows.stop - rows.start for rows in place.ranges.values())
-    wasteful = {name for name, shard in shards.items() if 2 * live[name] <= sum(own.rows for own in shard.values())}
+    listing, shards = contents = read_contents(catalogue)
+    rows = sum(own[:, 1] - own[:, 0] for own in listing.ranges.values())
+    live = {name: rows[files].sum() for name, files in listing.shards.items()}
+    stored = {name: sum(part.vectors.rows for part in shard.values()) for name, shard in shards.items()}
+    wasteful = {name for name in shards if 2 * live[name] <= stored[name]}
     to_merge = wasteful | {name for name in shards if 2 * live[name] < _ROWS_PER_SHARD}
     if wasteful or len(to_merge) > 1:
         with ShardWriter(catalogue) as writer:
-            for place in placed:
-                if place.shard in to_merge:
-                    writer.add(place.video, place.vectors(shards[place.shard]))
+            for name in [name for name in shards if name in to_merge]:
+                for file in listing.shards[name]:
+                    writer.add(listing[file], contents.vectors(file))
+                del shards[name]  # unmaps it once its rows are written
 
 
 def sweep(catalogue: Catalogue) -> None:
     """Delete the shards that no row names, as a merge or a kill leaves them."""
-    named = {_path(catalogue, place.shard) for place in _placed(catalogue, catalogue.rows())}
+    named = {_path(catalogue, name) for name in Listing(catalogue).shards}
     for orphan in set((catalogue.path.parent / SHARDS).glob("*.safetensors")) - named:
         with suppress(OSError):  # Windows refuses while a reader has it mapped; the next run sweeps it
             orphan.unlink()
@@ -128,43 +134,39 @@ def _path(catalogue: Catalogue, name: str) -> Path:
     return catalogue.path.parent / SHARDS / f"{name}.safetensors"
 
 
-def _placed(catalogue: Catalogue, rows: list[tuple[Video, Any]]) -> list[Placed]:
-    try:
-        return [
-            Placed(video, where["shard"], {side: slice(*where[side]) for side in MODALITIES if side in where})
-            for video, where in rows
-            if where
-        ]
-    except (KeyError, TypeError) as error:
-        raise folders.damaged(catalogue.path, "index", error) from None
-
-
-def _by_shard(placed: Iterable[Placed]) -> dict[str, list[Placed]]:
-    groups: dict[str, list[Placed]] = {}
-    for place in placed:
-        groups.setdefault(place.shard, []).append(place)
-    return groups
-
-
-def _write_shard(path: Path, shard: Shard) -> None:
-    parts = {f"{side}.{field}": part for side, own in shard.items() for field, part in own._asdict().items()}
+def _write_shard(path: Path, sides: dict[Modality, Vectors]) -> None:
+    tensors = {}
+    for side, vectors in sides.items():
+        for field, values in vectors._asdict().items():
+            if values is not None:
+                tensors[f"{side}.{field}"] = values
+                if field in _SKETCHED and (sketch := Sketch.of(values)):
+                    tensors |= {f"{side}.{field}.{name}": part for name, part in sketch._asdict().items()}
     path.parent.mkdir(exist_ok=True)
     with folders.atomic(path) as partial:
-        partial.write_bytes(save({key: part for key, part in parts.items() if part is not None}))
+        partial.write_bytes(save(tensors))
 
 
-def _map_shard(catalogue: Catalogue, name: str, placed: list[Placed]) -> Shard:
+def _map_shard(catalogue: Catalogue, name: str, listing: Listing) -> Shard:
     path = _path(catalogue, name)
     tensors = map_tensors(path, "index")
-    try:
-        shard = {
-            side: Vectors(tensors[f"{side}.times"], tensors[f"{side}.embeddings"], tensors.get(f"{side}.features"))
-            for side in MODALITIES
-            if f"{side}.times" in tensors
-        }
-        lengths = {side: min(len(part) for part in own if part is not None) for side, own in shard.items()}
-        if all(0 <= rows.start < rows.stop <= lengths[side] for own in placed for side, rows in own.ranges.items()):
+    with suppress(KeyError, TypeError, IndexError):
+        shard = {side: _part(tensors, side) for side in MODALITIES if f"{side}.times" in tensors}
+        if all(_holds(shard.get(side), listing.ranges[side][listing.shards[name]]) for side in MODALITIES):
             return shard
-    except (KeyError, TypeError):
-        pass
     raise folders.damaged(path, "index", "it lacks rows that the catalogue names")
+
+
+def _part(tensors: dict[str, Tensor], side: Modality) -> Part:
+    vectors = Vectors(tensors[f"{side}.times"], tensors[f"{side}.embeddings"], tensors.get(f"{side}.features"))
+    sketches = {
+        field: Sketch._make(tensors[f"{side}.{field}.{name}"] for name in Sketch._fields)
+        for field in _SKETCHED
+        if f"{side}.{field}.axes" in tensors
+    }
+    return Part(vectors, {field: own for field, own in sketches.items() if own.fits(tensors[f"{side}.{field}"])})
+
+
+def _holds(part: Part | None, ranges: NDArray[np.int64]) -> bool:
+    (rows, *other), (firsts, stops) = {len(own) for own in part.vectors if own is not None} if part else {0}, ranges.T
+    return not other and bool(((firsts >= 0) & (firsts <= stops) & (stops <= rows)).all())
