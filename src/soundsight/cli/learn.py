@@ -1,5 +1,6 @@
 """The commands that go from footage to a model."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -77,4 +78,5 @@ def train(
         device=device,
         retrain=retrain,
     )
-    print_result(as_json, model.card.training.model_dump(mode="json"), out)
+    if os.environ.get("RANK", "0") == "0":  # of the processes that torchrun starts, one speaks
+        print_result(as_json, model.card.training.model_dump(mode="json"), out)

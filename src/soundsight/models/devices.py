@@ -1,5 +1,8 @@
 """Where a network runs, and in which precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from soundsight.errors import SoundsightError
@@ -15,6 +18,18 @@ def choose_device(name: str = "auto") -> torch.device:
         choices = ", ".join(kind for kind, number in present.items() if number)
         raise SoundsightError(f"This machine has no device {name!r}. Give --device auto, or one of: {choices}.")
     return torch.device(name.lower())
+
+
+@contextmanager
+def out_of_memory(remedy: str) -> Iterator[None]:
+    """Turns a failed allocation into an error that says what to lower."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # Only CUDA's has a class of its own. The CPU's and MPS's are told by their words.
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "allocate memory")):
+            raise SoundsightError(f"There is not enough memory. {remedy}") from None
+        raise
 
 
 def fast_precision(device: torch.device) -> torch.autocast:

@@ -11,7 +11,10 @@ MOMENT = np.dtype([("file", "<i4"), ("segment", "<i4"), ("time", "<f8")])
 
 
 class Batch(NamedTuple):
-    """Row i of the sounds goes with row i of the pictures, unless they `differ`. Further sounds are decoys."""
+    """Row i of the sounds goes with row i of the pictures, unless they `differ`. Further sounds are decoys.
+
+    Among several processes, each has its share of the pictures and of the sounds, and the whole of `differ`.
+    """
 
     pictures: Tensor  # as `Side.extract` gives them
     sounds: Tensor

@@ -13,6 +13,7 @@ from soundsight.training.augment import noises
 from soundsight.training.batch import Batch, differ, step_generator
 from soundsight.training.cache import Cached
 from soundsight.training.extraction import extract
+from soundsight.training.ranks import ALONE, Ranks
 from soundsight.training.recipe import Recipe
 
 _DECOY_KINDS = 64
@@ -36,8 +37,10 @@ class Feed(Protocol):
 class CachedFeed:
     batches_per_step = 1
 
-    def __init__(self, cached: Cached, recipe: Recipe, network: Network, device: torch.device, seed: int) -> None:
-        self._usable = cached.usable
+    def __init__(
+        self, cached: Cached, recipe: Recipe, network: Network, device: torch.device, seed: int, ranks: Ranks = ALONE
+    ) -> None:
+        self._usable, self._ranks = cached.usable, ranks
         self.moments = len(self._usable)
         self.batch_size = min(recipe.sampler.batch_size, self.moments)
         self._cached, self._recipe, self._network, self._device, self._seed = cached, recipe, network, device, seed
@@ -61,9 +64,12 @@ class CachedFeed:
             rng = step_generator(self._seed, step)
             chosen = rng.choice(self._usable, self.batch_size, replace=False)
             versions = rng.integers(self._cached.sounds.shape[1] // sampler.run, size=len(chosen))
-            pictures, sounds = self._cached.take(chosen, versions, sampler.run)
+            own = self._ranks.share(len(chosen))
+            pictures, sounds = self._cached.take(chosen[own], versions[own], sampler.run)
             decoys = self._decoys[rng.integers(_DECOY_KINDS, size=sampler.decoys)]
             rows = self._cached.rows[chosen].repeat(sampler.run)
             rows["time"] += np.tile(np.arange(sampler.run) / rate, len(chosen))
             known = F.pad(differ(rows, rows, sampler.apart), (0, len(decoys)), value=True)
-            yield Batch(pictures, torch.cat([sounds, decoys]), known).to(self._device)
+            if own.stop == len(chosen):  # decoys come last in the whole batch
+                sounds = torch.cat([sounds, decoys])
+            yield Batch(pictures, sounds, known).to(self._device)

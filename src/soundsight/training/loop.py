@@ -9,7 +9,6 @@ from statistics import fmean
 import torch
 
 from soundsight.models.card import Point
-from soundsight.models.devices import fast_precision
 from soundsight.models.network import Network
 from soundsight.progress import count, note, track
 from soundsight.training.batch import Batch, step_generator
@@ -17,7 +16,9 @@ from soundsight.training.budget import Budget
 from soundsight.training.checkpoint import Checkpoint
 from soundsight.training.feeds import Feed
 from soundsight.training.held_out import HeldOutSet
+from soundsight.training.ranks import ALONE, Ranks
 from soundsight.training.recipe import Recipe, Schedule
+from soundsight.training.step import Loss
 
 _EVALUATIONS = 12
 _SECONDS_BETWEEN_CHECKPOINTS = 30
@@ -40,6 +41,7 @@ class Loop:
         held_out: HeldOutSet | None,
         budget: Budget,
         seed: int,
+        ranks: Ranks = ALONE,
         quiet: bool = False,
     ) -> None:
         self._checkpoint, self._network, self._position = checkpoint, checkpoint.network, checkpoint.position
@@ -48,7 +50,8 @@ class Loop:
         self._steps = budget.steps or max(
             round(schedule.epochs * feed.moments / feed.batch_size), schedule.fewest_steps
         )
-        self._quiet = quiet
+        self._ranks, self._quiet = ranks, quiet
+        self._loss = ranks.averaging_gradients(Loss(self._network, recipe.objective, ranks))
         self._losses: list[float] = []
         self._evaluation_seconds = self._batch_seconds = 0.0
 
@@ -84,16 +87,17 @@ class Loop:
     def _progress(self, step: float) -> float:
         """From 0 to 1, by steps or by the clock, whichever is ahead."""
         reserve = 2 * self._evaluation_seconds + self._batch_seconds
-        by_clock = self._budget.share_of_time(self._position.first_step_at or 0.0, reserve)
+        since = self._position.first_step_at or 0.0
+        by_clock = self._ranks.from_leader(lambda: self._budget.share_of_time(since, reserve))
         return min(max(step / self._steps, by_clock), 1.0)
 
     def _can_afford_evaluation(self) -> bool:
         return self._evaluation_seconds * len(self._position.history) < 0.15 * self._budget.seconds
 
     def _step(self, batches: Iterator[Batch]) -> bool:
-        """Returns False, and leaves the weights alone, if the loss is not finite."""
+        """Returns False, and leaves the weights alone, if the loss or its gradient is not finite."""
         optimiser, step = self._checkpoint.optimiser, self._position.step
-        torch.manual_seed(int(step_generator(self._seed, step).integers(2**63)))
+        torch.manual_seed(int(step_generator(self._seed, step).integers(2**63)) + self._ranks.rank)
         self._network.train()
         optimiser.zero_grad()
         feed, losses, progress = self._feed, list[float](), self._progress(step + 0.5)
@@ -106,7 +110,8 @@ class Loop:
             (loss / feed.batches_per_step).backward()
             losses.append(loss.item())
             self._batch_seconds = time.monotonic() - started
-        if not math.isfinite(total := fmean(losses)):
+        gradients = [parameter.grad for parameter in self._network.parameters() if parameter.grad is not None]
+        if not (math.isfinite(total := fmean(losses)) and torch.nn.utils.get_total_norm(gradients).isfinite()):
             return False
         for group in optimiser.param_groups:
             group["lr"] = self._recipe.schedule.rate(progress, step * feed.batch_size / feed.moments)
@@ -114,13 +119,6 @@ class Loop:
         self._losses.append(total)
         self._position.step += 1
         return True
-
-    def _loss(self, batch: Batch, progress: float) -> torch.Tensor:
-        network = self._network
-        with fast_precision(batch.sounds.device):
-            pictures, sounds = network.picture.encode(batch.pictures), network.sound.encode(batch.sounds)
-            scores = network.scorer(pictures, sounds).float()
-            return self._recipe.objective(scores, pictures, sounds, batch.differ, progress)
 
     def _evaluate(self) -> None:
         position, started = self._position, time.monotonic()

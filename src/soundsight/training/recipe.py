@@ -21,7 +21,7 @@ _ADAPTING_RATE = 0.5
 class Sampler(Spec):
     cached: bool = True  # or else each batch is read from the store
     batch_size: int = Field(default=128, ge=2)
-    micro_batch: int | None = Field(default=None, ge=4)  # without a cache: gradients add up over batches this large
+    micro_batch: int | None = Field(default=None, ge=4)  # without a cache: the most pairs that a process takes at once
     moments_per_second: PositiveFloat = 1.0  # in an epoch
     quiet: NonNegativeFloat = 0.03  # seconds below this share of the loudest nearby are passed over
     negatives_on_grid: bool = True  # paired negatives are centred on frames, as positives are

@@ -16,6 +16,7 @@ from soundsight.models.devices import fast_precision
 from soundsight.models.network import Network
 from soundsight.training.batch import MOMENT, Batch, differ, step_generator
 from soundsight.training.moments import Moment, Moments
+from soundsight.training.ranks import ALONE, Ranks
 from soundsight.training.recipe import Recipe
 
 _MOST_DRAWS = 10_000
@@ -23,9 +24,12 @@ _MOST_THREADS = 8
 
 
 class StoreFeed:
-    def __init__(self, moments: Moments, recipe: Recipe, network: Network, device: torch.device, seed: int) -> None:
-        self.moments, self.batch_size = len(moments), recipe.sampler.batch_size
-        self.batches_per_step = math.ceil(self.batch_size / (recipe.sampler.micro_batch or self.batch_size))
+    def __init__(
+        self, moments: Moments, recipe: Recipe, network: Network, device: torch.device, seed: int, ranks: Ranks = ALONE
+    ) -> None:
+        self.moments, self.batch_size, self._ranks = len(moments), recipe.sampler.batch_size, ranks
+        at_once = ranks.size * (recipe.sampler.micro_batch or self.batch_size)
+        self.batches_per_step = math.ceil(self.batch_size / at_once)
         self._moments, self._recipe, self._network, self._device, self._seed = moments, recipe, network, device, seed
         self._ends = np.cumsum([segment.end - segment.start for segment in moments.segments])
         self._inputs = recipe.architecture.inputs
@@ -59,8 +63,9 @@ class StoreFeed:
         """One of a step's batches, as raw pictures and sounds."""
         seen, heard, rng = self.choose(step, part)
         recording, augmentation = self._moments.recording, self._recipe.augmentation
-        stacks = [self._to_crop.fit(self._inputs.stack_at(recording(m.video), m.time)) for m in seen]
-        windows = [augmentation.sound(self._inputs, recording(m.video), m.time, rng) for m in heard]
+        own = self._ranks.share(len(seen))
+        stacks = [self._to_crop.fit(self._inputs.stack_at(recording(m.video), m.time)) for m in seen[own]]
+        windows = [augmentation.sound(self._inputs, recording(m.video), m.time, rng) for m in heard[own]]
         known = differ(np.array([m.row for m in seen], MOMENT), np.array([m.row for m in heard], MOMENT), self._apart)
         return Batch(torch.from_numpy(np.stack(stacks)), torch.from_numpy(np.stack(windows)), known)
 

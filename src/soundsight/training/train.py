@@ -1,6 +1,7 @@
 """From a store to a saved model."""
 
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,14 +11,15 @@ from soundsight import folders
 from soundsight.data.store import Store
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
-from soundsight.models.devices import choose_device
+from soundsight.models.devices import choose_device, out_of_memory
 from soundsight.models.model import Model, load
-from soundsight.models.saved import fold_of, save_model
+from soundsight.models.saved import fold_of, read_card, save_model
 from soundsight.progress import count, note
 from soundsight.training import job
+from soundsight.training.ranks import Ranks, join
 from soundsight.training.recipe import Recipe, load_recipe, recipe_to_adapt
 from soundsight.training.recipe_files import DEFAULT_RECIPE
-from soundsight.training.split import seconds_of, split_footage, videos_to_train_on
+from soundsight.training.split import Split, seconds_of, split_footage, videos_to_train_on
 from soundsight.training.trainer import Trainer
 
 
@@ -37,6 +39,7 @@ def train(
 ) -> Model:
     """Train a model on a store, without labels. Repeating the call resumes it, or finds it done.
 
+    Under torchrun, every process calls this, and they train as one.
     `from_model` is a model to adapt. Its network is kept, and so is its recipe unless another is given.
     """
     folder, place = Path(out), choose_device(device)
@@ -51,33 +54,50 @@ def train(
 
     options = {"network": network, "minutes": minutes, "steps": steps, "batch_size": batch_size, "seed": seed}
     request = job.make_request(recipe_for(0, None), recipe, start=start and start.card.fingerprint, **options)
-    store = store if isinstance(store, Store) else Store(store)
-    store.require_finished()
-    store.refuse_output(folder)
-    videos = videos_to_train_on(store)
-    if copies := sum(video.trainable for video in store.videos) - len(videos):
-        note(f"Left out of training as copies of others: {count(copies, 'video')}.")
-    with folders.claim(folder, "model"):
+    opened = store if isinstance(store, Store) else Store(store)
+    opened.require_finished()
+    opened.refuse_output(folder)
+
+    def plan() -> Split | None:
+        """None if the work is done."""
+        videos = videos_to_train_on(opened)
+        if copies := sum(video.trainable for video in opened.videos) - len(videos):
+            note(f"Left out of training as copies of others: {count(copies, 'video')}.")
         if not retrain and job.is_finished(folder, request, videos):
             note(f"{folder} is already trained.")
-        else:
-            split = split_footage(job.begin_or_resume(folder, request, videos, retrain))
-            if start:  # what it has memorised cannot tell how well it does
-                unseen = [s for s in split.held_out if fold_of(split.videos[s.video].size, start.weights) is None]
-                split = replace(split, held_out=unseen)
-            chosen = _fitted(recipe_for(seconds_of(split.train) / 3600, request.minutes), store, batch_size)
-            trainer = Trainer(store, split, chosen, request, folder / job.WORK, place, start)
-            with torch.random.fork_rng(devices=[]):  # the caller's own random numbers are not ours to reseed
-                save_model(folder, *trainer.run())
+            return None
+        split = split_footage(job.begin_or_resume(folder, request, videos, retrain))
+        if start:  # what it has memorised cannot tell how well it does
+            unseen = [s for s in split.held_out if fold_of(split.videos[s.video].size, start.weights) is None]
+            return replace(split, held_out=unseen)
+        return split
+
+    with join(place) as (ranks, place), folders.claim(folder, "model") if ranks.leads else nullcontext():
+        if split := ranks.from_leader(plan):
+            chosen = _fitted(recipe_for(seconds_of(split.train) / 3600, request.minutes), opened, batch_size, ranks)
+            _carry_out(Trainer(opened, split, chosen, request, folder / job.WORK, place, start, ranks), folder)
+        note(ranks.from_leader(lambda: read_card(folder).training.summary()))
+    return Model(folder, device)
+
+
+def _carry_out(trainer: Trainer, folder: Path) -> None:
+    remedy = "Lower --batch-size, or the recipe's sampler.micro_batch if it has one."
+    # The caller's own random numbers are not ours to reseed.
+    with torch.random.fork_rng(devices=[]), out_of_memory(remedy):
+        if trainer.ranks.leads:
+            save_model(folder, *trainer.run())
             shutil.rmtree(trainer.work, ignore_errors=True)
-    model = Model(folder, device)
-    note(model.card.training.summary())
-    return model
+        else:
+            trainer.assist()
 
 
-def _fitted(recipe: Recipe, store: Store, batch_size: int | None) -> Recipe:
+def _fitted(recipe: Recipe, store: Store, batch_size: int | None, ranks: Ranks) -> Recipe:
     if not store.sampling.covers(recipe.sampling):
         problem = f"{store.folder} holds {store.sampling}, and this recipe needs {recipe.sampling}."
         raise SoundsightError(f"{problem} Prepare a store with --recipe {recipe.name}.")
     sampler = recipe.sampler.model_copy(update={"batch_size": batch_size or recipe.sampler.batch_size})
+    if sampler.batch_size < ranks.size:
+        raise SoundsightError(
+            f"A batch of {sampler.batch_size} is too few for {ranks.size} processes. Raise --batch-size."
+        )
     return recipe.model_copy(update={"sampler": sampler})

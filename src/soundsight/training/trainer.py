@@ -1,7 +1,7 @@
 """The stages of one training run: extraction, the loop, calibration, and the spare heads."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -15,8 +15,8 @@ from soundsight.models.network import Network
 from soundsight.progress import count, note, spell_duration
 from soundsight.training import folds, job
 from soundsight.training.budget import Budget
-from soundsight.training.cache import Cached
-from soundsight.training.checkpoint import Checkpoint
+from soundsight.training.cache import Cache, Cached
+from soundsight.training.checkpoint import Checkpoint, Position
 from soundsight.training.event_moments import EventMoments
 from soundsight.training.extraction import Extraction, fill
 from soundsight.training.feeds import CachedFeed, Feed
@@ -24,6 +24,7 @@ from soundsight.training.held_out import HeldOutSet, calibrate, judge
 from soundsight.training.loop import Loop, make_optimiser
 from soundsight.training.moments import Moments
 from soundsight.training.outcome import inherit, make_card
+from soundsight.training.ranks import ALONE, Ranks
 from soundsight.training.recipe import Recipe
 from soundsight.training.split import Split, seconds_of
 from soundsight.training.store_feed import StoreFeed
@@ -38,45 +39,72 @@ class Trainer:
     work: Path
     device: torch.device
     start: Model | None = None  # a model to adapt
+    ranks: Ranks = ALONE
 
     def run(self) -> tuple[Card, dict[str, Tensor]]:
-        """What to save."""
-        request, network = self.request, self._network()
-        seconds = 60 * request.minutes if request.minutes else math.inf
-        wants_folds = self.recipe.sampler.cached and self.split.by == "video" and self.start is None
-        budget = Budget(seconds * (1 - folds.SHARE_OF_TIME * wants_folds), request.steps)
-        self._announce(seconds)
-        checkpoint = Checkpoint(self.work / job.CHECKPOINT, network, make_optimiser(network, self.recipe.schedule))
-        checkpoint.restore()
+        """What to save. Among several processes the leader runs this, and the others `assist`."""
+        network, budget = self._network(), self._budget()
+        self._announce()
+        checkpoint = self._restored(network)
         position = checkpoint.position
         budget.started -= position.seconds
 
-        deadline = budget.started + seconds / 2 if position.first_step_at is None else -math.inf
+        deadline = budget.started + self._seconds / 2 if position.first_step_at is None else -math.inf
         held_out, cached = self._extract(network, deadline)
-        if feed := self._feed(network, cached):
-            if position.first_step_at is None:
-                if self.start is None:
-                    feed.adapt()
-                position.seconds = position.first_step_at = budget.spent
-                checkpoint.save()
-            Loop(checkpoint, self.recipe, feed, held_out, budget, request.seed).run()
+        feed = self._feed(network, cached, self.ranks)
+        if feed and position.first_step_at is None:
+            if self.start is None:
+                feed.adapt()
+            position.seconds = position.first_step_at = budget.spent
+            checkpoint.save()
+        self.ranks.from_leader(lambda: feed and {name: value.cpu() for name, value in network.state_dict().items()})
+        if feed:
+            Loop(checkpoint, self.recipe, feed, held_out, budget, self.request.seed, self.ranks).run()
 
-        calibration, scores = Calibration(), None
-        if feed and held_out.usable and (position.step or self.start):
-            pairs = held_out.score(network)
-            scores = judge(pairs, calibration := calibrate(pairs))
+        card = self._judge(network, held_out if feed else None, position)
         spares = []
-        card = make_card(self.recipe, request, self.split, position, calibration, scores)
-        if self.start:
-            card = inherit(card, self.start.card)
-        if wants_folds and cached and card.training.verdict == "learned":
-            spares = self._fit_spare_heads(network, cached, held_out, position.best_step, seconds - budget.spent)
+        if self._wants_folds and cached and card.training.verdict == "learned":
+            spares = self._fit_spare_heads(network, cached, held_out, position.best_step, self._seconds - budget.spent)
         record = card.training.model_copy(update={"seconds": budget.spent})
         card = card.model_copy(update={"training": record, "folds": tuple(fitted for _, fitted in spares)})
         memory = saved.pack_folds(
             folds.assign_folds(self.split), [heads for heads, _ in spares], self.start.weights if self.start else {}
         )
         return card, network.state_dict() | memory
+
+    def assist(self) -> None:
+        """Take a share of each step. The cache and the checkpoint are the leader's, and are only read."""
+        if weights := self.ranks.from_leader(dict[str, Tensor]):
+            network = Network(self.recipe.architecture).to(self.device)
+            network.load_state_dict(weights)
+            cached = Cache(self.work / "train").open() if self.recipe.sampler.cached else None
+            feed, checkpoint = self._feed(network, cached, self.ranks), replace(self._restored(network), path=None)
+            assert feed is not None
+            Loop(checkpoint, self.recipe, feed, None, self._budget(), self.request.seed, self.ranks).run()
+
+    @property
+    def _seconds(self) -> float:
+        return 60 * self.request.minutes if self.request.minutes else math.inf
+
+    @property
+    def _wants_folds(self) -> bool:
+        return self.recipe.sampler.cached and self.split.by == "video" and self.start is None
+
+    def _budget(self) -> Budget:
+        return Budget(self._seconds * (1 - folds.SHARE_OF_TIME * self._wants_folds), self.request.steps)
+
+    def _restored(self, network: Network) -> Checkpoint:
+        checkpoint = Checkpoint(self.work / job.CHECKPOINT, network, make_optimiser(network, self.recipe.schedule))
+        checkpoint.restore()
+        return checkpoint
+
+    def _judge(self, network: Network, held_out: HeldOutSet | None, position: Position) -> Card:
+        calibration, scores = Calibration(), None
+        if held_out and held_out.usable and (position.step or self.start):
+            pairs = held_out.score(network)
+            scores = judge(pairs, calibration := calibrate(pairs))
+        card = make_card(self.recipe, self.request, self.split, position, calibration, scores)
+        return inherit(card, self.start.card) if self.start else card
 
     def _network(self) -> Network:
         torch.manual_seed(self.request.seed)
@@ -110,9 +138,9 @@ class Trainer:
             note(f"There was time and disk to extract {share:.0%} of the footage, spread over all of it.")
         return HeldOutSet(held, self.recipe, self.device), cached[0] if cached else None
 
-    def _feed(self, network: Network, cached: Cached | None) -> Feed | None:
+    def _feed(self, network: Network, cached: Cached | None, ranks: Ranks = ALONE) -> Feed | None:
         """None if the footage has no two moments that are known to differ."""
-        means, apart = (self.recipe, network, self.device, self.request.seed), self.recipe.sampler.apart
+        means, apart = (self.recipe, network, self.device, self.request.seed, ranks), self.recipe.sampler.apart
         if cached:
             return CachedFeed(cached, *means) if cached.has_contrast(apart) else None
         varied = len({segment.file for segment in self.split.train}) > 1 or seconds_of(self.split.train) > 3 * apart
@@ -137,12 +165,13 @@ class Trainer:
             spares.append((folds.heads_of(spare), calibrate(held_out.score(spare))))
         return spares
 
-    def _announce(self, seconds: float) -> None:
-        split, steps = self.split, self.request.steps
+    def _announce(self) -> None:
+        split, steps, seconds = self.split, self.request.steps, self._seconds
         if not split.train:
             return
         limit = count(steps, "step") if steps else f"{self.recipe.schedule.epochs:g} epochs"
         limit = limit if math.isinf(seconds) else f"{spell_duration(seconds)} at most"
         held = f"{spell_duration(seconds_of(split.held_out))} held out by {split.by}"
         footage = f"{spell_duration(seconds_of(split.train))} of footage, {held if split.held_out else 'none held out'}"
-        note(f"Training `{self.recipe.name}` on {footage}: {limit} on {self.device}.")
+        others = f" and {count(self.ranks.size - 1, 'more device')}" if self.ranks.size > 1 else ""
+        note(f"Training `{self.recipe.name}` on {footage}: {limit} on {self.device}{others}.")
