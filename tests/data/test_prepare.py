@@ -105,9 +105,9 @@ def test_an_interrupted_run_is_carried_on(moved, monkeypatch):
     put = Catalogue.put
 
     def interrupt(catalogue, rows):
+        put(catalogue, rows[: 2 - len(catalogue.videos())])
         if len(catalogue.videos()) == 2:
             raise KeyboardInterrupt
-        put(catalogue, rows)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Catalogue, "put", interrupt)

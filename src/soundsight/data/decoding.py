@@ -14,6 +14,7 @@ from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.media import Clip, MediaError, Source, find_sidecar, probe
 from soundsight.media.numbered import is_sequence, numbered_images
+from soundsight.media.probing import looks_like_footage
 
 Decoded = tuple[Video, Path | None]
 
@@ -75,7 +76,8 @@ def decode_in_pool(
 def decode_entry(entry: Entry, report: Report, sampling: Sampling, folder: Path, byte_rate: float = 0.0) -> Video:
     """Turn one entry into a row and perhaps a recording. It raises only if `folder` cannot be written."""
     try:
-        if reason := _NOT_FOOTAGE.get(probe(entry.path)):
+        needs_probing = entry.sidecar_of or not looks_like_footage(entry.path)
+        if needs_probing and (reason := _NOT_FOOTAGE.get(probe(entry.path))):
             return Video.unread(entry, "ignored", reason)
         if owner := next(filter(_lacks_sound, entry.sidecar_of), None):
             return Video.unread(entry, "ignored", f"the sound of {owner.name}")

@@ -14,9 +14,11 @@ from soundsight.data.pool import Lost, Report, WorkerPool
 from soundsight.data.recording import Sampling, open_decoder, piece_time
 from soundsight.errors import SoundsightError
 from soundsight.media import Clip, Frame, encode_jpeg, probe
+from soundsight.media.probing import looks_like_footage
 from soundsight.progress import count, note, spell_duration, spell_size
 
 _TRIALS = 12
+_FEWEST_DECODINGS, _FILES_PER_DECODING, _BYTES_PER_DECODING = 2, 50, 100e6
 _TRIAL_SECONDS = 4.0  # of footage
 _TRIAL_PATIENCE = 10.0
 _BYTES_PER_SAMPLE = 2
@@ -42,12 +44,22 @@ def estimate(pool: WorkerPool, entries: list[Entry], sampling: Sampling) -> Esti
         stride = ends[-1] / _TRIALS
         picks = Counter(np.searchsorted(ends, (np.arange(_TRIALS) + 0.5) * stride))
         weights = {entries[i]: times * stride / entries[i].size for i, times in picks.items()}
-    totals = np.zeros(3)
-    for entry, trial in pool.map(partial(_try_entry, sampling=sampling), weights, patience=_TRIAL_PATIENCE):
-        if not isinstance(trial, Lost):
-            totals += weights[entry] * np.array([trial.duration, trial.seconds, trial.size])
-    duration, seconds, size = totals.tolist()
-    return Estimate(duration, seconds / pool.workers, size)
+    # All of them tell their length. Decoding costs more, so a small job tries it on fewer.
+    worth = len(entries) / _FILES_PER_DECODING + sum(entry.size for entry in entries) / _BYTES_PER_DECODING
+    timed = min(max(int(worth), _FEWEST_DECODINGS), len(weights))
+    places = {int((number + 0.5) * len(weights) / timed) for number in range(timed)}
+    trials = [(entry, place in places) for place, entry in enumerate(weights)]
+    duration, size = 0.0, 0.0
+    decoded = np.zeros(4)
+    for (entry, _), trial in pool.map(partial(_try_entry, sampling=sampling), trials, patience=_TRIAL_PATIENCE):
+        if not isinstance(trial, Lost) and trial.duration:
+            duration, size = duration + weights[entry] * trial.duration, size + weights[entry] * entry.size
+            if trial.seconds:
+                decoded += weights[entry] * np.array([entry.size, trial.seconds, trial.duration, trial.size])
+    if not decoded.any():
+        return Estimate(duration)
+    bytes_read, seconds, length, bytes_written = decoded.tolist()
+    return Estimate(duration, size * seconds / bytes_read / pool.workers, duration * bytes_written / length)
 
 
 def announce(work: str, files: int, cost: Estimate, folder: Path | None) -> None:
@@ -64,14 +76,17 @@ def announce(work: str, files: int, cost: Estimate, folder: Path | None) -> None
     )
 
 
-def _try_entry(entry: Entry, report: Report, sampling: Sampling) -> Estimate:
-    """Decode the beginning of `entry`, and scale up to its whole length."""
+def _try_entry(trial: tuple[Entry, bool], report: Report, sampling: Sampling) -> Estimate:
+    """The length of an entry and, if asked, the cost of decoding its beginning, scaled up to that length."""
+    entry, decodes = trial
     size, reached = 0, entry.start
     try:
-        if probe(entry.path) not in ("video", "sound"):
+        if not looks_like_footage(entry.path) and probe(entry.path) not in ("video", "sound"):
             return Estimate()
         with Clip(entry.source) as clip:
             duration = min(clip.duration, entry.end or np.inf) - entry.start
+        if not decodes:
+            return Estimate(max(duration, 0.0))
         began, rate = time.perf_counter(), sampling.sample_rate
         with open_decoder(entry, sampling) as decoder:
             opened = time.perf_counter()

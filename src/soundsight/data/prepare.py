@@ -1,7 +1,9 @@
 """Bringing a store up to date with its footage."""
 
 import os
+import time
 from collections.abc import Sized
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,10 +16,12 @@ from soundsight.data.estimate import announce, estimate
 from soundsight.data.footage import Footage, find_footage
 from soundsight.data.recording import Sampling, write_recording
 from soundsight.data.store import FORMAT_VERSION, RECORDINGS, Store, read_sampling
-from soundsight.data.video import note_problem
+from soundsight.data.video import Video, note_problem
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.progress import track
+
+_SECONDS_BETWEEN_COMMITS = 0.5
 
 
 def prepare_store(footage: PathLike | Episodes, out: PathLike, sampling: Sampling, workers: int | None = None) -> Store:
@@ -108,6 +112,28 @@ def _decode(entries: list[Entry], sampling: Sampling, folder: Path, catalogue: C
         cost, size = estimate(pool, entries, sampling), sum(entry.size for entry in entries)
         announce("Reading", len(entries), cost, folder)
         byte_rate = size / cost.duration if cost.duration else 0.0
-        with track("Reading", size) as advance:
-            for video, path in decode_in_pool(pool, entries, sampling, folder / RECORDINGS, advance, byte_rate):
-                catalogue.put([(video, path and path.relative_to(folder).as_posix())])
+        with track("Reading", size) as advance, closing(_Commits(catalogue)) as commits:
+
+            def tick(amount: float) -> None:
+                advance(amount)
+                commits.commit_if_due()
+
+            for video, path in decode_in_pool(pool, entries, sampling, folder / RECORDINGS, tick, byte_rate):
+                commits.rows.append((video, path.relative_to(folder).as_posix() if path else None))
+
+
+class _Commits:
+    """Gathers rows for a moment, since a commit takes longer than decoding a tiny file."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.rows: list[tuple[Video, str | None]] = []
+        self._catalogue, self._due = catalogue, 0.0
+
+    def commit_if_due(self) -> None:
+        if self.rows and time.monotonic() >= self._due:
+            self.close()
+            self._due = time.monotonic() + _SECONDS_BETWEEN_COMMITS
+
+    def close(self) -> None:
+        rows, self.rows = self.rows, []
+        self._catalogue.put(rows)

@@ -48,7 +48,7 @@ class Sampling(BaseModel):
 
 def open_decoder(entry: Entry, sampling: Sampling) -> Decoder:
     density = sampling.frame_rate, sampling.short_side, sampling.sample_rate
-    return Decoder(entry.source, *density, entry.start, entry.end, remove_bias=True)
+    return Decoder(entry.source, *density, entry.start, entry.end, remove_bias=True, shortcuts=True)
 
 
 def write_recording(

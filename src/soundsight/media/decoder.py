@@ -23,7 +23,8 @@ class Decoder:
 
     Frames are the real ones nearest `(k + 0.5) / frame_rate`, or all of them if that is None, scaled down to
     `short_side`. If there is sound, its blocks are contiguous from `start` to `duration`.
-    `remove_bias` takes off a DC offset that outweighs the sound.
+    `remove_bias` takes off a DC offset that outweighs the sound. `shortcuts` lets a large, sparsely sampled video
+    give any frame within half an interval of that time, slightly rougher, where that is quicker.
     """
 
     def __init__(
@@ -34,7 +35,9 @@ class Decoder:
         sample_rate: int = SAMPLE_RATE,
         start: float = 0.0,
         end: float | None = None,
+        *,
         remove_bias: bool = False,
+        shortcuts: bool = False,
     ):
         self._end = math.inf if end is None else end
         if frame_rate is not None and not 0 < frame_rate < math.inf:
@@ -47,7 +50,8 @@ class Decoder:
         self.source = source
         self._frame_rate, self._short_side, self._sample_rate, self._start = frame_rate, short_side, sample_rate, start
         self._remove_bias = remove_bias
-        self._recording = Recording(source)
+        sparse = (frame_rate, short_side) if shortcuts and frame_rate and short_side else None
+        self._recording = Recording(source, sparse)
         self.has_picture = self._recording.has_picture
         self.has_sound = self._recording.sound is not None
         self._items = self._interleave()

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,6 +24,8 @@ def choose_frames(track: Pictures, rate: float | None, start: float, end: float)
     else:
         grid = _Grid(rate)
         track.is_needed = lambda before, after: grid.has_point_between(before, after) or before <= start <= after
+        if isinstance(track, PictureTrack):
+            track.allow_moves(grid.cell, grid.cells_within(start, end), lambda: grid.last_cell_before(track.end))
         frames = _on_grid(track, grid, start)
 
     found = False
@@ -54,6 +57,13 @@ class _Grid:
 
     def point(self, cell: int) -> float:
         return self.centre(cell) - self._lead
+
+    def cells_within(self, start: float, end: float) -> range:
+        return range(math.ceil(start * self._rate), self.cell(end) if math.isfinite(end) else sys.maxsize)
+
+    def last_cell_before(self, time: float) -> int:
+        cell = self.cell(time)
+        return cell if self.point(cell) < time else cell - 1
 
     def has_point_between(self, before: float, after: float) -> bool:
         cell = self.cell(before)

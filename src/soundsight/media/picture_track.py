@@ -9,6 +9,7 @@ from typing import Any
 
 import av
 
+from soundsight.media import shortcuts
 from soundsight.media.demuxer import Demuxer, TimedPacket
 from soundsight.media.display import Display
 from soundsight.media.errors import MediaError
@@ -26,7 +27,8 @@ class PictureTrack(Track[av.VideoFrame]):
     _display: Display
     size: tuple[int, int]  # as displayed
 
-    def __init__(self, demuxer: Demuxer, index: int):
+    def __init__(self, demuxer: Demuxer, index: int, sparse: tuple[float, int] | None = None):
+        """`sparse` is a frame rate and a short side. It allows shortcuts that are harmless when sampling so."""
         super().__init__(demuxer, index)
         stream: Any = demuxer.container.streams[index]
         check_pixels(demuxer.path, stream.codec_context.width, stream.codec_context.height, MAX_VIDEO_PIXELS)
@@ -40,6 +42,10 @@ class PictureTrack(Track[av.VideoFrame]):
         self._may_skip = False
         self._decoder_delay: float | None = None
         self._latest = -math.inf
+        self._takes_shortcuts = sparse is not None and shortcuts.are_worthwhile(stream, *sparse)
+        self._tails: shortcuts.Tails | None = None
+        if self._takes_shortcuts and shortcuts.may_go_unfiltered(stream):
+            self._options["skip_loop_filter"] = "nokey"
 
     def begin(self) -> av.VideoFrame | None:
         first = super().begin()
@@ -61,6 +67,11 @@ class PictureTrack(Track[av.VideoFrame]):
             raise MediaError(self.path, "its frames are unevenly timed, so fps cannot apply", "Leave fps out.")
         self._stretch = stated / frame_rate
         self.frame_rate, self.interval = frame_rate, 1 / frame_rate
+
+    def allow_moves(self, cell_of: Callable[[float], int], cells: range, last_cell: Callable[[], int]) -> None:
+        """Let any frame of a cell stand for it, if shortcuts are allowed. `cell_of` takes the clip's time."""
+        if self._takes_shortcuts and self._may_skip:
+            self._tails = shortcuts.Tails(self._codec, lambda time: cell_of(self._on_clock(time)), cells, last_cell)
 
     def size_of(self, frame: av.VideoFrame) -> tuple[int, int]:
         return self._display.size_of(frame)
@@ -103,25 +114,35 @@ class PictureTrack(Track[av.VideoFrame]):
                     self._decoder_delay = (stamp - (first.packet.dts or 0)) * self._tick
                 time = stamp * self._tick - self._decoder_delay
             if time > latest:
-                latest = self._latest = time
+                latest, self._latest = time, max(self._latest, time)
                 yield time, frame
 
+    def _marked(self, packets: Iterator[TimedPacket]) -> Iterator[shortcuts.Marked]:
+        for timed in packets:  # the first frame is decoded before anyone can allow moves
+            if self._tails:
+                yield from self._tails.mark(itertools.chain([timed], packets))
+            else:
+                yield timed, "maybe"
+
     def _skip_unneeded(self, packets: Iterator[TimedPacket]) -> Iterator[av.Packet]:
-        """Pass every packet on, having told the codec whether it may skip it if no other frame refers to it."""
-        codec = self._codec
-        waiting: deque[TimedPacket] = deque()
+        """Pass every packet on, so that damage shows, having told the codec whether it may skip it."""
+        codec, marked = self._codec, self._marked(packets)
+        waiting: deque[shortcuts.Marked] = deque()
         times: list[float] = []  # sorted: of the packets just before and just after the one being decoded
         while True:
-            for timed in itertools.islice(packets, _REORDERING - len(waiting)):
-                waiting.append(timed)
+            for timed, need in itertools.islice(marked, _REORDERING - len(waiting)):
+                waiting.append((timed, need))
                 if not timed.packet.is_discard:
                     bisect.insort(times, timed.time)
             if not waiting:
                 return
-            time, packet = waiting.popleft()
-            if self._may_skip:
+            (time, packet), need = waiting.popleft()
+            if need == "no":
+                codec.skip_frame = "ALL"
+                self._latest = self._latest if packet.is_discard else max(self._latest, time)
+            elif self._may_skip:
                 place = bisect.bisect_left(times, time)
-                is_inner = 0 < place < len(times) - 1
+                is_inner = need == "maybe" and 0 < place < len(times) - 1
                 skip = is_inner and not self.is_needed(*map(self._on_clock, times[place - 1 : place + 2 : 2]))
                 codec.skip_frame = "NONREF" if skip else "DEFAULT"
             del times[: -3 * _REORDERING]

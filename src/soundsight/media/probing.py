@@ -6,6 +6,7 @@ from typing import Literal
 from soundsight.folders import PathLike
 from soundsight.media.containers import read_head
 from soundsight.media.errors import LimitError, MediaError
+from soundsight.media.images import image_formats
 from soundsight.media.numbered import IMAGE_SUFFIXES, is_sequence, numbered_images
 from soundsight.media.recording import Recording
 from soundsight.media.source import SOUND_SUFFIXES, Source
@@ -29,11 +30,7 @@ def probe(path: PathLike) -> Literal["video", "sound", "image", "other"]:
         numbered_images(path)
         return "video"
     head = read_head(path)
-    if (
-        path.name.startswith("._")
-        or head.startswith((_APPLE_DOUBLE, *_WRAPPER_SIGNATURES))
-        or head[257:262] == b"ustar"
-    ):
+    if _is_wrapper(path, head):
         return "other"
     try:
         with Recording(Source(path, find_sidecar=False)) as recording:
@@ -42,6 +39,19 @@ def probe(path: PathLike) -> Literal["video", "sound", "image", "other"]:
         if isinstance(error, LimitError) or _claims_to_be_media(path, head):
             raise
         return "other"
+
+
+def looks_like_footage(path: Path) -> bool:
+    """Whether, going by its first bytes, `probe` can only call this video or sound, or raise."""
+    if is_sequence(path):
+        return True
+    head = read_head(path)
+    return _claims_to_be_media(path, head) and not (image_formats(head) or _is_wrapper(path, head))
+
+
+def _is_wrapper(path: Path, head: bytes) -> bool:
+    is_archive = head.startswith(_WRAPPER_SIGNATURES) or head[257:262] == b"ustar"
+    return is_archive or path.name.startswith("._") or head.startswith(_APPLE_DOUBLE)
 
 
 def _claims_to_be_media(path: Path, head: bytes) -> bool:

@@ -1,5 +1,6 @@
 """The picture and the sound of a source, opened and put on one clock."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Self, TypeVar
@@ -26,8 +27,8 @@ TrackT = TypeVar("TrackT", PictureTrack, SoundTrack)
 class Recording:
     """Each track reads the file through its own handle, so neither has to be buffered for the other."""
 
-    def __init__(self, source: Source):
-        self.source = source
+    def __init__(self, source: Source, sparse: tuple[float, int] | None = None):
+        self.source, self._sparse = source, sparse
         self.picture: Pictures | None = None
         self.sound: Sounds | None = None
         self._missing: str | None = None  # why a side that should be there is not
@@ -108,10 +109,10 @@ class Recording:
         streams = demuxer.container.streams
         videos, sounds = _candidates(streams.video), _candidates(streams.audio)
         has_video = any(not is_artwork(stream) for stream in streams.video)
-        picture = _first_that_decodes(PictureTrack, demuxer, videos)
+        picture = _first_that_decodes(PictureTrack(demuxer, index, self._sparse) for index in videos)
         if picture and sounds:
             demuxer = self._open_demuxer(path)
-        sound = _first_that_decodes(SoundTrack, demuxer, sounds)
+        sound = _first_that_decodes(SoundTrack(demuxer, index) for index in sounds)
         if picture and sound:
             sound.origin = picture.origin
         if path == self.source.path and has_video and not picture:
@@ -138,6 +139,5 @@ def _candidates(streams: tuple[av.stream.Stream, ...]) -> list[int]:
     return [stream.index for stream in usable]
 
 
-def _first_that_decodes(kind: type[TrackT], demuxer: Demuxer, indices: list[int]) -> TrackT | None:
-    tracks = (kind(demuxer, index) for index in indices)
+def _first_that_decodes(tracks: Iterator[TrackT]) -> TrackT | None:
     return next((track for track in tracks if track.begin() is not None), None)

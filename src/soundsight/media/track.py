@@ -21,6 +21,7 @@ class Track(Generic[FrameT]):
         self.demuxer, self.index, self.path = demuxer, index, demuxer.path
         self.origin = 0.0  # the time in the file that is 0 on the clip's clock
         self._stretch = 1.0  # seconds on the clip's clock for each in the file
+        self._options = dict(DECODER_OPTIONS)
         self._failures = 0
         self._tick = float(demuxer.container.streams[index].time_base or 0)
         self._unread: Iterator[tuple[float, FrameT]] | None = None
@@ -79,7 +80,7 @@ class Track(Generic[FrameT]):
     def _decode(self, packets: Iterator[av.Packet]) -> Iterator[FrameT]:
         codec = self._codec
         if not codec.is_open:
-            codec.options = dict(DECODER_OPTIONS)
+            codec.options = dict(self._options)
         has_begun = False  # before that, failures only mean that decoding began between key frames
         for packet in itertools.chain(packets, [None]):
             try:
