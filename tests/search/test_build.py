@@ -14,7 +14,8 @@ from soundsight.app.scenes import KINDS, SAMPLE_RATE, voice
 from soundsight.data.catalogue import Catalogue
 from soundsight.data.prepare import prepare_store
 from soundsight.data.recording import Sampling
-from soundsight.search import build, shards
+from soundsight.search import shards
+from soundsight.search.embedding import Embedder, embed
 
 QUERY = {"sound": voice(KINDS[0], np.random.default_rng(99), 1), "sample_rate": SAMPLE_RATE, "k": 100}
 
@@ -39,10 +40,8 @@ def store(film, tmp_path_factory):
 @pytest.fixture
 def embedded(monkeypatch):
     """The names of the videos that have been embedded."""
-    names, embed = [], build.embed
-    monkeypatch.setattr(
-        build, "embed", lambda model, video, *rest: names.append(video.name) or embed(model, video, *rest)
-    )
+    names, add = [], Embedder.add
+    monkeypatch.setattr(Embedder, "add", lambda self, video, *rest: names.append(video.name) or add(self, video, *rest))
     return names
 
 
@@ -58,6 +57,19 @@ def test_footage_and_its_store_give_the_same_index(store, scene_model, tmp_path,
     soundsight.index(store, scene_model, tmp_path / "one")
     assert len(embedded) == 8
     assert "up to date" in capsys.readouterr().err
+
+
+def test_files_share_batches_and_get_the_vectors_that_they_get_alone(store, scene_model, monkeypatch):
+    alone = [embed(scene_model, video, store.open(video)) for video in store.videos]
+    sizes, together, encode = [], [], scene_model.encode_windows
+    monkeypatch.setattr(scene_model, "encode_windows", lambda windows: sizes.append(len(windows)) or encode(windows))
+    monkeypatch.setattr(scene_model, "batch_size", 2)
+    with pytest.raises(KeyboardInterrupt), Embedder(scene_model, lambda _, sides: together.append(sides)) as embedder:
+        for video in store.videos * 2:
+            embedder.add(video, store.open(video))
+        raise KeyboardInterrupt
+    assert sizes == [2] * 12
+    torch.testing.assert_close(together, alone * 2, rtol=0, atol=0.02)
 
 
 def test_the_format(store, scene_model, tmp_path):
@@ -123,7 +135,7 @@ def test_a_run_that_stops_is_searchable_and_is_carried_on(store, scene_model, tm
     assert "2 more files" in stopped.summary()
 
     assert len({hit.video for hit in soundsight.index(store, scene_model, tmp_path).search(**QUERY)}) == 4
-    assert embedded == ["a.mp4", "b.mp4", "c.mp4", "c.mp4", "d.mp4"]
+    assert embedded == ["a.mp4", "b.mp4", "c.mp4", "d.mp4", "c.mp4", "d.mp4"]
     assert len(shard_files(tmp_path)) == 1
     assert {hit.video.name for hit in stopped.search(**QUERY)} == {"a.mp4", "b.mp4"}
 

@@ -1,25 +1,28 @@
 """Bringing an index up to date with its footage or store."""
 
+import math
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import torch
+
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue
-from soundsight.data.recording import Recording
 from soundsight.data.store import Store
-from soundsight.data.video import Video, note_problem
-from soundsight.data.visits import Advance, Visitor, open_footage_or_store
+from soundsight.data.video import note_problem
+from soundsight.data.visits import Visitor, open_footage_or_store
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.models import saved
 from soundsight.models.model import Model, load
 from soundsight.search import shards
+from soundsight.search.embedding import Embedder, cost_of_a_second
 from soundsight.search.index import FORMAT_VERSION, MODEL, Index, another_model, read_fingerprint
-from soundsight.search.vectors import cost_of_a_second, embed
 
 _DECODING = ".decoding"
+_DECODING_A_SECOND = 0.02  # seconds on one core, for usual footage
 
 
 def index(
@@ -52,7 +55,11 @@ def index(
             found = catalogue.follow(source.entries, source.path, source.root)
             found.announce(folder)
             if found.pending:
-                with _scratch(folder / _DECODING) as scratch, _indexer(model, catalogue) as indexer:
+                with (
+                    _scratch(folder / _DECODING) as scratch,
+                    _indexer(model, catalogue) as indexer,
+                    _sharing_cores(indexer.seconds),
+                ):
                     indexer.through_footage(found.pending, model.inputs.sampling(), scratch, workers)
         shards.compact(catalogue)
         shards.sweep(catalogue)
@@ -101,12 +108,22 @@ def _keep_copy(model: Model, copy: Path) -> None:
 
 @contextmanager
 def _indexer(model: Model, catalogue: Catalogue) -> Iterator[Visitor]:
-    with shards.ShardWriter(catalogue) as writer:
+    with shards.ShardWriter(catalogue) as writer, Embedder(model, writer.add) as embedder:
+        yield Visitor("Indexing", embedder.add, *cost_of_a_second(model))
 
-        def add(video: Video, recording: Recording | None, advance: Advance) -> None:
-            writer.add(video, embed(model, video, recording, advance, 1) if recording else {})
 
-        yield Visitor("Indexing", add, *cost_of_a_second(model))
+@contextmanager
+def _sharing_cores(seconds: float) -> Iterator[None]:
+    """Give torch only its share of the cores, if a second of footage takes it `seconds` on all of them.
+
+    Its threads spin while they wait for each other, and a decoder that takes the core of one holds up the rest.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(math.ceil(threads * seconds / (seconds + _DECODING_A_SECOND / threads)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextmanager

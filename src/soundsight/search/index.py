@@ -131,9 +131,9 @@ class Index:
         row = int(nearest(vectors.times.numpy(), time))
         times, embedding, features = vectors.take(slice(row, row + 1))
         found, inside = float(times), min(max(time, video.start + 0.5), video.end - 0.5)  # a last sliver has no row
-        if min(abs(found - time), abs(found - inside)) > _REACH:
-            problem = f"{name} is silent" if by == "sounds" else f"{name} has no indexed picture"
-            raise SoundsightError(f"{problem} at {time:g} s. Its nearest indexed {what} is at {found:g} s.")
+        reach = 2 * _REACH if self.model.inputs.events else _REACH  # an onset stands in for the row of its second
+        if by == "sounds" and min(abs(found - time), abs(found - inside)) > reach:
+            raise SoundsightError(f"{name} is silent at {time:g} s. Its nearest sound is at {found:g} s.")
         return self._search(Code(embedding, features), by, find, k)
 
     def search_embedding(self, vector: ArrayLike, *, by: Modality, find: Modality = "frames", k: int = 10) -> list[Hit]:

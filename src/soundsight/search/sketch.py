@@ -18,6 +18,7 @@ from torch import Tensor
 TILE = 4096  # rows that are summed at once, in the processor's fastest cache
 _DEPTHS = np.array([8, 12, 16, 24, 32, 48, 64])  # how many axes a bound may use; part of the format
 _AXES = int(_DEPTHS[-1])
+SKETCH_BYTES_PER_ROW = 2 * (_AXES + len(_DEPTHS))
 _SAMPLE = 16_384
 _ROUNDING = 1e-5  # added to squared lengths that are differences
 
