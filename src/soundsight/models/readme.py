@@ -23,10 +23,10 @@ def write_readme(folder: Path, card: Card, more: str = "") -> None:
 def _front_matter(card: Card) -> str:
     from huggingface_hub import EvalResult, ModelCardData
 
-    task = {"task_type": "audio-visual-correspondence", "dataset_type": "private", "dataset_name": "Held-out footage"}
+    task = ("audio-visual-correspondence", "private", "Held-out footage")  # with the data set's type and name
     held_out = card.training.held_out
     figures = {"roc_auc": held_out.auc, "accuracy": held_out.accuracy} if held_out else {}
-    results = [EvalResult(**task, metric_type=name, metric_value=round(value, 3)) for name, value in figures.items()]
+    results = [EvalResult(*task, name, round(value, 3)) for name, value in figures.items()]
     data = ModelCardData(
         model_name=f"soundsight-{card.architecture.kind}",
         library_name="soundsight",

@@ -14,7 +14,7 @@ from soundsight.models.model import Model
 from soundsight.models.network import Code, Side
 
 if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
+    from onnxruntime import InferenceSession  # type: ignore[import-untyped]
 
 _LEAST_COSINE = 0.999
 _MOST_DIFFERENCE = 0.01
@@ -60,7 +60,7 @@ def compare(model: Model, sessions: dict[str, "InferenceSession"]) -> Agreement:
     (probability,) = sessions["match"].run(["probability"], {"cells": cells, "code": code, "audible": audible})
     return Agreement(
         float((seen * model.embed_images(pictures)).sum(1).min()),
-        float((heard * model.embed_sounds(sounds)).sum(1).min()),
+        float((heard * model.embed_sounds(sounds))[:-1].sum(1).min()),  # silence may have no direction
         float(np.abs(probability - model.match(pictures, sounds)).max()),
     )
 

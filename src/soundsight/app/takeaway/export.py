@@ -39,7 +39,7 @@ def export(model: PathLike | Model, out: PathLike) -> Exported:
     exact = Float32Model(source, "cpu")
     _refuse_what_cannot_be_exported(exact)
     try:
-        from onnxruntime import InferenceSession
+        from onnxruntime import InferenceSession  # type: ignore[import-untyped]
 
         from soundsight.app.takeaway.tracing import trace
     except ImportError:
@@ -50,7 +50,7 @@ def export(model: PathLike | Model, out: PathLike) -> Exported:
             raise SoundsightError(
                 f"{folder} holds another model, which would be lost. Delete it, or use another --out."
             )
-        progress.note("Exporting and checking. This takes under a minute.")
+        progress.note("Exporting, and checking the result.")
         graphs = trace(exact)
         sessions = {part: InferenceSession(graph, providers=["CPUExecutionProvider"]) for part, graph in graphs.items()}
         if not (agreement := compare(exact, sessions)).holds:

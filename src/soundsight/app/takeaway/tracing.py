@@ -56,17 +56,20 @@ def _graph(module: nn.Module, inputs: dict[str, tuple[Tensor, dict[int, str]]], 
 
 def _distances(these: Any, those: Any, *_: object) -> Any:
     """`torch.cdist`, which AVE-Net's scorer uses and the exporter lacks."""
-    return op.ReduceL2(op.Sub(op.Unsqueeze(these, [1]), those), [2], keepdims=0)
+    return op.ReduceL2(
+        op.Sub(op.Unsqueeze(these, op.Constant(value_ints=[1])), those), op.Constant(value_ints=[2]), keepdims=0
+    )
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
     """The exporter warns of its own deprecations, and that torchvision is missing."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnxscript"))}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)
