@@ -56,9 +56,9 @@ def _graph(module: nn.Module, inputs: dict[str, tuple[Tensor, dict[int, str]]], 
 
 def _distances(these: Any, those: Any, *_: object) -> Any:
     """`torch.cdist`, which AVE-Net's scorer uses and the exporter lacks."""
-    return op.ReduceL2(
-        op.Sub(op.Unsqueeze(these, op.Constant(value_ints=[1])), those), op.Constant(value_ints=[2]), keepdims=0
-    )
+    second: Any = [1]  # onnxscript makes a tensor of a list, though its types do not say so
+    third: Any = [2]
+    return op.ReduceL2(op.Sub(op.Unsqueeze(these, second), those), third, keepdims=0)
 
 
 @contextmanager
