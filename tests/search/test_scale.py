@@ -104,5 +104,5 @@ def test_shards_without_sketches_give_the_same_hits_and_gain_them_when_merged(sc
     assert answers(soundsight.open_index(tmp_path)) == expected
     shards.compact(Catalogue(tmp_path, "index"))
     shards.sweep(Catalogue(tmp_path, "index"))
-    assert load_file(*tmp_path.glob("shards/*"))["sounds.features.columns"].shape == (71, 6, 4096)
+    assert load_file(*tmp_path.glob("shards/*"))["sounds.features.columns"].shape == (71, 27, 896)
     assert answers(soundsight.open_index(tmp_path)) == expected

@@ -12,11 +12,12 @@ from soundsight.search.rows import Numbers, Rows
 Query = dict[str, NDArray[np.float32]]
 
 _BLOCK = 32  # neighbouring rows, which are likely to be one hit
-_CHUNKS_PER_BLOCK = 16
+_CHUNKS_PER_BLOCK = 12
 _LOOSENESS = (0.6, 0.15, 0.0)
 _TOO_MANY = 1 / 25  # scoring this share of the rows takes longer than working out tighter bounds
 _HALF_ROUNDING = 3e-3  # more than float16 can take from a bound
 _ROWS_AT_ONCE = 2048
+_BOUNDS_AT_ONCE = 131_072
 
 
 class Scan:
@@ -45,7 +46,7 @@ class Scan:
             _, floor = self._best_of(self._promising(blocks), blocks, -np.inf)
             # Positive float16 numbers are in the order of their bits, which are far quicker to compare.
             least = np.float16(floor - _HALF_ROUNDING)
-            possible = np.flatnonzero(self._bits >= least.view(np.int16) if least > 0 else self._bounds >= least)
+            possible = _at_least(self._bits, least.view(np.int16)) if least > 0 else _at_least(self._bounds, least)
             if len(possible) <= _TOO_MANY * len(self._bounds) or not self._tighter:
                 return self._best_of(possible, blocks, floor)
             self._tighten()
@@ -87,3 +88,9 @@ class Scan:
         for number, (vectors, sketches) in enumerate(self._rows.parts):
             if field not in sketches:
                 yield number, (getattr(vectors, field) @ torch.from_numpy(wanted).half()).numpy()
+
+
+def _at_least(values: np.ndarray, least: np.generic) -> Numbers:
+    """In pieces that stay in the processor's cache."""
+    firsts = range(0, len(values), _BOUNDS_AT_ONCE)
+    return np.concatenate([(values[at : at + _BOUNDS_AT_ONCE] >= least).nonzero()[0] + at for at in firsts])

@@ -15,7 +15,8 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-TILE = 4096  # rows that are summed at once, in the processor's fastest cache
+TILE = 896  # rows that are summed at once; with a power of two, the columns would push each other out of the cache
+_FEWEST_ROWS = 4096
 _DEPTHS = np.array([8, 12, 16, 24, 32, 48, 64])  # how many axes a bound may use; part of the format
 _AXES = int(_DEPTHS[-1])
 SKETCH_BYTES_PER_ROW = 2 * (_AXES + len(_DEPTHS))
@@ -32,7 +33,7 @@ class Sketch(NamedTuple):
     @classmethod
     def of(cls, vectors: Tensor) -> "Sketch | None":
         """None for vectors so few or so narrow that they are as quick to score."""
-        if len(vectors) < TILE or vectors.shape[1] <= _AXES:
+        if len(vectors) < _FEWEST_ROWS or vectors.shape[1] <= _AXES:
             return None
         sample = vectors[:: -(-len(vectors) // _SAMPLE)].float()
         energies, axes = torch.linalg.eigh((sample.T @ sample).double().nan_to_num() / len(sample))
