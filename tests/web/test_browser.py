@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from soundsight.app.scenes import SIZE
 from soundsight.models.found import contains
 
+HELD = "x=0&y=0"  # a video with a picked point opens paused
 BRIGHTEST = """canvas => {
     const { data, width, height } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
     let best = 0;
@@ -23,7 +24,11 @@ DROP = """(body, [name, bytes]) => {
 # Notes where in its file each <video> begins to play, and how far it gets.
 LOG_PLAYBACK = """
     window.played = [];
-    addEventListener("play", ({ target }) => played.push({ target, from: target.currentTime, to: 0 }), true);
+    const play = HTMLVideoElement.prototype.play;
+    HTMLVideoElement.prototype.play = function () {
+        played.push({ target: this, from: this.currentTime, to: 0 });
+        return play.call(this);
+    };
     addEventListener("timeupdate", ({ target }) => {
         const entry = played.findLast((own) => own.target === target);
         if (entry) entry.to = Math.max(entry.to, target.currentTime);
@@ -76,15 +81,14 @@ def test_a_hit_plays_from_its_moment(page, address, archive, name, moment, piece
     page.locator(".hits button.frame").first.press("Enter")
     start = moment - 0.5 - piece_start
     ((began, _),) = until(lambda: [entry for entry in playback(page) if entry[1] > start + 0.4])
-    assert began == pytest.approx(start, abs=0.1)
+    assert began == pytest.approx(start, abs=0.05)
 
 
 def test_a_preview_plays_on_into_its_next_piece(page, address, archive):
     page.add_init_script(LOG_PLAYBACK)
-    page.goto(f"{address}#/watch?video={archive.id('long.avi')}&time=7.5")
+    page.goto(f"{address}#/watch?video={archive.id('long.avi')}&time=7.5&at=7.5&{HELD}")
     expect(page.locator(".stage video")).to_be_attached()
-    page.locator("h1").click()  # a browser plays sound only after a gesture
-    until(lambda: playback(page) or page.keyboard.press("k") or time.sleep(0.5))
+    page.keyboard.press("k")
     until(lambda: len(playback(page)) > 1 and playback(page)[-1][1] > 0.3)
     assert playback(page)[-1][0] == 0
     assert page.get_by_label("Time").evaluate("slider => slider.valueAsNumber") > 8
@@ -92,7 +96,7 @@ def test_a_preview_plays_on_into_its_next_piece(page, address, archive):
 
 def test_swapping_the_sound_moves_the_heatmap(page, address, archive):
     heard, other = archive.heard, archive.other
-    page.goto(f"{address}#/watch?video={archive.id('duet.mp4')}&time=1.5&at=1.5&x=0&y=0")  # a pick holds it paused
+    page.goto(f"{address}#/watch?video={archive.id('duet.mp4')}&time=1.5&at=1.5&{HELD}")
     until(lambda: glows_on(page, heard, 1.5))
     expect(page.locator(".match")).to_contain_text(re.compile(r"\d+% match"))
     page.locator("input[type=file]").set_input_files(archive.folder / "other.wav")

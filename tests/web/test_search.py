@@ -1,6 +1,8 @@
 import csv
 import io
+import re
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -110,3 +112,11 @@ def test_odd_names_are_searched_shown_and_kept_inert_in_a_spreadsheet(client, ar
 def test_a_mistake_gets_a_message(client, archive, query, status, words):
     answer = client.get("/api/search?" + query.format(archive.id("duet.mp4")))
     assert (answer.status_code, words in answer.json()["error"]) == (status, True)
+
+
+def test_every_route_is_documented(client):
+    manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+    paths = client.get("/api/openapi.json").json()["paths"]
+    words = {word for path in paths for word in path.split("/")[2:] if not word.startswith("{")}
+    assert "search" in words
+    assert {word for word in words if not re.search(rf"[`/ ]{re.escape(word)}[`/?]", manual)} == set()

@@ -34,9 +34,14 @@ def create_app(folder: Path, access: Access, device: str = "auto") -> FastAPI:
             yield
             site.findings.dubbed.stop()
 
-    # FastAPI's own pages of documentation load their scripts from the internet.
-    urls = {"openapi_url": "/api/openapi.json", "docs_url": None, "redoc_url": None}
-    app = FastAPI(title="soundsight", version=version("soundsight"), lifespan=lifespan, **urls)  # type: ignore[arg-type]
+    app = FastAPI(
+        title="soundsight",
+        version=version("soundsight"),
+        lifespan=lifespan,
+        openapi_url="/api/openapi.json",
+        docs_url=None,  # these two pages load their scripts from the internet
+        redoc_url=None,
+    )
     app.state.site = site
     for routes in (browse, media, search, watch, discover):
         app.include_router(routes.router, prefix="/api")

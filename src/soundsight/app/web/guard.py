@@ -47,7 +47,7 @@ class Access:
         return _is_loopback(self.host)
 
     def address(self, port: int) -> str:
-        number = _as_number(self.host)
+        number = _as_number(self.host or "0.0.0.0")
         name = socket.gethostname() if number and number.is_unspecified else self.host
         secret = "" if self.token is None else f"?token={quote(self.token, safe='')}"
         return f"http://{f'[{name}]' if ':' in name else name}:{port}/{secret}"

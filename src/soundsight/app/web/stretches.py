@@ -1,8 +1,6 @@
 """Heatmaps for a few seconds of a video at a time, under its own sound or another."""
 
-import hashlib
 from dataclasses import dataclass, replace
-from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,9 +11,6 @@ from soundsight.app.web.library import Library
 from soundsight.app.web.previews import divide
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
-from soundsight.media.types import Pixels
-from soundsight.models import timeline
-from soundsight.models.model import Model
 from soundsight.models.network import Code, join
 
 _STRETCH_SECONDS = 5.0
@@ -56,24 +51,6 @@ def follow_stretch(library: Library, video: Video, number: int) -> Stretch:
     with library.clip(video) as clip, library.decoded(video, first, last, inputs.sampling(MAPS_PER_SECOND)) as part:
         if not len(part.frame_times):
             raise SoundsightError(f"{video.name} has no pictures from {first:.0f} s to {last:.0f} s.")
-        remembering = cast(Model, _Remembering(model))
-        trail = replace(follow_recording(part, remembering, clip.size), model=model)
-        pictures = join([code for code, _ in timeline.encode_pictures(remembering, part, trail.times, keep_shape=True)])
-    return Stretch(start, start + length, trail, pictures._replace(features=None))
-
-
-class _Remembering:
-    """A model that encodes no batch of pictures twice, so that the codes behind a trail can be had for nothing."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._codes: dict[bytes, Code] = {}
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._model, name)
-
-    def encode_stacks(self, stacks: list[Pixels]) -> Code:
-        key = hashlib.sha256(np.stack(stacks).tobytes()).digest()
-        if key not in self._codes:
-            self._codes[key] = self._model.encode_stacks(stacks)
-        return self._codes[key]
+        seen: list[Code] = []
+        trail = follow_recording(part, model, clip.size, keep=seen)
+    return Stretch(start, start + length, trail, join(seen))

@@ -9,7 +9,9 @@ export async function request(address, options) {
   try {
     response = await fetch(address, options);
   } catch (error) {
-    throw error.name === "AbortError" ? error : new Error("The server does not answer. Is soundsight serve still running?");
+    throw error.name === "AbortError"
+      ? error
+      : new Error("The server does not answer. Is soundsight serve still running?");
   }
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));

@@ -33,20 +33,33 @@ export function searchLinks(video, time, find) {
 }
 
 export const videoCard = (video) =>
-  h("a", { class: "card", href: watchLink(video) },
-    h("span", { class: "frame" },
+  h(
+    "a",
+    { class: "card", href: watchLink(video) },
+    h(
+      "span",
+      { class: "frame" },
       thumbnail(video),
-      h("span", { class: "chip time" }, clock(Math.round(video.end - video.start)))),
+      h("span", { class: "chip time" }, clock(Math.round(video.end - video.start))),
+    ),
     h("span", { class: "name", title: video.name }, video.name),
-    video.reason && h("span", { class: "remark", title: video.reason }, sentence(video.reason)));
+    video.reason && h("span", { class: "remark", title: video.reason }, sentence(video.reason)),
+  );
 
 /** A picture that plays its moment in place. One plays at a time. */
 export function playable({ video, time, start = video.start, end = 0 }, life, ...chips) {
   const from = Math.max(start, time - LEAD_IN);
   const [screen, cue] = [h("span", { class: "screen" }), h("span", { class: "cue" }, icon("play"))];
   const label = `Play ${video.name} from ${clock(from)}`;
-  const button = h("button", { class: "frame", "aria-label": label, "aria-pressed": "false", onclick },
-    thumbnail(video, time), screen, cue, h("span", { class: "chip time" }, clock(time)), chips);
+  const button = h(
+    "button",
+    { class: "frame", "aria-label": label, "aria-pressed": "false", onclick },
+    thumbnail(video, time),
+    screen,
+    cue,
+    h("span", { class: "chip time" }, clock(time)),
+    chips,
+  );
 
   async function onclick() {
     const wasPlaying = button.ariaPressed === "true";
@@ -66,11 +79,15 @@ export function playable({ video, time, start = video.start, end = 0 }, life, ..
       const player = new Player(await get(videoPath(video.id), {}, signal), signal);
       const until = Math.max(end, from + SHORTEST_PLAY);
       player.element.addEventListener("timeupdate", () => player.time >= until && turn.abort(), { capture: true });
-      player.addEventListener("change", () => {
-        put(cue, player.waiting && spinner());
-        if (player.error) toast(player.error.message);
-        if (!player.playing) turn.abort();
-      }, { signal });
+      player.addEventListener(
+        "change",
+        () => {
+          put(cue, player.waiting && spinner());
+          if (player.error) toast(player.error.message);
+          if (!player.playing) turn.abort();
+        },
+        { signal },
+      );
       put(screen, player.element);
       player.play(from);
     } catch (error) {
@@ -87,7 +104,10 @@ function clipButton({ video, start, end, time }) {
     toast(`Cutting ${video.name}…`, { busy: true });
     try {
       const clip = await (await request(url(videoPath(video.id, "/clip"), { start, end, time }))).blob();
-      const stem = video.name.split("/").pop().replace(/\.\w+$/, "");
+      const stem = video.name
+        .split("/")
+        .pop()
+        .replace(/\.\w+$/, "");
       const href = URL.createObjectURL(clip);
       h("a", { href, download: `${stem}-${start.toFixed(1)}s.${video.has_picture ? "mp4" : "wav"}` }).click();
       setTimeout(() => URL.revokeObjectURL(href), 60_000);
@@ -103,10 +123,16 @@ function clipButton({ video, start, end, time }) {
 export function momentCard(moment, life, { find, figure, remark } = {}) {
   const { video, time } = moment;
   const opening = watchLink(video, Math.max(time - LEAD_IN, video.start));
-  return h("article", { class: "card" },
+  return h(
+    "article",
+    { class: "card" },
     playable(moment, life, figure && h("span", { class: "chip score" }, figure)),
-    h("div", { class: "caption" },
+    h(
+      "div",
+      { class: "caption" },
       h("a", { class: "name", href: opening, title: `Watch ${video.name}` }, video.name),
-      h("span", { class: "tools" }, searchLinks(video, time, find), "end" in moment && clipButton(moment))),
-    remark && h("span", { class: "remark" }, remark));
+      h("span", { class: "tools" }, searchLinks(video, time, find), "end" in moment && clipButton(moment)),
+    ),
+    remark && h("span", { class: "remark" }, remark),
+  );
 }

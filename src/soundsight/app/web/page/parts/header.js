@@ -9,7 +9,10 @@ const notice = (...content) => h("div", { class: "notice" }, icon("alert"), h("p
 
 async function reopen() {
   toast("Opening the index…", { busy: true });
-  await post("library/reopen").then(() => location.reload(), (error) => toast(error.message));
+  await post("library/reopen").then(
+    () => location.reload(),
+    (error) => toast(error.message),
+  );
 }
 
 export function showLibrary({ name, indexed, seconds, stale, unfinished, model }) {
@@ -17,7 +20,8 @@ export function showLibrary({ name, indexed, seconds, stale, unfinished, model }
   put(
     document.querySelector("#notices"),
     model.verdict !== "learned" && notice(model.summary),
-    stale && notice("The index has been updated. ", h("button", { class: "text", onclick: reopen }, "Show the new one")),
+    stale &&
+      notice("The index has been updated. ", h("button", { class: "text", onclick: reopen }, "Show the new one")),
     unfinished > 0 && notice(`The index is not finished: ${count(unfinished, "more file")} to go.`),
   );
 }

@@ -124,10 +124,14 @@ export class Player extends EventTarget {
       URL.revokeObjectURL(src);
     });
     const isShown = () => media === this.#shown?.media && !this.waiting;
-    const goOn = () => (number + 1 < this.#count ? this.seek(this.video.start + (number + 1) * this.#pieceLength) : this.pause());
+    const goOn = () =>
+      number + 1 < this.#count ? this.seek(this.video.start + (number + 1) * this.#pieceLength) : this.pause();
     media.addEventListener("ended", () => isShown() && this.playing && goOn());
     // A manifest may end a video before its file ends.
-    media.addEventListener("timeupdate", () => isShown() && this.playing && this.time >= this.video.end && this.pause());
+    media.addEventListener(
+      "timeupdate",
+      () => isShown() && this.playing && this.time >= this.video.end && this.pause(),
+    );
     return new Promise((resolve, reject) => {
       media.addEventListener("loadedmetadata", () => resolve(media));
       media.addEventListener("error", () => {

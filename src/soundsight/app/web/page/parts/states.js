@@ -18,11 +18,17 @@ export function failure(error, retry) {
 export const loading = (text) => h("p", { class: "loading", role: "status" }, spinner(), text);
 
 export const skeletons = (count) =>
-  h("div", { class: "grid skeletons", role: "status", "aria-label": "Loading" },
-    Array.from({ length: count }, () => h("div")));
+  h(
+    "div",
+    { class: "grid skeletons", role: "status", "aria-label": "Loading" },
+    Array.from({ length: count }, () => h("div")),
+  );
 
 export function toast(text, { busy = false } = {}) {
-  const element = put(document.querySelector("#toast"), text && [busy ? spinner() : icon("alert"), h("span", {}, text)]);
+  const element = put(
+    document.querySelector("#toast"),
+    text && [busy ? spinner() : icon("alert"), h("span", {}, text)],
+  );
   clearTimeout(toastTimer);
   if (!busy) toastTimer = setTimeout(() => put(element), TOAST_MS);
 }

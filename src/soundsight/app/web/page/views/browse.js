@@ -15,26 +15,66 @@ function pager(params, page, total) {
   const last = Math.ceil(total / PAGE);
   const step = (to, ...content) => {
     const href = to >= 1 && to <= last && link("browse", { ...params, page: to });
-    return h("a", { class: "button", href, "aria-disabled": !href && "true", onclick: () => href && scrollTo(0, 0) }, content);
+    return h(
+      "a",
+      { class: "button", href, "aria-disabled": !href && "true", onclick: () => href && scrollTo(0, 0) },
+      content,
+    );
   };
-  const onchange = ({ target }) => target.reportValidity() && (location.hash = link("browse", { ...params, page: target.value }));
-  return last > 1 && h("nav", { class: "pager", "aria-label": "Pages" },
-    step(page - 1, icon("left"), "Previous"),
-    h("label", {}, "Page", h("input", { type: "number", min: 1, max: last, value: page, onchange }), `of ${number(last)}`),
-    step(page + 1, "Next", icon("right")));
+  const onchange = ({ target }) =>
+    target.reportValidity() && (location.hash = link("browse", { ...params, page: target.value }));
+  return (
+    last > 1 &&
+    h(
+      "nav",
+      { class: "pager", "aria-label": "Pages" },
+      step(page - 1, icon("left"), "Previous"),
+      h(
+        "label",
+        {},
+        "Page",
+        h("input", { type: "number", min: 1, max: last, value: page, onchange }),
+        `of ${number(last)}`,
+      ),
+      step(page + 1, "Next", icon("right")),
+    )
+  );
 }
 
 const skippedTable = (videos) =>
-  h("table", { class: "skipped" },
+  h(
+    "table",
+    { class: "skipped" },
     h("thead", {}, h("tr", {}, h("th", {}, "File"), h("th", {}, "Why it is not in the index"))),
-    h("tbody", {}, videos.map(({ name, reason, status }) =>
-      h("tr", {}, h("td", {}, name), h("td", {}, h("span", { class: `tag ${status}` }, status), sentence(reason ?? "unknown"))))));
+    h(
+      "tbody",
+      {},
+      videos.map(({ name, reason, status }) =>
+        h(
+          "tr",
+          {},
+          h("td", {}, name),
+          h("td", {}, h("span", { class: `tag ${status}` }, status), sentence(reason ?? "unknown")),
+        ),
+      ),
+    ),
+  );
 
 function nothing({ show, name }, total) {
-  if (total) return state("search", "No such page", "The list ends before it.", h("a", { class: "button", href: link("browse", { show, name }) }, "First page"));
+  if (total)
+    return state(
+      "search",
+      "No such page",
+      "The list ends before it.",
+      h("a", { class: "button", href: link("browse", { show, name }) }, "First page"),
+    );
   if (name) return state("search", "No file has that in its name", `Nothing here is named like “${name}”.`);
   if (show === "skipped") return state("check", "Nothing was skipped", "Every file of the footage is in the index.");
-  return state("picture", "The index is empty", "None of the footage could be read. The list of skipped files says why.");
+  return state(
+    "picture",
+    "The index is empty",
+    "None of the footage could be read. The list of skipped files says why.",
+  );
 }
 
 export function browse(library, life) {
@@ -54,20 +94,37 @@ export function browse(library, life) {
   function show(params) {
     const { show: shelf = "indexed", name = "" } = params;
     const page = Math.max(Math.floor(params.page) || 1, 1);
-    const option = (value, text) => [value, [text, h("small", {}, number(library[value]))], link("browse", { show: value, name })];
+    const option = (value, text) => [
+      value,
+      [text, h("small", {}, number(library[value]))],
+      link("browse", { show: value, name }),
+    ];
     setTitle("Browse");
     filter.value = name;
     shelves.set(shelf, [option("indexed", "Indexed"), option("skipped", "Skipped")]);
     return results.fill(async (signal) => {
-      const { total, videos } = await get("videos", { show: shelf, name, offset: (page - 1) * PAGE, limit: PAGE }, signal);
+      const { total, videos } = await get(
+        "videos",
+        { show: shelf, name, offset: (page - 1) * PAGE, limit: PAGE },
+        signal,
+      );
       if (!videos.length) return nothing(params, total);
       const list = shelf === "skipped" ? skippedTable(videos) : h("div", { class: "grid" }, videos.map(videoCard));
       return [list, pager(params, page, total)];
     });
   }
 
-  const element = h("section", {},
-    h("div", { class: "bar" }, h("h1", {}, "Footage"), shelves.element, h("label", { class: "field" }, icon("search"), filter)),
-    results.element);
+  const element = h(
+    "section",
+    {},
+    h(
+      "div",
+      { class: "bar" },
+      h("h1", {}, "Footage"),
+      shelves.element,
+      h("label", { class: "field" }, icon("search"), filter),
+    ),
+    results.element,
+  );
   return { element, show };
 }

@@ -15,12 +15,22 @@ async function clusterList(side, signal) {
   const what = TABS[side].toLowerCase();
   if (!clusters.length) return state("search", `The index holds no ${what}`, "So there is nothing to group.");
   const row = ({ share, videos, examples }, place) =>
-    h("section", { class: "cluster" },
-      h("header", {},
+    h(
+      "section",
+      { class: "cluster" },
+      h(
+        "header",
+        {},
         h("h2", {}, `Group ${place + 1}`),
         h("p", {}, `${percent(share)} of ${what} · ${count(videos, "video")}`),
-        h("span", { class: "meter", "--share": share / clusters[0].share })),
-      h("div", { class: "strip" }, examples.map((moment) => momentCard(moment, signal))));
+        h("span", { class: "meter", "--share": share / clusters[0].share }),
+      ),
+      h(
+        "div",
+        { class: "strip" },
+        examples.map((moment) => momentCard(moment, signal)),
+      ),
+    );
   const intro = `${count(sampled, "moment")} from across the footage, grouped by how they ${side === "sounds" ? "sound" : "look"}.`;
   return [h("p", { class: "intro" }, `${intro} Play an example to learn what a group is.`), clusters.map(row)];
 }
@@ -31,8 +41,15 @@ function dubbedStatus({ done, candidates, screened, shortlisted, scored, failed,
   const picked = shortlisted < candidates ? `, the least alike of ${number(candidates)} by the index` : "";
   return [
     done
-      ? h("p", {}, `Checked ${count(scored, "video")}${picked}. A dub, a voice-over and a source out of view all score low.`)
-      : [h("p", {}, `${isScreening ? "Screening" : "Checking"} ${number(value)} of ${count(max, "video")}…`), h("progress", { value, max })],
+      ? h(
+          "p",
+          {},
+          `Checked ${count(scored, "video")}${picked}. A dub, a voice-over and a source out of view all score low.`,
+        )
+      : [
+          h("p", {}, `${isScreening ? "Screening" : "Checking"} ${number(value)} of ${count(max, "video")}…`),
+          h("progress", { value, max }),
+        ],
     failed > 0 && h("p", { class: "caution" }, `${count(failed, "video")} could not be read. ${problem}`),
   ];
 }
@@ -53,7 +70,8 @@ async function dubbedList(library, signal) {
       grid.insertBefore(cards.get(found.video.id), grid.children[place]);
     });
     if (!progress.done) setTimeout(again, POLL_MS);
-    else if (!cards.size && progress.scored) put(ending, state("check", "Nothing looks dubbed", "In every video checked, the sound goes with the picture."));
+    else if (!cards.size && progress.scored)
+      put(ending, state("check", "Nothing looks dubbed", "In every video checked, the sound goes with the picture."));
   }
   const again = () => put(ending) && poll().catch((error) => signal.aborted || put(ending, failure(error, again)));
   await poll();
@@ -66,7 +84,10 @@ export function discover(library, life) {
   function show(params) {
     const tab = Object.hasOwn(TABS, params.show) ? params.show : "sounds";
     setTitle(TABS[tab]);
-    tabs.set(tab, Object.entries(TABS).map(([value, text]) => [value, text, link("discover", { show: value })]));
+    tabs.set(
+      tab,
+      Object.entries(TABS).map(([value, text]) => [value, text, link("discover", { show: value })]),
+    );
     return results.fill((signal) => (tab === "dubbed" ? dubbedList(library, signal) : clusterList(tab, signal)));
   }
   const element = h("section", {}, h("div", { class: "bar" }, h("h1", {}, "Discover"), tabs.element), results.element);

@@ -31,15 +31,37 @@ function uploadPicture({ upload, has }) {
 async function starters(library, life, signal) {
   const { videos } = await get("videos", { limit: STARTERS }, signal);
   return [
-    h("div", { class: "dropzone" },
+    h(
+      "div",
+      { class: "dropzone" },
       h("h1", {}, "Search by a sound, a picture or a clip"),
-      h("p", {}, `Drop a file anywhere on this page, up to ${limit(library)}. It is deleted as soon as it has been read.`),
-      fileButton(library, "Choose a file", searchByFile, "button primary")),
+      h(
+        "p",
+        {},
+        `Drop a file anywhere on this page, up to ${limit(library)}. It is deleted as soon as it has been read.`,
+      ),
+      fileButton(library, "Choose a file", searchByFile, "button primary"),
+    ),
     videos.length > 0 && [
-      h("div", { class: "lead" },
+      h(
+        "div",
+        { class: "lead" },
         h("h2", {}, "Or start from a moment"),
-        h("p", {}, "Under any moment, ", icon("picture"), " searches by its picture and ", icon("wave"), " by its sound.")),
-      h("div", { class: "grid" }, videos.map((video) => momentCard({ video, time: (video.start + video.end) / 2 }, life))),
+        h(
+          "p",
+          {},
+          "Under any moment, ",
+          icon("picture"),
+          " searches by its picture and ",
+          icon("wave"),
+          " by its sound.",
+        ),
+      ),
+      h(
+        "div",
+        { class: "grid" },
+        videos.map((video) => momentCard({ video, time: (video.start + video.end) / 2 }, life)),
+      ),
     ],
   ];
 }
@@ -47,9 +69,14 @@ async function starters(library, life, signal) {
 export function search(library, life) {
   const [bySide, findSide] = [choice("Search by"), choice("Find")];
   const [picture, heading] = [h("div", { class: "picture" }), h("div", { class: "heading" })];
-  const query = h("div", { class: "query", hidden: true }, picture, heading,
+  const query = h(
+    "div",
+    { class: "query", hidden: true },
+    picture,
+    heading,
     h("div", { class: "sides" }, h("span", {}, "By its"), bySide.element, h("span", {}, "find"), findSide.element),
-    h("div", { class: "another" }, fileButton(library, "Use a file", searchByFile)));
+    h("div", { class: "another" }, fileButton(library, "Use a file", searchByFile)),
+  );
   const results = slot(life, () => skeletons(10));
   let subject = {};
 
@@ -60,7 +87,10 @@ export function search(library, life) {
       ["frames", [icon("picture"), params.x ? "Object" : "Picture"], has_picture && to({ by: "frames" })],
       ["sounds", [icon("wave"), "Sound"], has_sound && to({ by: "sounds", x: null, y: null })],
     ]);
-    findSide.set(find, [["frames", "Frames", to({ find: "frames" })], ["sounds", "Sounds", to({ find: "sounds" })]]);
+    findSide.set(find, [
+      ["frames", "Frames", to({ find: "frames" })],
+      ["sounds", "Sounds", to({ find: "sounds" })],
+    ]);
   }
 
   async function showQuery(params, signal) {
@@ -85,7 +115,11 @@ export function search(library, life) {
   async function describeMoment(params, signal) {
     const [video, time] = [await get(videoPath(params.video), {}, signal), Number(params.time) || 0];
     put(picture, playable({ video, time }, life));
-    put(heading, h("p", {}, `Searching by the moment at ${clock(time)} of`), h("h1", {}, h("a", { href: watchLink(video, time) }, video.name)));
+    put(
+      heading,
+      h("p", {}, `Searching by the moment at ${clock(time)} of`),
+      h("h1", {}, h("a", { href: watchLink(video, time) }, video.name)),
+    );
     return video;
   }
 
@@ -103,12 +137,29 @@ export function search(library, life) {
       dispatchEvent(new Event("hashchange"));
     };
     return [
-      h("div", { class: "bar" },
+      h(
+        "div",
+        { class: "bar" },
         h("h2", { role: "status" }, count(hits.length, "hit")),
-        h("p", { class: isGuess && "caution" }, isGuess ? "This model has not learned, so these may be no better than chance." : "Best first"),
-        h("a", { class: "button quiet", href: url("search.csv", asked), download: "hits.csv" }, icon("download"), "CSV")),
-      h("div", { class: "grid hits" }, hits.map((hit) => momentCard(hit, signal, { find, figure: hit.score.toFixed(2) }))),
-      hits.length === asked.k && asked.k < MOST &&
+        h(
+          "p",
+          { class: isGuess && "caution" },
+          isGuess ? "This model has not learned, so these may be no better than chance." : "Best first",
+        ),
+        h(
+          "a",
+          { class: "button quiet", href: url("search.csv", asked), download: "hits.csv" },
+          icon("download"),
+          "CSV",
+        ),
+      ),
+      h(
+        "div",
+        { class: "grid hits" },
+        hits.map((hit) => momentCard(hit, signal, { find, figure: hit.score.toFixed(2) })),
+      ),
+      hits.length === asked.k &&
+        asked.k < MOST &&
         h("div", { class: "pager" }, h("a", { class: "button", href: more, onclick: keepPlace }, "More hits")),
     ];
   }

@@ -1,21 +1,20 @@
 // One video, with where its sound comes from.
-import { amend, current, go, link } from "../lib/address.js";
+import { current, go } from "../lib/address.js";
 import { get, videoPath } from "../lib/api.js";
 import { h, put, setTitle } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
-import { icon } from "../lib/icons.js";
 import { Player } from "../parts/player.js";
 import { loading, slot, state, toast } from "../parts/states.js";
 import { controls } from "../watch/controls.js";
 import { Maps } from "../watch/maps.js";
-import { soundPanel } from "../watch/sounds.js";
+import { keepTimeInAddress, searchButtons } from "../watch/moment.js";
+import { keyOf, soundPanel } from "../watch/sounds.js";
 import { speaker } from "../watch/speaker.js";
 import { stage } from "../watch/stage.js";
 import { timeline } from "../watch/timeline.js";
 
 const NO_SOUND = { sound: null, sound_time: null, upload: null, name: null };
 const NEAR = 0.2; // seconds within which the playhead counts as being at a moment
-const SAVE_MS = 1000; // browsers limit how often the address may change
 
 function whyNoMaps({ model }, video) {
   if (!video.has_picture) return "This file has sound and no picture.";
@@ -26,9 +25,11 @@ function whyNoMaps({ model }, video) {
 function screen(library, video, life) {
   const player = new Player(video, life);
   const noMaps = whyNoMaps(library, video);
+  keepTimeInAddress(player, life);
   const change = (changes) => go("watch", { ...current().params, time: player.time, ...changes });
   const swap = (sound) => change({ ...NO_SOUND, ...sound });
-  const swapFile = ({ id, name, has_sound }) => (has_sound ? swap({ upload: id, name }) : toast(`${name} has no sound.`));
+  const swapFile = ({ id, name, has_sound }) =>
+    has_sound ? swap({ upload: id, name }) : toast(`${name} has no sound.`);
   swapFile.label = "Drop a sound to put it under this video";
   function pick(x, y) {
     player.pause();
@@ -38,10 +39,13 @@ function screen(library, video, life) {
   const [view, line, sounds] = [stage(player, !noMaps && pick), timeline(player), speaker(player, life)];
   const onheatmap = !noMaps && ((isOn) => view.element.classList.toggle("plain", !isOn));
   const buttons = controls(player, life, { onsound: (isOn) => sounds.mute(!isOn), onheatmap });
-  const panel = !noMaps && soundPanel(library, video, life, { swap, swapFile, unpick: () => change({ at: null, x: null, y: null }) });
+  const panel =
+    !noMaps &&
+    soundPanel(library, video, life, { swap, swapFile, unpick: () => change({ at: null, x: null, y: null }) });
   const legend = h("p", { class: "legend" });
   let [maps, mapsLife, soundKey, picked] = [null, null, null, null];
-  let isHeld = false; // the video starts by itself once its first heatmap is there, or a short one would be over before it
+  // The video starts by itself once its first heatmap is there. Otherwise a short one would be over before it.
+  let isHeld = false;
 
   function useSound(sound) {
     mapsLife?.abort();
@@ -51,12 +55,17 @@ function screen(library, video, life) {
     maps = new Maps(video, sound, signal, () => line.plot(maps.scores));
     line.plot(maps.scores);
     line.plotRough([]);
-    put(legend,
+    put(
+      legend,
       h("span", { class: "key exact" }, "Match between sound and picture"),
       !maps.isWhole && h("span", { class: "key rough" }, "Rough likeness, from the index"),
-      h("span", { class: "hint" }, "Click an object to find the sounds that it would make."));
+      h("span", { class: "hint" }, "Click an object to find its sounds."),
+    );
     if (maps.isWhole) return;
-    get(videoPath(video.id, "/agreement"), sound, signal).then(({ steps }) => line.plotRough(steps), () => {}); // the maps say why
+    get(videoPath(video.id, "/agreement"), sound, signal).then(
+      ({ steps }) => line.plotRough(steps),
+      () => {},
+    ); // the maps say why
   }
 
   function everyFrame() {
@@ -69,25 +78,17 @@ function screen(library, video, life) {
     }
     const around = found instanceof Error ? undefined : (found ?? undefined);
     const error = player.error ?? (found instanceof Error && found);
-    const work = player.waiting ? (player.isPreview ? "Making a preview…" : "Loading…") : found === null && "Locating the sound…";
+    const work = player.waiting
+      ? player.isPreview
+        ? "Making a preview…"
+        : "Loading…"
+      : found === null && "Locating the sound…";
     view.say(error ? error.message : work, !error);
     view.draw(player.waiting ? undefined : around);
     view.mark(picked && Math.abs(time - picked.at) < NEAR && [picked.x, picked.y]);
     line.move(time);
     buttons.show(time, around && (around.share < 0.5 ? around.first : around.second));
     requestAnimationFrame(everyFrame);
-  }
-
-  // The address follows the playhead, so that a bookmark, and Back from a search, return to the same moment.
-  const isShown = () => current().view === "watch" && current().params.video === video.id;
-  const saveTime = () => isShown() && Math.abs((current().params.time ?? -1) - player.time) > 0.01 && amend({ time: player.time });
-  const saving = setInterval(saveTime, SAVE_MS);
-  life.addEventListener("abort", () => clearInterval(saving));
-  addEventListener("click", saveTime, { capture: true, signal: life });
-
-  function searchButton(by, symbol, label) {
-    const aim = ({ currentTarget }) => (currentTarget.href = link("search", { video: video.id, time: player.time, by, find: by }));
-    return h("a", { class: "button", href: link("search"), onpointerdown: aim, onclick: aim }, icon(symbol), label);
   }
 
   function show(params, isFirst) {
@@ -99,19 +100,25 @@ function screen(library, video, life) {
     if (isFirst) requestAnimationFrame(everyFrame);
     if (noMaps) return;
     panel.show(params);
-    if (soundKey !== (soundKey = `${sound} ${sound_time} ${upload}`)) useSound({ sound, sound_time, upload });
+    if (soundKey !== keyOf(params)) useSound({ sound, sound_time, upload });
+    soundKey = keyOf(params);
   }
 
-  const element = h("section", { class: "watch" },
-    h("div", { class: "bar" },
+  const element = h(
+    "section",
+    { class: "watch" },
+    h(
+      "div",
+      { class: "bar" },
       h("h1", { title: video.path }, video.name),
       video.reason && h("span", { class: "tag" }, sentence(video.reason)),
-      video.missing && h("span", { class: "tag caution", title: video.missing }, "The file is not on disk: this is the store's copy")),
-    h("div", { class: "actions" }, h("span", {}, "Search by"),
-      video.has_picture && searchButton("frames", "picture", "This frame"),
-      video.has_sound && searchButton("sounds", "wave", "This sound")),
+      video.missing &&
+        h("span", { class: "tag caution", title: video.missing }, "The file is not on disk: this is the store's copy"),
+    ),
+    searchButtons(player),
     h("div", { class: "viewer" }, view.element, line.element, buttons.element, legend),
-    panel ? panel.element : h("aside", { class: "panel" }, state("eye", "No heatmap", noMaps)));
+    panel ? panel.element : h("aside", { class: "panel" }, state("eye", "No heatmap", noMaps)),
+  );
   return { element, show, drop: noMaps ? null : swapFile };
 }
 

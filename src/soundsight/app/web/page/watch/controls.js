@@ -24,15 +24,20 @@ export function controls(player, life, { onsound, onheatmap }) {
 
   player.addEventListener("change", () => {
     const label = player.playing ? "Pause" : "Play";
-    if (play.ariaLabel !== label) Object.assign(put(play, icon(label.toLowerCase())), { ariaLabel: label, title: `${label} (space)` });
+    if (play.ariaLabel !== label)
+      Object.assign(put(play, icon(label.toLowerCase())), { ariaLabel: label, title: `${label} (space)` });
   });
-  addEventListener("keydown", (event) => {
-    const isTaken = event.key === " " && event.target.closest("button");
-    const button = { " ": play, k: play, m: sound, h: heatmap }[event.key];
-    if (!button || isTaken || event.ctrlKey || event.metaKey || event.altKey) return;
-    event.preventDefault();
-    button.click();
-  }, { signal: life });
+  addEventListener(
+    "keydown",
+    (event) => {
+      const isTaken = event.key === " " && event.target.closest("button");
+      const button = { " ": play, k: play, m: sound, h: heatmap }[event.key];
+      if (!button || isTaken || event.ctrlKey || event.metaKey || event.altKey) return;
+      event.preventDefault();
+      button.click();
+    },
+    { signal: life },
+  );
 
   return {
     element: h("div", { class: "controls" }, play, time, h("p", { class: "match" }, score, verdict), heatmap, sound),

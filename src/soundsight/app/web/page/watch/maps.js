@@ -30,7 +30,10 @@ export class Maps {
     if (!this.#isFetching) this.#fetchNear(number);
     const moments = this.#stretches.get(number);
     if (!Array.isArray(moments)) return moments ?? null;
-    const place = Math.max(moments.findLastIndex((moment) => moment.time <= time), 0);
+    const place = Math.max(
+      moments.findLastIndex((moment) => moment.time <= time),
+      0,
+    );
     const [first, second = first] = moments.slice(place, place + 2);
     const share = second === first ? 0 : clamp((time - first.time) / (second.time - first.time), 0, 1);
     return { first, second, share: first.cut ? Math.round(share) : share };
@@ -39,7 +42,9 @@ export class Maps {
   async #fetchNear(here) {
     const { id, stretches } = this.video;
     const count = this.isWhole ? stretches : Math.min(AHEAD + 1, stretches - here);
-    const number = Array.from({ length: count }, (_, step) => (here + step) % stretches).find((n) => !this.#stretches.has(n));
+    const number = Array.from({ length: count }, (_, step) => (here + step) % stretches).find(
+      (n) => !this.#stretches.has(n),
+    );
     if (number === undefined) return;
     this.#isFetching = true;
     try {

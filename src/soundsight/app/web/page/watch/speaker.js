@@ -9,7 +9,8 @@ export function speaker(player, life) {
     player.muted = isMuted || isSwapped;
     if (!other) return;
     Object.assign(other, { muted: isMuted, loop: player.playing });
-    if (shouldPlay) other.play().catch(() => {}); // the heatmap does not depend on this browser playing it
+    if (shouldPlay)
+      other.play().catch(() => {}); // the heatmap does not depend on this browser playing it
     else other.pause();
   }
 

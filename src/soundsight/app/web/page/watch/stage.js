@@ -14,8 +14,15 @@ export function stage(player, onpick) {
   const context = canvas.getContext("2d");
   const [marker, aim] = [h("span", { class: "marker", hidden: true }), h("span", { class: "aim" })];
   const status = h("p", { class: "status", role: "status" });
-  const picture = h("div", { class: "picture" },
-    player.video.has_picture ? null : h("span", { class: "blank" }, icon("wave")), player.element, canvas, marker, aim);
+  const picture = h(
+    "div",
+    { class: "picture" },
+    player.video.has_picture ? null : h("span", { class: "blank" }, icon("wave")),
+    player.element,
+    canvas,
+    marker,
+    aim,
+  );
   const element = h("div", { class: "stage" }, picture, status);
   let [aimed, said, drawn] = [[0.5, 0.5], null, []];
 
@@ -49,13 +56,16 @@ export function stage(player, onpick) {
       context.clearRect(0, 0, canvas.width, canvas.height);
       context.globalCompositeOperation = "lighter";
       context.imageSmoothingQuality = "high";
-      for (const [moment, weight] of [[first, 1 - share], [second, share]]) {
+      for (const [moment, weight] of [
+        [first, 1 - share],
+        [second, share],
+      ]) {
         context.globalAlpha = weight;
         if (moment?.picture) context.drawImage(moment.picture, 0, 0, canvas.width, canvas.height);
       }
     },
     mark(point) {
-      marker.hidden = !point;
+      marker.toggleAttribute("hidden", !point);
       if (point) place(marker, point);
     },
     say(text, isBusy) {

@@ -14,14 +14,32 @@ export function timeline(player) {
     player.seek(player.time + KEY_SECONDS[event.key]);
   }
   const oninput = () => player.seek(slider.valueAsNumber);
-  const slider = h("input", { type: "range", min: start, max: end, step: "any", "aria-label": "Time", oninput, onkeydown });
+  const slider = h("input", {
+    type: "range",
+    min: start,
+    max: end,
+    step: "any",
+    "aria-label": "Time",
+    oninput,
+    onkeydown,
+  });
   const half = svg("path", { class: "half", d: "M0 .5H1" });
-  const chart = svg("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": "true" }, rough, half, area, line);
+  const chart = svg(
+    "svg",
+    { viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": "true" },
+    rough,
+    half,
+    area,
+    line,
+  );
   const element = h("div", { class: "timeline" }, chart, h("span", { class: "playhead" }), slider);
+  let shown = null;
 
   return {
     element,
     move(time) {
+      if (time === shown) return;
+      shown = time;
       element.style.setProperty("--at", share(time));
       slider.value = time;
       slider.ariaValueText = clock(time);
@@ -40,7 +58,10 @@ export function timeline(player) {
     },
     plotRough(steps) {
       const width = 1 / steps.length;
-      rough.setAttribute("d", steps.map((step, place) => `M${place * width} 1v${-clamp(step ?? 0, 0, 1)}h${width}V1z`).join(""));
+      rough.setAttribute(
+        "d",
+        steps.map((step, place) => `M${place * width} 1v${-clamp(step ?? 0, 0, 1)}h${width}V1z`).join(""),
+      );
     },
   };
 }
