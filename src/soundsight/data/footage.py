@@ -132,10 +132,11 @@ def _note_numbered_images(root: Path, files: Files) -> None:
         return
     for folder, paths in groupby(sorted(files, key=lambda path: path.parent), lambda path: path.parent):
         if any(len(series) > 1 for series in find_series(path.name for path in paths).values()):
-            example = (folder.relative_to(root.parent)).as_posix()
+            example = folder.relative_to(root.parent).as_posix()
+            sound = f"{example}/mic.wav"
             note(
                 f"{root} has numbered images and no video files. To read them as video, give a manifest: "
-                f"a .csv file beside that folder with the header video,audio,fps and rows such as {example},mic.wav,30"
+                f"a .csv file beside that folder with the header video,audio,fps and rows such as {example},{sound},30"
             )
             return
 
