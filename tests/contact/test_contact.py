@@ -44,7 +44,7 @@ def test_moments_are_drawn_to_the_hits(contact_store, contact_model):
     drawn = [moment for place in moments.breadth_first(0) if (moment := moments.at(*place))]
     onsets = {moment.video: timeline.onsets_of(moments.recording(moment.video)) for moment in drawn}
     assert 0 < len(drawn) < 0.7 * len(moments)
-    assert np.mean([onsets[moment.video].nearest(moment.time, 0.24) is not None for moment in drawn]) > 0.85
+    assert np.mean([onsets[moment.video].nearest(moment.time, 0.3) is not None for moment in drawn]) > 0.85
 
 
 def test_a_run_gives_the_codes_of_its_stacks(contact_model):
@@ -57,7 +57,7 @@ def test_a_run_gives_the_codes_of_its_stacks(contact_model):
 
 
 def test_one_picture_is_refused_with_the_remedy(contact_model):
-    with pytest.raises(SoundsightError, match="13 frames.*needs motion"):
+    with pytest.raises(SoundsightError, match="23 frames.*needs motion"):
         contact_model.locate(FRAMES[0], SCENE.sound, SAMPLE_RATE)
 
 
@@ -143,7 +143,7 @@ def test_no_step_is_told_the_future(request, which):
 def test_steps_are_the_embeddings_of_the_windows_that_end_there(contact_model):
     clip, inputs, times = clip_of(), contact_model.inputs, [0.1, 1.51, 1.51, 7.9]
     steps = soundsight.embed(clip, contact_model, times=times)
-    stacks = [[clip.frame_at(t) for t in inputs.frame_times(time - 0.24)] for time in times]
+    stacks = [[clip.frame_at(t) for t in inputs.frame_times(time - 0.44)] for time in times]
     sounds = [clip.sound(time - inputs.window, time) for time in times]
     assert (steps.pictures * contact_model.embed_images(stacks)).sum(1).min() > 0.97
     assert (steps.sounds * contact_model.embed_sounds(sounds)).sum(1).min() > 0.9  # 3 ms apart

@@ -1,38 +1,49 @@
-"""Small networks that ask "the same moment?" of motion and of sound. Neither side sees what stays the same."""
+"""Small networks that ask "the same moment?" of motion and of sound.
+
+An embedding is a few numbers for each step of the window, so a score is a sum over time of how well motion and sound
+agree at each step. Free to mix the steps, a network learns its few thousand hits by heart.
+"""
 
 from itertools import pairwise
 from typing import Literal, Self
 
 import torch
+import torch.nn.functional as F
 from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
 from soundsight.models.compact import Layers, convolutions
-from soundsight.models.heads import PictureHead, SoundHead, Standardise, TwoHeaded
-from soundsight.models.network import Code, Side
+from soundsight.models.heads import MapScorer, Pooling, Standardise
+from soundsight.models.network import EMBEDDING_SIZE, BaseArchitecture, Code, Scorer, Side
 from soundsight.models.spectrograms import LogMel
 
+_STEPS = 16  # in a window, one a frame
 _CHANGES_AT_ONCE = 3  # the first convolution sees this many successive differences, and so direction and its reversal
-_STEPS_AT_ONCE = 3
-_FRAMES_PER_STEP = _CHANGES_AT_ONCE + _STEPS_AT_ONCE  # that one step of the temporal convolution draws on
 _SOFTNESS = 4.0  # of 255: larger changes count nearly alike, so a faint stick weighs as much as a bright sleeve
-_HOP = 0.01  # seconds
+_HOPS_PER_STEP = 4
 _TIMBRE_EDGES = (0, 3, 7, 14)  # in hops from the window's middle: a hit's attack, body and ring
 
 
-class Contact(TwoHeaded):
+class Contact(BaseArchitecture):
     kind: Literal["contact"]
     picture_layers: Layers
-    step_channels: PositiveInt = 48
+    timing_channels: PositiveInt = 48
     sound_channels: PositiveInt = 32
     bands: PositiveInt = 32
+    pooling: Pooling = Pooling()
 
     @model_validator(mode="after")
-    def _inputs_show_motion(self) -> Self:
-        inputs = self.inputs
-        if not inputs.events or inputs.frames < _FRAMES_PER_STEP or inputs.window < 2 * _TIMBRE_EDGES[-1] * _HOP:
-            raise ValueError(f"contact needs inputs.events, {_FRAMES_PER_STEP} frames or more, and 0.28 s or more")
+    def _steps_are_frames(self) -> Self:
+        inputs, fewest = self.inputs, _STEPS + _CHANGES_AT_ONCE
+        if not inputs.events or inputs.frames < fewest or inputs.frames % 2 == 0:
+            raise ValueError(f"contact needs inputs.events, and an odd number of frames from {fewest}")
+        if inputs.window_samples != _STEPS * _HOPS_PER_STEP * round(self.hop * inputs.sample_rate):
+            raise ValueError(f"contact needs a window of {_STEPS} frames, and {_HOPS_PER_STEP} whole hops in a frame")
         return self
+
+    @property
+    def hop(self) -> float:
+        return 1 / self.inputs.frame_rate / _HOPS_PER_STEP
 
     def picture_side(self) -> Side:
         return _Picture(self)
@@ -40,17 +51,43 @@ class Contact(TwoHeaded):
     def sound_side(self) -> Side:
         return _Sound(self)
 
+    def scorer(self) -> Scorer:
+        return MapScorer(self.pooling)
+
+
+class _StepHead(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(channels, EMBEDDING_SIZE // _STEPS, bias=False)
+        self.centre = nn.BatchNorm1d(EMBEDDING_SIZE // _STEPS, affine=False)
+
+    def forward(self, steps: Tensor) -> Tensor:
+        """(batch, steps, ..., channels) to (batch * windows, ..., 128), for each window that the steps hold."""
+        projected = self.project(steps).float()
+        centred = self.centre(projected.flatten(0, -2)).view(projected.shape)
+        windows = torch.stack(_shifted(centred, _STEPS), -2).flatten(0, 1)
+        # What holds for the whole window says which episode it is, and not which moment.
+        return (windows - windows.mean(-2, keepdim=True)).flatten(-2)
+
 
 class _Picture(Side):
     """A stack that is longer than the model's gives a code for each stack within it, at the cost of one frame each."""
 
     def __init__(self, spec: Contact) -> None:
         super().__init__()
-        self.steps = spec.inputs.frames - _FRAMES_PER_STEP + 1
         self.trunk = convolutions(_CHANGES_AT_ONCE, spec.picture_layers)
-        over_time = nn.Conv2d(spec.picture_layers[-1][0], spec.step_channels, (_STEPS_AT_ONCE, 1), bias=False)
-        self.timing = nn.Sequential(over_time, nn.BatchNorm2d(spec.step_channels), nn.ReLU(inplace=True))
-        self.head = PictureHead(spec.step_channels * self.steps, spec.picture_head)
+        width, _, self.last_stride = spec.picture_layers[-1]
+        reach = spec.inputs.frames - _CHANGES_AT_ONCE - _STEPS + 1
+        over_time = nn.Conv2d(width, spec.timing_channels, (reach, 1), bias=False)
+        self.timing = nn.Sequential(over_time, nn.BatchNorm2d(spec.timing_channels), nn.ReLU(inplace=True))
+        self.head = _StepHead(spec.timing_channels)
+
+    def train(self, mode: bool = True) -> Self:
+        """Outside training the last convolution skips no place, which makes the map finer with the same weights."""
+        last = self.trunk[-3]
+        assert isinstance(last, nn.Conv2d)
+        last.stride = (self.last_stride if mode else 1,) * 2
+        return super().train(mode)
 
     def extract(self, raw: Tensor) -> Tensor:
         """uint8 (batch, frames, 1, height, width): grey."""
@@ -64,27 +101,22 @@ class _Picture(Side):
         grid = self.trunk(planes).permute(0, 2, 3, 1)
         _, rows, columns, channels = grid.shape
         by_time = grid.reshape(grey.shape[0], -1, rows * columns, channels).permute(0, 3, 1, 2)
-        steps = self.timing(by_time).permute(0, 2, 3, 1)  # (batch, steps, cells, channels)
-        return self.head(torch.cat(_shifted(steps, self.steps), -1).flatten(0, 1).unflatten(1, (rows, columns)))
-
-
-def _shifted(values: Tensor, count: int) -> list[Tensor]:
-    """Views of (batch, time, ...) that begin at each of the first `count` times, all of one length."""
-    return [values[:, first : values.shape[1] - count + 1 + first] for first in range(count)]
+        cells = self.head(self.timing(by_time).permute(0, 2, 3, 1)).unflatten(1, (rows, columns))
+        # Short of unit length, so that a cell where little moves stays near zero.
+        cells = cells * (cells.square().sum(-1, keepdim=True) + EMBEDDING_SIZE / 2).rsqrt()
+        return Code(_unit(cells.mean((1, 2))), cells=cells)
 
 
 class _Sound(Side):
     def __init__(self, spec: Contact) -> None:
         super().__init__()
-        self.log_mel = LogMel(spec.inputs.sample_rate, spec.bands, window=0.016, hop=_HOP)
+        self.log_mel = LogMel(spec.inputs.sample_rate, spec.bands, window=0.016, hop=spec.hop)
         self.standardise = Standardise(spec.bands * (len(_TIMBRE_EDGES) - 1))
-        layers, channels, steps = list[nn.Module](), spec.bands, spec.inputs.window_samples // self.log_mel.hop
-        for _ in range(2):
-            convolution = nn.Conv2d(channels, spec.sound_channels, (1, 5), (1, 2), (0, 2), bias=False)
-            layers += [convolution, nn.BatchNorm2d(spec.sound_channels), nn.ReLU(inplace=True)]
-            channels, steps = spec.sound_channels, (steps + 1) // 2
-        self.trunk = nn.Sequential(*layers)
-        self.head = SoundHead(channels * steps, spec.sound_head)
+        self.trunk = nn.Sequential()
+        for channels in (spec.bands, spec.sound_channels):  # two strides of 2 make four hops a step
+            convolution = nn.Conv2d(channels, spec.sound_channels, (1, 6), (1, 2), (0, 2), bias=False)
+            self.trunk += nn.Sequential(convolution, nn.BatchNorm2d(spec.sound_channels), nn.ReLU(inplace=True))
+        self.head = _StepHead(spec.sound_channels)
 
     def extract(self, raw: Tensor) -> Tensor:
         return self.log_mel(raw)
@@ -93,15 +125,23 @@ class _Sound(Side):
         self.standardise.fit(_timbre(extracted))
 
     def encode(self, extracted: Tensor) -> Code:
-        # Each band less its mean: a rig's hum and a microphone's colour say which episode it is, not which moment.
-        changes = extracted - extracted.mean(2, keepdim=True)
-        code = self.head(self.trunk(changes[:, :, None]).flatten(1))
-        return code._replace(features=self.standardise(_timbre(extracted)))
+        changes = extracted - extracted.mean(2, keepdim=True)  # which takes out a rig's hum and a microphone's colour
+        steps = self.trunk(changes[:, :, None])[:, :, 0].transpose(1, 2)
+        return Code(_unit(self.head(steps)), self.standardise(_timbre(extracted)))
+
+
+def _shifted(values: Tensor, count: int) -> list[Tensor]:
+    """Views of (batch, time, ...) that begin at each of the first `count` times, all of one length."""
+    return [values[:, first : values.shape[1] - count + 1 + first] for first in range(count)]
+
+
+def _unit(embeddings: Tensor) -> Tensor:
+    """A still picture comes to zero. It is given the one direction that agrees with no sound."""
+    return F.normalize(embeddings + 1e-6, dim=-1)
 
 
 def _timbre(log_mel: Tensor) -> Tensor:
     """(batch, 3 * bands): what a hit that begins in the middle of the window sounds like, at any level."""
-    middle = log_mel.shape[2] // 2
-    parts = [log_mel[..., middle + a : middle + b].amax(2) for a, b in pairwise(_TIMBRE_EDGES)]
-    levels = torch.cat(parts, 1)
+    after = log_mel[..., log_mel.shape[2] // 2 :]
+    levels = torch.cat([after[..., first:last].amax(2) for first, last in pairwise(_TIMBRE_EDGES)], 1)
     return levels - levels.mean(1, keepdim=True)

@@ -25,6 +25,7 @@ class Augmentation(Spec):
     rotation: NonNegativeFloat = 0.0  # radians
     brightness: NonNegativeFloat = 0.0  # share of the full range
     contrast: NonNegativeFloat = 0.0
+    invert: bool = False  # light for dark, half of the time
     saturation: NonNegativeFloat = 0.0
     tint: NonNegativeFloat = 0.0  # share of the full range, for each colour
     loudness: NonNegativeFloat = 0.0  # as a logarithm
@@ -35,7 +36,7 @@ class Augmentation(Spec):
         """(batch, frames, channels, height, width) in 0..255, to squares of `size`. A stack's frames change alike."""
         if self.crop < 1 or self.flip or self.zoom or self.stretch or self.shift or self.rotation:
             stacks = self._move(stacks, size)
-        if self.brightness or self.contrast or self.saturation or self.tint:
+        if self.brightness or self.contrast or self.saturation or self.tint or self.invert:
             stacks = self._recolour(stacks)
         return stacks
 
@@ -68,6 +69,8 @@ class Augmentation(Spec):
         saturation, contrast, brightness = torch.rand(3, len(stacks), 1, 1, 1, 1, device=stacks.device) * 2 - 1
         tint = torch.rand(len(stacks), 1, stacks.shape[2], 1, 1, device=stacks.device) * 2 - 1
         stacks, gain = stacks.float(), 1 + contrast * self.contrast
+        if self.invert:
+            gain = gain * torch.randn_like(gain).sign()
         coloured = torch.lerp(stacks.mean(2, keepdim=True), stacks, 1 + saturation * self.saturation)
         lift = 128 * (1 - gain) + 255 * (brightness * self.brightness + tint * self.tint)
         return torch.addcmul(lift, coloured, gain).clamp_(0, 255)
