@@ -18,7 +18,7 @@ from soundsight.folders import PathLike
 from soundsight.models import saved
 from soundsight.models.model import Model, load
 from soundsight.search import shards
-from soundsight.search.embedding import Embedder, cost_of_a_second
+from soundsight.search.embedding import Embedder, cost_of_a_second, sampling_for
 from soundsight.search.index import FORMAT_VERSION, MODEL, Index, another_model, read_fingerprint
 
 _DECODING = ".decoding"
@@ -60,7 +60,7 @@ def index(
                     _indexer(model, catalogue) as indexer,
                     _sharing_cores(indexer.seconds),
                 ):
-                    indexer.through_footage(found.pending, model.inputs.sampling(), scratch, workers)
+                    indexer.through_footage(found.pending, sampling_for(model), scratch, workers)
         shards.compact(catalogue)
         shards.sweep(catalogue)
         result = Index(folder, model)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from soundsight.data.recording import Recording
+from soundsight.data.recording import Recording, Sampling
 from soundsight.data.video import Video
 from soundsight.data.visits import Advance
 from soundsight.models.inputs import is_silent
@@ -21,6 +21,7 @@ from soundsight.search.vectors import Modality, Vectors
 Sides = dict[Modality, Vectors]
 
 _BATCHES_TO_GATHER = 8
+_SMALLEST = 192  # pixels; at 128, some embeddings are no longer those that a store gives
 
 
 def embed(model: Model, video: Video, recording: Recording) -> Sides:
@@ -29,6 +30,12 @@ def embed(model: Model, video: Video, recording: Recording) -> Sides:
     with Embedder(model, lambda _, own: sides.update(own)) as embedder:
         embedder.add(video, recording)
     return sides
+
+
+def sampling_for(model: Model) -> Sampling:
+    """How to decode footage for `embed`. Pictures over twice the size that the model takes only cost time."""
+    usual = model.inputs.sampling()
+    return usual.model_copy(update={"short_side": min(usual.short_side, max(2 * model.inputs.picture_size, _SMALLEST))})
 
 
 def cost_of_a_second(model: Model) -> tuple[float, float]:
@@ -58,7 +65,8 @@ class Embedder:
     def add(self, video: Video, recording: Recording | None, advance: Advance = lambda share: None) -> None:
         """`recording` may be deleted once this returns."""
         self._waiting.append((video, self._read(video, recording, advance) if recording else {}))
-        if max(map(len, [self._waiting, *self._queues.values()])) >= _BATCHES_TO_GATHER * self._model.batch_size:
+        gathered = max(len(self._waiting), *map(len, self._queues.values()))
+        if gathered >= _BATCHES_TO_GATHER * self._model.batch_size:
             self._finish()
 
     def _begin(self) -> None:

@@ -109,7 +109,7 @@ def forget_lost(catalogue: Catalogue) -> None:
 def compact(catalogue: Catalogue) -> None:
     """Merge the shards that are small or mostly dead."""
     listing, shards = contents = read_contents(catalogue)
-    rows = sum(own[:, 1] - own[:, 0] for own in listing.ranges.values())
+    rows = np.sum([own[:, 1] - own[:, 0] for own in listing.ranges.values()], 0)
     live = {name: rows[files].sum() for name, files in listing.shards.items()}
     stored = {name: sum(part.vectors.rows for part in shard.values()) for name, shard in shards.items()}
     wasteful = {name for name in shards if 2 * live[name] <= stored[name]}
