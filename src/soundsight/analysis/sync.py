@@ -24,9 +24,10 @@ _BEYOND = 0.5  # seconds past the limit that are scored too, so that a peak out 
 _SAME_PEAK = 0.1  # seconds either way
 _SURE = 0.8
 _MOTION_WEIGHT = 0.25  # against 1 for the model
-_SHARPNESS = 1.0  # the log odds that one standard deviation of a sound's curve is worth
+_SHARPNESS = 1.5  # the log odds that one standard deviation of a sound's curve is worth
 _OFF_SCREEN = 0.3  # the share of sounds that are expected to have nothing in the picture
-_WEIGHT_OF_A_SOUND = 1.0
+_WEIGHT_OF_A_SOUND = 1.3  # these were chosen to answer most often with no wrong answer, on real impacts
+_CLEAR_RISE = 15.0  # decibels
 _MOST_SOUNDS = 40.0
 _ODDS_UNRELATED = 3.0
 
@@ -84,7 +85,9 @@ def sync(
 
 
 def sync_recording(recording: Recording, model: Model | None, within: float) -> Sync:
-    sounds, steps = timeline.onsets_of(recording).times, round((max(within, 1) + _BEYOND) / _STEP)
+    onsets = timeline.onsets_of(recording)
+    weights = np.minimum(onsets.rises / _CLEAR_RISE, 1) ** 2  # a faint onset may be a rattle, or the stick lifting
+    sounds, steps = onsets.times, round((max(within, 1) + _BEYOND) / _STEP)
     if not len(sounds) or len(recording.frame_times) < 3:
         return Sync(None, 0.0, len(sounds), None, Estimate(None, 0.0))
     lags = np.linspace(-steps * _STEP, steps * _STEP, 2 * steps + 1)
@@ -94,13 +97,13 @@ def sync_recording(recording: Recording, model: Model | None, within: float) -> 
         learned = _standardised(curves.by_model(model, recording, sounds, lags))
         # Where nothing moves, the model's curve is the coding's flicker, which may keep time with anything.
         learned[~np.nan_to_num(motion).any(1)] = np.nan
-        by_model, blend = weigh(learned, lags, within), _standardised(learned + _MOTION_WEIGHT * motion)
-    offset, confidence = weigh(blend, lags, within)
+        by_model, blend = weigh(learned, weights, lags, within), _standardised(learned + _MOTION_WEIGHT * motion)
+    offset, confidence = weigh(blend, weights, lags, within)
     answer = offset if confidence >= _SURE else None
-    return Sync(answer, confidence, len(sounds), by_model, weigh(motion, lags, within))
+    return Sync(answer, confidence, len(sounds), by_model, weigh(motion, weights, lags, within))
 
 
-def weigh(scores: Curves, lags: Times, within: float) -> Estimate:
+def weigh(scores: Curves, weights: Times, lags: Times, within: float) -> Estimate:
     """The best lag, and its probability against every other lag and against the sound being unrelated.
 
     Each sound's odds are scaled to a mean of 1 over the lags, so unrelated sounds give no lag evidence on average.
@@ -110,9 +113,9 @@ def weigh(scores: Curves, lags: Times, within: float) -> Estimate:
         return Estimate(None, 0.0)
     odds = np.where(known, np.exp(_SHARPNESS * scores), 0)
     odds = np.where(known, odds / (odds.sum(1) / known.sum(1).clip(min=1)).clip(min=1e-9)[:, None], 1)
-    evidence = np.log(_OFF_SCREEN + (1 - _OFF_SCREEN) * odds).sum(0)
+    evidence = weights @ np.log(_OFF_SCREEN + (1 - _OFF_SCREEN) * odds)
     # Hits in a rhythm are not independent witnesses, so beyond some number more of them add only precision.
-    evidence *= _WEIGHT_OF_A_SOUND * min(_MOST_SOUNDS / len(scores), 1)
+    evidence *= _WEIGHT_OF_A_SOUND * min(_MOST_SOUNDS / weights.sum(), 1)
     best = lags[np.where(np.abs(lags) <= within, evidence, -np.inf).argmax()]
     rivals = np.append(evidence, np.log(_ODDS_UNRELATED * len(lags)))
     near = (np.abs(lags - best) <= _SAME_PEAK) & (np.abs(lags) <= within + _STEP)

@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from soundsight.models.compact import Layers, convolutions
@@ -30,6 +30,7 @@ class Contact(BaseArchitecture):
     timing_channels: PositiveInt = 48
     sound_channels: PositiveInt = 32
     bands: PositiveInt = 32
+    dropout: float = Field(default=0.0, ge=0, lt=1)  # of the timing channels, and of the bands
     pooling: Pooling = Pooling()
 
     @model_validator(mode="after")
@@ -79,7 +80,9 @@ class _Picture(Side):
         width, _, self.last_stride = spec.picture_layers[-1]
         reach = spec.inputs.frames - _CHANGES_AT_ONCE - _STEPS + 1
         over_time = nn.Conv2d(width, spec.timing_channels, (reach, 1), bias=False)
-        self.timing = nn.Sequential(over_time, nn.BatchNorm2d(spec.timing_channels), nn.ReLU(inplace=True))
+        self.timing = nn.Sequential(
+            over_time, nn.BatchNorm2d(spec.timing_channels), nn.ReLU(inplace=True), nn.Dropout2d(spec.dropout)
+        )
         self.head = _StepHead(spec.timing_channels)
 
     def train(self, mode: bool = True) -> Self:
@@ -112,7 +115,7 @@ class _Sound(Side):
         super().__init__()
         self.log_mel = LogMel(spec.inputs.sample_rate, spec.bands, window=0.016, hop=spec.hop)
         self.standardise = Standardise(spec.bands * (len(_TIMBRE_EDGES) - 1))
-        self.trunk = nn.Sequential()
+        self.trunk = nn.Sequential(nn.Dropout2d(spec.dropout))
         for channels in (spec.bands, spec.sound_channels):  # two strides of 2 make four hops a step
             convolution = nn.Conv2d(channels, spec.sound_channels, (1, 6), (1, 2), (0, 2), bias=False)
             self.trunk += nn.Sequential(convolution, nn.BatchNorm2d(spec.sound_channels), nn.ReLU(inplace=True))

@@ -17,7 +17,7 @@ Times = NDArray[np.float64]
 SHORTEST_GAP = 0.15  # seconds between two hits; a closer onset is the rattle of the first
 _MOST_SQUEEZE = 2.0
 _MOST_SQUARES = 6
-_SILENCE = 1e-6  # -120 dB: below the noise of any microphone, however quiet
+SILENCE = 1e-6  # -120 dB: below the noise of any microphone, however quiet
 
 
 class Inputs(Spec):
@@ -105,4 +105,4 @@ def nearest(times: Times, wanted: Times | float) -> NDArray[np.intp]:
 
 
 def is_silent(window: Samples) -> bool:
-    return float(window.std()) < _SILENCE
+    return float(window.std()) < SILENCE

@@ -36,6 +36,7 @@ class Onsets:
         peaks = np.flatnonzero((rises == ndimage.maximum_filter1d(rises, 2 * gap + 1)) & (rises >= _LEAST_RISE))
         peaks = peaks[np.diff(peaks, prepend=-2 * gap) > gap]  # a level top is one peak
         self.times: Times = start + peaks * _STEP
+        self.rises = rises[peaks]  # decibels
         self.powers = ndimage.maximum_filter1d(powers.sum(1), gap)[peaks]
         level = ndimage.uniform_filter1d(levels.mean(1), gap)
         floor, top = ndimage.minimum_filter1d(level, nearby), ndimage.maximum_filter1d(level, nearby)

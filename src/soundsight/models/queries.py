@@ -23,7 +23,7 @@ OneImage = PathLike | Image.Image | NDArray[np.generic]
 ImageLike = OneImage | Clip | Sequence[OneImage]  # a sequence is a stack of frames
 SoundLike = PathLike | NDArray[np.generic] | Clip
 
-_MOST_WINDOWS = 32
+MOST_WINDOWS = 32
 _WINDOWS_PER_READ = 128
 _HIT_REACH = 0.3  # seconds by which a typed time may miss its hit
 _CLOCK_SLACK = 0.05  # seconds by which a time may pass the end, as when a rounded duration is typed
@@ -87,7 +87,7 @@ def as_windows(
         if find_hit and inputs.events:
             time = _hit(samples, rate, duration, time, anywhere=at is None)
         return inputs.cut(lambda start, end: samples(round(start * rate), round(end * rate)), time, 0, duration)[None]
-    return np.stack(heapq.nlargest(_MOST_WINDOWS, _overlapping(samples, length, size), key=np.var))
+    return np.stack(heapq.nlargest(MOST_WINDOWS, _overlapping(samples, length, size), key=np.var))
 
 
 def several(things: Iterable[Item], name: Literal["image", "sound"]) -> Iterable[Item]:
