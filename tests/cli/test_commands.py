@@ -89,7 +89,8 @@ def test_the_commands_that_the_demo_prints_work(command, tmp_path, monkeypatch):
     assert "synthetic" in printed
     assert (tmp_path / "a demo" / "demo.png").exists()
     suggested = [shlex.split(line.partition("soundsight ")[2]) for line in printed.split("Try next:\n")[1].splitlines()]
-    assert [command(*words)[0] for words in suggested[:-1]] == [0, 0, 0]
+    assert suggested[0] == ["serve", str(tmp_path / "a demo")]
+    assert [command(*words)[0] for words in suggested[1:-1]] == [0, 0, 0]
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,7 @@ class Demo:
             f"Report: {self.run.report}",
             "",
             "Try next:",
+            self.run.serve_command,
             *self.run.next_commands(examples / "scene.mp4", examples / "other-sound.wav"),
             f"  {self.run.program} run YOUR_VIDEOS --out out",
         ])  # fmt: skip

@@ -40,9 +40,8 @@ def draw_search(
     query = Path(sound or image or "")
     panels = [captioned(_portrait(read(query), at), f"query {'sound' if sound else 'picture'}: {query.name}")]
     for hit in hits:
-        panels.append(
-            captioned(_portrait(read(hit.video), hit.time), f"{hit.video.name} {hit.time:.0f} s: {hit.score:.2f}")
-        )
+        portrait = _portrait(Clip(index.video(hit.name).source), hit.time)
+        panels.append(captioned(portrait, f"{hit.video.name} {hit.time:.0f} s: {hit.score:.2f}"))
     write_png(out, contact_sheet([panels]))
     return hits
 

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from soundsight.app.takeaway.resizing import fit
 from soundsight.media import SAMPLE_RATE, to_mono
-from soundsight.models.inputs import _SILENCE
+from soundsight.models.inputs import SILENCE
 from soundsight.models.model import Model
 from soundsight.models.network import Code
-from soundsight.models.queries import _MOST_WINDOWS
+from soundsight.models.queries import MOST_WINDOWS
 
 _FILTER_REACH = 32  # samples at the lower rate that are sure to cover half of the resampler's filter
 
@@ -40,13 +40,13 @@ class SoundGraph(nn.Module):
         """(batch, any) at 48 kHz to unit embeddings, the same at the length that the scorer takes, and audibility."""
         windows = self._windows(self.resample(samples))
         spreads = (windows - windows.mean(2, keepdim=True)).square().mean(2).sqrt()
-        spreads, loudest = spreads.topk(torch.sym_min(windows.shape[1], _MOST_WINDOWS))
+        spreads, loudest = spreads.topk(torch.sym_min(windows.shape[1], MOST_WINDOWS))
         windows = windows[torch.arange(windows.shape[0])[:, None], loudest]
         codes = self.side(windows.flatten(0, 1)).embedding.unflatten(0, windows.shape[:2])
         weights = spreads.clamp(min=1e-12)  # the exporter would drop "+ 1e-12" as doing nothing
         weights = weights / weights.sum(1, keepdim=True)
         embedding = F.normalize((weights[..., None] * codes).sum(1))
-        return embedding, embedding * (weights * codes.norm(dim=2)).sum(1, keepdim=True), spreads[:, 0] >= _SILENCE
+        return embedding, embedding * (weights * codes.norm(dim=2)).sum(1, keepdim=True), spreads[:, 0] >= SILENCE
 
     def _windows(self, samples: Tensor) -> Tensor:
         """(batch, windows, samples), as `as_windows` cuts them but without a branch on the length."""
