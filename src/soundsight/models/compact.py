@@ -66,7 +66,8 @@ class _Sound(Side):
         self.bands, self.descriptors = spec.bands, 4 * spec.bands + count_modulations(spec.bands)
         self.log_mel = LogMel(spec.inputs.sample_rate, spec.bands, window=0.032, hop=0.016)
         self.standardise = Standardise(self.descriptors)
-        self.principal_axes = nn.Buffer(torch.eye(self.descriptors)[:, :_AXES].clone())
+        # On the meta device, where a saved model is built, `eye` takes a second to import SymPy.
+        self.principal_axes = nn.Buffer(torch.eye(self.descriptors, device="cpu")[:, :_AXES].clone())
         self.trunk = convolutions(1, spec.sound_layers)
         learned = spec.sound_layers[-1][0] if spec.sound_layers else 0
         self.head = SoundHead(self.descriptors + learned, spec.sound_head)

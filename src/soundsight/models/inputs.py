@@ -35,7 +35,7 @@ class Inputs(Spec):
     @property
     def span(self) -> float:
         """The seconds of footage that one row of an index stands for."""
-        return SHORTEST_GAP if self.events else min(self.window, 1.0)
+        return 0.9 * SHORTEST_GAP if self.events else min(self.window, 1.0)  # hits must not touch
 
     def batch_size(self, device_type: str) -> int:
         """How many samples to encode at once."""

@@ -112,9 +112,9 @@ class Index:
         `at` is a time within the query. `sample_rate` is that of a sound given as an array.
         """
         if sound is not None and image is None:
-            return self._search(self._hear(sound, at, sample_rate), "sounds", find, k)
+            return self.search_code(self.hear(sound, at, sample_rate), "sounds", find, k)
         if image is not None and sound is None:
-            return self._search(self._see(image, at), "frames", find, k)
+            return self.search_code(self.see(image, at), "frames", find, k)
         raise SoundsightError("A search takes one query. Give either --sound or --image.")
 
     def search_moment(
@@ -134,7 +134,7 @@ class Index:
         reach = 2 * _REACH if self.model.inputs.events else _REACH  # an onset stands in for the row of its second
         if by == "sounds" and min(abs(found - time), abs(found - inside)) > reach:
             raise SoundsightError(f"{name} is silent at {time:g} s. Its nearest sound is at {found:g} s.")
-        return self._search(Code(embedding, features), by, find, k)
+        return self.search_code(Code(embedding, features), by, find, k)
 
     def search_embedding(self, vector: ArrayLike, *, by: Modality, find: Modality = "frames", k: int = 10) -> list[Hit]:
         """Search by a vector that the side `by` of the model gave, such as one cell of a picture."""
@@ -142,7 +142,34 @@ class Index:
         embedding = torch.tensor(np.asarray(vector, np.float32))
         if embedding.shape != (EMBEDDING_SIZE,) or not 0 < embedding.norm() < torch.inf:
             raise SoundsightError(f"The vector is no embedding. Give {EMBEDDING_SIZE} finite numbers, not all zero.")
-        return self._search(Code(embedding[None]), by, find, k)
+        return self.search_code(Code(embedding[None]), by, find, k)
+
+    def search_code(self, code: Code, by: Modality, find: Modality, k: int) -> list[Hit]:
+        """Search by what `hear` or `see` gave."""
+        _check_side("--find", find)
+        if by == "sounds" and self.model.inputs.events:
+            find = "sounds"  # its pictures say when a hit comes and not how it sounds, and both sides share their rows
+        if k < 1:
+            raise SoundsightError(f"-k is {k}. Give 1 or more.")
+        code = code._replace(cells=None).map(lambda part: F.normalize(part.float())[0].cpu())
+        query = self._within(code) if by == find else self._across(code)
+        hits = find_hits(self._rows(find), query, k, self.model.inputs.span)
+        if hits and not hits[0].video.exists():
+            note(f"{hits[0].video} is not there now. If the footage has moved, index it again from its new place.")
+        return hits
+
+    def hear(self, sound: SoundLike, at: float | None, sample_rate: int) -> Code:
+        windows = as_windows(sound, self.model.inputs, sample_rate, at, find_hit=True)
+        if is_silent(windows[0]):  # the loudest comes first
+            name = sound.source.path if isinstance(sound, Clip) else sound
+            name = name if isinstance(name, str | Path) else "The sound"
+            when, remedy = ("", "another sound") if at is None else (f" at {at:g} s", "another --at")
+            raise SoundsightError(f"{name} is silent{when}, so there is nothing to search for. Give {remedy}.")
+        return self.model.encode_sound(windows)
+
+    def see(self, image: ImageLike, at: float | None) -> Code:
+        inputs = self.model.inputs
+        return self.model.encode_stacks([inputs.fit(as_stack(image, inputs, at))])
 
     def summary(self) -> str:
         frames, sounds = (self._rows(side).count for side in MODALITIES)
@@ -155,30 +182,6 @@ class Index:
         if (file := self._listing.find(name)) is None:
             raise SoundsightError(f"{self.folder} holds no file named {name!r}. Give a name from its list of videos.")
         return file
-
-    def _search(self, code: Code, by: Modality, find: Modality, k: int) -> list[Hit]:
-        _check_side("--find", find)
-        if k < 1:
-            raise SoundsightError(f"-k is {k}. Give 1 or more.")
-        code = code._replace(cells=None).map(lambda part: F.normalize(part.float())[0].cpu())
-        query = self._within(code) if by == find else self._across(code)
-        hits = find_hits(self._rows(find), query, k, self.model.inputs.span)
-        if hits and not hits[0].video.exists():
-            note(f"{hits[0].video} is not there now. If the footage has moved, index it again from its new place.")
-        return hits
-
-    def _hear(self, sound: SoundLike, at: float | None, sample_rate: int) -> Code:
-        windows = as_windows(sound, self.model.inputs, sample_rate, at)
-        if is_silent(windows[0]):  # the loudest comes first
-            name = sound.source.path if isinstance(sound, Clip) else sound
-            name = name if isinstance(name, str | Path) else "The sound"
-            when, remedy = ("", "another sound") if at is None else (f" at {at:g} s", "another --at")
-            raise SoundsightError(f"{name} is silent{when}, so there is nothing to search for. Give {remedy}.")
-        return self.model.encode_sound(windows)
-
-    def _see(self, image: ImageLike, at: float | None) -> Code:
-        inputs = self.model.inputs
-        return self.model.encode_stacks([inputs.fit(as_stack(image, inputs, at))])
 
     def _within(self, code: Code) -> Query:
         share = self.model.card.embedding_share

@@ -12,7 +12,7 @@ from soundsight.models.queries import as_stack
 
 def sound_at(library: Library, video: Video, time: float) -> Code:
     with library.clip(video) as clip:
-        return library.index._hear(clip, time, SAMPLE_RATE)
+        return library.index.hear(clip, time, SAMPLE_RATE)
 
 
 def object_at(library: Library, video: Video, time: float, x: float, y: float) -> Tensor:

@@ -43,9 +43,9 @@ def encode(index: Index, path: Path, at: float | None) -> Upload:
     try:
         with Clip(Source(path, find_sidecar=False)) as clip:
             if clip.has_picture:
-                codes["frames"] = index._see(clip, at)._replace(cells=None)
+                codes["frames"] = index.see(clip, at)._replace(cells=None)
             if clip.has_sound:
-                codes["sounds"] = index._hear(clip, at, SAMPLE_RATE)
+                codes["sounds"] = index.hear(clip, at, SAMPLE_RATE)
     except MediaError as error:
         raise SoundsightError(f"{_NAME} cannot be read: {error.reason}. {error.remedy}") from None
     except SoundsightError as error:

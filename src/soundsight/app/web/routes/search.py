@@ -34,7 +34,7 @@ async def find_hits(
 ) -> list[Hit]:
     index, lanes = site.library.index, site.lanes
     if upload is not None and video is None:
-        return await lanes.search.run(request, index._search, site.uploaded(upload, by), by, find, k)
+        return await lanes.search.run(request, index.search_code, site.uploaded(upload, by), by, find, k)
     if upload is not None or video is None or time is None or (x is None) != (y is None):
         raise SoundsightError("Give one query: upload; or video and time; or video, time, x and y.")
     if x is None:
