@@ -10,6 +10,7 @@ from soundsight.app import scenes
 from soundsight.models.dinov2 import Dinov2, Dinov2Spec
 from soundsight.models.pixels import imagenet_scale
 from soundsight.models.spectrograms import LogMel
+from soundsight.models.transformer import Block
 from soundsight.models.whisper import WhisperEncoder, WhisperSpec
 
 
@@ -33,6 +34,28 @@ def test_dinov2_agrees_with_transformers(trunks, size):
     torch.testing.assert_close(tokens, expected.last_hidden_state, atol=1e-4, rtol=0)
     on_patches = expected.attentions[-1][:, :, 0, 1:]
     torch.testing.assert_close(attention.flatten(2), on_patches / on_patches.sum(2, keepdim=True))
+
+
+def test_attention_in_bfloat16_is_blind_to_what_all_keys_share():
+    torch.manual_seed(0)
+    block, tokens = Block(32, 2, 1e-6), torch.randn(5, 40, 32)
+    qkv = torch.randn(3, 5, 2, 40, 16)
+    qkv[1] += 30 * torch.randn(16)
+    qkv = qkv.bfloat16()
+    expected = block.finish(tokens, qkv.float())
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(block.finish(tokens, qkv), expected, atol=0.02, rtol=0)
+
+
+def test_smooth_pictures_reach_the_blocks_unrounded(trunks):
+    ours = Dinov2(Dinov2Spec(source=str(trunks[0] / "dino"), width=32, heads=2, layers=2))
+    ours.download()
+    slope, reached = torch.arange(224, dtype=torch.uint8).expand(1, 3, 224, 224), []
+    ours.blocks[0].register_forward_pre_hook(lambda _, inputs: reached.append(inputs[0]))
+    for enabled in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled):
+            ours(slope)
+    torch.testing.assert_close(*reached)
 
 
 def test_whisper_and_its_front_end_agree_with_transformers(trunks):

@@ -37,7 +37,8 @@ def fast_precision(device: torch.device) -> torch.autocast:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        is_used = torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY can hold torch back
+        native = device.type == "cpu" and is_used and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return torch.autocast("cuda" if device.type == "cuda" else "cpu", torch.bfloat16, enabled=native)
 
 

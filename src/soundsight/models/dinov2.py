@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from soundsight.models.devices import full_precision
 from soundsight.models.pixels import imagenet_scale
 from soundsight.models.published import PublishedTrunk
 from soundsight.models.spec import Spec
@@ -42,7 +43,8 @@ class Dinov2(PublishedTrunk):
 
     def forward(self, pixels: Tensor) -> Seen:
         """From uint8 (batch, 3, height, width)."""
-        grid = self.patches(imagenet_scale(pixels))
+        with full_precision(pixels):  # bfloat16 would turn a smooth slope of colour into steps
+            grid = self.patches(imagenet_scale(pixels))
         grid = grid + F.interpolate(self.positions, grid.shape[2:], mode="bicubic")
         tokens = torch.cat([self.summary_token.expand(grid.shape[0], -1, -1), grid.flatten(2).mT], 1)
         *early, last = self.blocks

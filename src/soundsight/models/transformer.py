@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 Weights = dict[str, Tensor]
 
+_AT_ONCE = 2  # samples whose attention scores fit in the cache
+
 
 class Block(nn.Module):
     def __init__(self, width: int, heads: int, norm_epsilon: float) -> None:
@@ -31,9 +33,20 @@ class Block(nn.Module):
         return self.qkv(self.attention_norm(tokens)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
 
     def finish(self, tokens: Tensor, qkv: Tensor) -> Tensor:
-        attended = F.scaled_dot_product_attention(qkv[0], qkv[1], qkv[2])
-        tokens = tokens + self.attention_out(attended.transpose(1, 2).flatten(2))
+        tokens = tokens + self.attention_out(_attend(qkv).flatten(2))
         return tokens + self.mlp_out(F.gelu(self.mlp_in(self.mlp_norm(tokens))))
+
+
+def _attend(qkv: Tensor) -> Tensor:
+    """(batch, tokens, heads, width / heads). On a CPU, torch's fused attention gains nothing from bfloat16."""
+    if not (qkv.is_cpu and qkv.dtype == torch.bfloat16):
+        return F.scaled_dot_product_attention(qkv[0], qkv[1], qkv[2]).transpose(1, 2)
+    attended = []
+    for queries, keys, values in qkv.split(_AT_ONCE, 1):
+        # The softmax is blind to what all keys share. Without that the scores are small, and lose little in rounding.
+        keys = (keys - keys.mean(2, keepdim=True)) * keys.shape[-1] ** -0.5
+        attended.append(((queries @ keys.mT).softmax(-1) @ values).transpose(1, 2))
+    return torch.cat(attended)
 
 
 def renamed(published: Weights, layers: dict[str, list[str]]) -> Weights:
