@@ -120,6 +120,16 @@ def test_each_frame_near_a_cut_gets_the_map_of_its_own_shot(model, tmp_path, cut
         assert changed[lit] > 15 > changed[dark], number
 
 
+def test_arrays_hold_the_heatmaps_of_a_video_or_a_moment(files, model, tmp_path):
+    trail = soundsight.locate(soundsight.read(files / "video.mp4"), model, tmp_path / "out.npz")
+    with np.load(tmp_path / "out.npz") as arrays:
+        assert set(arrays) == {"times", "heatmaps", "peaks", "scores", "size"}
+        assert (arrays["heatmaps"] == trail.heatmaps).all() and tuple(arrays["peaks"][2]) == trail[2].found.peak
+    found = soundsight.locate(files / "video.mp4", model, tmp_path / "out.npz", at=1)
+    with np.load(tmp_path / "out.npz") as arrays:
+        assert arrays["heatmap"].shape == SIZE[::-1] and arrays["score"] == found.score
+
+
 def test_maps_are_blended_within_a_shot(model, tmp_path):
     video = write_video(tmp_path / "moving.mp4", VOICES[0], [SCENE.picture(time) for time in TIMES])
     trail = soundsight.locate(video, model)

@@ -18,6 +18,7 @@ from soundsight.media import (
     write_png,
     write_wav,
 )
+from soundsight.media.writing import write_arrays
 
 
 def write_video(path, size=(96, 64), times=(0,), sample_rate=RATE, with_sound=True):
@@ -68,6 +69,8 @@ WRITERS = {
     "a.mp4": (write_video, write_media),
     "a.png": (lambda path: write_png(path, scene(0)), lambda path: Image.fromarray(scene(0)).save(path)),
     "a.wav": (lambda path: write_wav(path, beep(), RATE), lambda path: write_media(path, video=None, audio="pcm_u8")),
+    "a.npz": (lambda path: write_arrays(path, times=[1]), lambda path: np.savez(path, times=[1])),
+    "b.npz": (lambda path: write_arrays(path, times=[1]), lambda path: path.write_bytes(b"PK, but no archive")),
     "a.txt": (write_video, lambda path: path.write_text("notes")),
 }
 

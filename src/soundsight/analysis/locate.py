@@ -12,7 +12,7 @@ from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import Clip, read, refuse_foreign_file, write_png
 from soundsight.media.display import fit
-from soundsight.media.npz import refuse_foreign_arrays, write_arrays
+from soundsight.media.writing import write_arrays
 from soundsight.models.found import Found
 from soundsight.models.model import Model, load
 from soundsight.models.queries import as_stack, as_windows
@@ -20,8 +20,8 @@ from soundsight.progress import note, spell_duration, spell_size
 
 _LONG_VIDEO = 10.0  # seconds from which the work starts with an estimate
 # Rough rates for that estimate, on one core.
-_PIXELS_READ_PER_SECOND, _PIXELS_PAINTED_PER_SECOND = 400e6, 30e6
-_RECORDING_BYTES_PER_SECOND, _MP4_BYTES_PER_PIXEL = 130_000, 0.015
+_PIXELS_READ_PER_SECOND, _PIXELS_PAINTED_PER_SECOND = 400e6, 100e6
+_RECORDING_BYTES_PER_SECOND, _MP4_BYTES_PER_PIXEL = 130_000, 0.017
 
 
 def locate(
@@ -75,7 +75,7 @@ def _check_output(out: Path, is_one_picture: bool, inputs: list[Path]) -> None:
         raise SoundsightError(
             f"{out}: a video gives an MP4. End --out with .mp4 or .npz, or choose one moment with --at."
         )
-    (refuse_foreign_arrays if _wants_arrays(out) else refuse_foreign_file)(out)
+    refuse_foreign_file(out)
 
 
 def _in_picture(seen: Clip, heard: Clip, model: Model, out: Path | None, at: float | None) -> Found:

@@ -26,13 +26,16 @@ def paint(pixels: Pixels, found: Found) -> Pixels:
     if not found.present:
         return pixels
     picture = Image.fromarray(pixels)
-    strength = np.interp(found.score, (PRESENT, _SURE), (_FAINTEST, 1))
-    # Enlarging one byte a pixel and colouring it by a palette is far quicker than enlarging colours.
-    relief = Image.fromarray((_bloom(found) * 255).astype(np.uint8)).resize(picture.size, Image.Resampling.BILINEAR)
-    relief.putpalette((_GLOW * (1, 1, 1, strength)).astype(np.uint8).tobytes(), "RGBA")
-    glow = relief.convert("RGBA")
-    picture.paste(glow, mask=glow)
+    overlay = Image.fromarray(glow(found)).resize(picture.size, Image.Resampling.BILINEAR)
+    picture.paste(overlay, mask=overlay)
     return np.array(picture)
+
+
+def glow(found: Found) -> Pixels:
+    """Small RGBA, to be stretched over the picture of a source that is present."""
+    strength = np.interp(found.score, (PRESENT, _SURE), (_FAINTEST, 1))
+    palette = (_GLOW * (1, 1, 1, strength)).astype(np.uint8)
+    return palette.take((_bloom(found) * 255).astype(np.uint8), 0)
 
 
 def _bloom(found: Found) -> Map:

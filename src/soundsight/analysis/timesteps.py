@@ -16,8 +16,8 @@ from soundsight.analysis.reading import open_clip
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import Clip, Decoder, Frame
-from soundsight.media.npz import refuse_foreign_arrays, write_arrays
 from soundsight.media.types import Pixels, Samples
+from soundsight.media.writing import refuse_foreign_file, write_arrays
 from soundsight.models.inputs import Inputs, Times
 from soundsight.models.model import Model, batched, load
 from soundsight.models.network import Code
@@ -62,7 +62,7 @@ def embed(
     if path:
         if path.suffix.lower() != ".npz":
             raise SoundsightError(f"{path}: the embeddings are NumPy arrays. End --out with .npz.")
-        refuse_foreign_arrays(path)
+        refuse_foreign_file(path)
     model = load(model, device)
     pictures = sounds = features = None
     with progress.track("Embedding", len(steps) * (clip.has_picture + clip.has_sound)) as advance:

@@ -68,6 +68,11 @@ class Trail:
             return self[round(place)].found
         return self._blend(before, before + 1, place - before)
 
+    def is_near_cut(self, time: float) -> bool:
+        """Whether `at` has a use for the frame's pixels."""
+        after = int(np.searchsorted(self.times, time))
+        return 0 < after < len(self) and bool(self.shots.cuts[after - 1])
+
     @property
     def events(self) -> list[Moment]:
         """Each hit, at the time that its sound begins. Only a model of events finds any."""

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator
 from typing import Self
 
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from soundsight.errors import SoundsightError
@@ -12,6 +13,8 @@ from soundsight.media.display import fit
 from soundsight.media.frame_choice import choose_frames
 from soundsight.media.images import load_image
 from soundsight.media.mono import check_sample_rate
+from soundsight.media.picture_track import PictureTrack
+from soundsight.media.planes import to_planes
 from soundsight.media.recording import Recording
 from soundsight.media.sound_runs import silence
 from soundsight.media.source import Source
@@ -25,6 +28,7 @@ class Decoder:
     `short_side`. If there is sound, its blocks are contiguous from `start` to `duration`.
     `remove_bias` takes off a DC offset that outweighs the sound. `shortcuts` lets a large, sparsely sampled video
     give any frame within half an interval of that time, slightly rougher, where that is quicker.
+    `as_planes` gives a video's pixels in the form of `planes.py`, for `VideoWriter.add_planes`.
     """
 
     def __init__(
@@ -38,6 +42,7 @@ class Decoder:
         *,
         remove_bias: bool = False,
         shortcuts: bool = False,
+        as_planes: bool = False,
     ):
         self._end = math.inf if end is None else end
         if frame_rate is not None and not 0 < frame_rate < math.inf:
@@ -49,7 +54,7 @@ class Decoder:
         check_sample_rate(sample_rate)
         self.source = source
         self._frame_rate, self._short_side, self._sample_rate, self._start = frame_rate, short_side, sample_rate, start
-        self._remove_bias = remove_bias
+        self._remove_bias, self._as_planes = remove_bias, as_planes
         sparse = (frame_rate, short_side) if shortcuts and frame_rate and short_side else None
         self._recording = Recording(source, sparse)
         self.has_picture = self._recording.has_picture
@@ -102,9 +107,14 @@ class Decoder:
             image = Image.fromarray(load_image(self.source.path))
             yield Frame(self._start, np.array(image.resize(fit(image.size, self._short_side))))
         elif track := self._recording.picture:
-            size = fit(track.size, self._short_side)
+            size, scaler = fit(track.size, self._short_side), VideoReformatter()
             for time, frame in choose_frames(track, self._frame_rate, self._start, self._end):
-                yield Frame(time, track.pixels(frame, size))
+                if not self._as_planes:
+                    yield Frame(time, track.pixels(frame, size))
+                elif isinstance(track, PictureTrack) and (ready := track.ready_planes(frame, size)) is not None:
+                    yield Frame(time, ready)
+                else:
+                    yield Frame(time, to_planes(track.pixels(frame, size), scaler))
 
     def _blocks(self, start: int) -> Iterator[Sound]:
         if not self._recording.sound:

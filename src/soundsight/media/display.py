@@ -4,9 +4,9 @@ from pathlib import Path
 
 import av
 import numpy as np
-from av.video.reformatter import Colorspace, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
-from soundsight.media import hdr
+from soundsight.media import hdr, planes
 from soundsight.media.errors import MediaError
 from soundsight.media.images import flatten_alpha
 from soundsight.media.types import Pixels
@@ -54,6 +54,16 @@ class Display:
         if self._is_sideways:
             pixels = pixels.swapaxes(0, 1)
         return np.flip(pixels, self._flips).copy()
+
+    def ready_planes(self, frame: av.VideoFrame, size: tuple[int, int]) -> Pixels | None:
+        """`frame` as planes, if it needs nothing but scaling."""
+        is_plain = not (self._is_sideways or self._flips or frame.interlaced_frame or frame.color_trc in hdr.TRANSFERS)
+        is_bt709 = (_guess_matrix(frame) or frame.colorspace) == Colorspace.ITU709
+        is_alike = is_bt709 and frame.format.name == planes.FORMAT and frame.color_range != ColorRange.JPEG
+        if not (is_plain and is_alike) or size[0] % 2 or size[1] % 2:
+            return None
+        scaled = self._scaler.reformat(frame, *size, threads=1)
+        return scaled.to_ndarray().copy()  # the decoder still predicts from its own
 
     def _scale(self, frame: av.VideoFrame, width: int, height: int, pixel_format: str) -> np.ndarray:
         try:

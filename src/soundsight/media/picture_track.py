@@ -79,6 +79,9 @@ class PictureTrack(Track[av.VideoFrame]):
     def pixels(self, frame: av.VideoFrame, size: tuple[int, int]) -> Pixels:
         return self._display.pixels(frame, size)
 
+    def ready_planes(self, frame: av.VideoFrame, size: tuple[int, int]) -> Pixels | None:
+        return self._display.ready_planes(frame, size)
+
     @property
     def end(self) -> float:
         """Where the pictures read so far end. The last is held for as long as the rest of its file goes on."""

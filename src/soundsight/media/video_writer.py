@@ -7,12 +7,12 @@ from types import TracebackType
 from typing import Self
 
 import av
-import numpy as np
-from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
+from av.video.reformatter import ColorPrimaries, ColorRange, ColorTrc, VideoReformatter
 
 from soundsight.folders import PathLike
 from soundsight.media.containers import file_url
 from soundsight.media.mono import audio_frame, to_float
+from soundsight.media.planes import FORMAT, lay_over, to_planes
 from soundsight.media.types import SAMPLE_RATE, Pixels, Samples
 from soundsight.media.writing import TAG, new_file, refuse_foreign_file
 
@@ -20,12 +20,18 @@ _TICKS_PER_SECOND = 90_000
 _BT709_MATRIX = 1  # as AVColorSpace
 # Without B-frames, packets leave in display order, so MP4 derives the right duration for frames at uneven times.
 _X264_OPTIONS = {"preset": "veryfast", "crf": "20", "bf": "0"}
+_QUICK_X264_OPTIONS = _X264_OPTIONS | {
+    "preset": "superfast",
+    "crf": "22",
+    "x264-params": "partitions=none:weightp=0:aq-mode=0:scenecut=0",
+}
 
 
 class VideoWriter:
     """Writes H.264 and AAC inside a `with` block. The file appears when the block ends well.
 
     Sound starts at time 0. An odd width or height grows by one repeated pixel, since 4:2:0 needs even sizes.
+    `quick` encodes in under half the time and beside the caller's own work, for a slightly larger file.
     """
 
     def __init__(
@@ -35,10 +41,13 @@ class VideoWriter:
         frame_rate: float,
         sample_rate: int = SAMPLE_RATE,
         with_sound: bool = True,
+        *,
+        quick: bool = False,
     ):
         self.path = Path(path)
         refuse_foreign_file(self.path)
         self._size, self._frame_rate, self._sample_rate, self._with_sound = size, frame_rate, sample_rate, with_sound
+        self._quick = quick
         self._converter = VideoReformatter()
         self._last_tick = -1
         self._samples_written = 0
@@ -65,15 +74,16 @@ class VideoWriter:
         width, height = self._size
         if pixels.shape != (height, width, 3):
             raise ValueError(f"expected pixels of shape {(height, width, 3)}, got {pixels.shape}")
+        self.add_planes(time, to_planes(pixels, self._converter))
+
+    def add_planes(self, time: float, planes: Pixels, overlay: Pixels | None = None) -> None:
+        """The same for planes. `overlay` is RGBA of any size, which is stretched over them in place."""
+        if overlay is not None:
+            lay_over(planes, overlay, self._converter)
         tick = round(time * _TICKS_PER_SECOND)
         if self._last_tick < 0 < tick:
-            self.add_frame(0, pixels)
-        if width % 2 or height % 2:
-            pixels = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
-        rgb = av.VideoFrame.from_ndarray(pixels, "rgb24")
-        frame = self._converter.reformat(
-            rgb, format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG, threads=1
-        )
+            self.add_planes(0, planes)
+        frame = av.VideoFrame.from_ndarray(planes, FORMAT)
         frame.pts = self._last_tick = max(tick, self._last_tick + 1)
         frame.time_base = Fraction(1, _TICKS_PER_SECOND)
         self._encode_picture(frame)
@@ -89,11 +99,14 @@ class VideoWriter:
 
     def _add_video_stream(self) -> av.VideoStream:
         rate = Fraction(self._frame_rate).limit_denominator(1001)
-        stream = self._container.add_stream("libx264", rate, options=_X264_OPTIONS)
+        stream = self._container.add_stream(
+            "libx264", rate, options=_QUICK_X264_OPTIONS if self._quick else _X264_OPTIONS
+        )
         assert isinstance(stream, av.VideoStream)
         codec = stream.codec_context
         codec.width, codec.height = (side + side % 2 for side in self._size)
-        codec.pix_fmt = "yuv420p"
+        codec.pix_fmt = FORMAT
+        codec.thread_type = "FRAME" if self._quick else "SLICE"  # with slices, the caller waits for each frame
         codec.time_base = Fraction(1, _TICKS_PER_SECOND)
         codec.gop_size = max(1, round(2 * self._frame_rate))  # a browser seeks to key frames
         codec.colorspace, codec.color_range = _BT709_MATRIX, ColorRange.MPEG

@@ -1,10 +1,11 @@
-"""Pictures and sound as files and as bytes. Files carry a tag, and only files with that tag are written over."""
+"""Pictures, sound and arrays as files or bytes. Files carry a tag, and only files with that tag are written over."""
 
 import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 import av
 import numpy as np
@@ -56,6 +57,15 @@ def write_wav(path: PathLike, samples: Samples, sample_rate: int) -> None:
         _encode_sound(container, "pcm_s16le", samples, sample_rate)
 
 
+def write_arrays(path: Path, **arrays: object) -> None:
+    """As NumPy's .npz."""
+    with new_file(path) as partial, ZipFile(partial, "w") as archive:
+        archive.comment = TAG.encode()
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, np.asarray(values), allow_pickle=False)
+
+
 def encode_mp3(samples: Samples, sample_rate: int) -> bytes:
     buffer = io.BytesIO()
     with av.open(buffer, "w", format="mp3") as container:
@@ -87,10 +97,14 @@ def _encode_sound(container: OutputContainer, codec: str, samples: Samples, rate
 
 def _tag_of(path: Path) -> str | None:
     try:
-        if image_formats(read_head(path)):
+        head = read_head(path)
+        if head.startswith(b"PK"):
+            with ZipFile(path) as archive:
+                return archive.comment.decode(errors="replace")
+        if image_formats(head):
             with open_image(path) as image:
                 return image.info.get("Software")
         with open_container(path) as container:
             return container.metadata.get("comment")
-    except MediaError:
+    except (MediaError, BadZipFile):
         return None
