@@ -15,7 +15,7 @@ import numpy as np
 
 import soundsight
 from quality import model_name
-from soundsight.app.strikes import SAMPLE_RATE, Strikes, write_episodes
+from soundsight.app.strikes import FRAME_RATE, SAMPLE_RATE, SIZE, Strikes, write_episodes
 from soundsight.models.found import contains
 from soundsight.models.onsets import Onsets
 
@@ -69,8 +69,11 @@ def two_way_choice(model, shown, hits, rng):
 def side_by_side(model, shown, hits, rng):
     right = []
     for heard, other in itertools.permutations(hits, 2):
-        for time in rng.permutation(hits[heard][hits[heard] < shown[other].duration])[:12]:
-            side, halves = rng.integers(2), [shown[path].stack(model, time) for path in (heard, other)]
+        for time in hits[heard]:
+            side, halves = (
+                rng.integers(2),
+                [shown[path].stack(model, time % shown[path].duration) for path in (heard, other)],
+            )
             middles = [half[:, :, (half.shape[2] - HALF_WIDTH) // 2 :][:, :, :HALF_WIDTH] for half in halves]
             found = model.locate(np.concatenate(middles[:: 1 - 2 * side], 2), shown[heard].window(model, time))
             right.append(found.peak[0] // HALF_WIDTH == side)
@@ -94,25 +97,16 @@ def offsets(model, hits, rng):
 
 
 def pointing(model):
-    """At each strike of new scenes: whether the peak is within the box that the heard ball sweeps around it."""
+    """At each strike of new scenes, whether the peak is in the heard ball's box, and whether the centre is."""
     inside, half = [], model.inputs.window / 2
     for number in range(SCENES):
         scene = Strikes(np.random.default_rng([1, number]))
-        clip = soundsight.read(scene.frames(), scene.sound, fps=25, sample_rate=SAMPLE_RATE)
+        clip = soundsight.read(scene.frames(), scene.sound, fps=FRAME_RATE, sample_rate=SAMPLE_RATE)
         for time in scene.times:
             stack = [clip.frame_at(t) for t in model.inputs.frame_times(time)]
             peak = model.locate(stack, clip.sound(time - half, time + half)).peak
-            swept = np.array([scene.heard.box(t) for t in time + np.linspace(-0.08, 0.08, 5)])
-            inside.append(
-                (
-                    contains(scene.heard.box(time), peak),
-                    contains((*swept[:, :2].min(0), *swept[:, 2:].max(0)), peak),
-                    (peak[0] < 96) == (scene.heard.x < 96),
-                )
-            )
-    return dict(
-        zip(("pointing at the ball", "pointing at its path", "pointing at its half"), np.mean(inside, 0), strict=True)
-    )
+            inside.append([contains(scene.heard.box(time), point) for point in (peak, np.divide(SIZE, 2))])
+    return dict(zip(("pointing", "pointing, picture's centre"), np.mean(inside, 0), strict=True))
 
 
 def main():
@@ -139,7 +133,7 @@ def main():
         figures["two-way choice"] = two_way_choice(model, shown, hits, rng)
         figures["side by side"] = side_by_side(model, shown, hits, rng)
         figures |= offsets(model, hits, rng) if model.inputs.events else {}
-    print(f"{recipe}. Chance is .5 for a choice or a half, and for an offset .08 within 80 ms and .04 within 40 ms.")
+    print(f"{recipe}. Chance is .5 for a choice or a side, and for an offset .08 within 80 ms and .04 within 40 ms.")
     for name, value in figures.items():
         print(f"{name:32} {value:.3f}")
 

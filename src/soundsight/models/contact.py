@@ -4,6 +4,7 @@ An embedding is a few numbers for each step of the window, so a score is a sum o
 agree at each step. Free to mix the steps, a network learns its few thousand hits by heart.
 """
 
+import math
 from itertools import pairwise
 from typing import Literal, Self
 
@@ -13,6 +14,7 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from soundsight.models.compact import Layers, convolutions
+from soundsight.models.devices import full_precision
 from soundsight.models.heads import MapScorer, Pooling, Standardise
 from soundsight.models.network import EMBEDDING_SIZE, BaseArchitecture, Code, Scorer, Side
 from soundsight.models.spectrograms import LogMel
@@ -20,6 +22,8 @@ from soundsight.models.spectrograms import LogMel
 _STEPS = 16  # in a window, one a frame
 _CHANGES_AT_ONCE = 3  # the first convolution sees this many successive differences, and so direction and its reversal
 _SOFTNESS = 4.0  # of 255: larger changes count nearly alike, so a faint stick weighs as much as a bright sleeve
+_GATHERING, _NEIGHBOURS = 1.75, 4  # cells
+_FAINTEST_PRESENCE = 0.1
 _HOPS_PER_STEP = 4
 _TIMBRE_EDGES = (0, 3, 7, 14)  # in hops from the window's middle: a hit's attack, body and ring
 
@@ -53,7 +57,7 @@ class Contact(BaseArchitecture):
         return _Sound(self)
 
     def scorer(self) -> Scorer:
-        return MapScorer(self.pooling)
+        return _Scorer(self.pooling)
 
 
 class _StepHead(nn.Module):
@@ -76,6 +80,7 @@ class _Picture(Side):
 
     def __init__(self, spec: Contact) -> None:
         super().__init__()
+        self.frames = spec.inputs.frames
         self.trunk = convolutions(_CHANGES_AT_ONCE, spec.picture_layers)
         width, _, self.last_stride = spec.picture_layers[-1]
         reach = spec.inputs.frames - _CHANGES_AT_ONCE - _STEPS + 1
@@ -107,7 +112,11 @@ class _Picture(Side):
         cells = self.head(self.timing(by_time).permute(0, 2, 3, 1)).unflatten(1, (rows, columns))
         # Short of unit length, so that a cell where little moves stays near zero.
         cells = cells * (cells.square().sum(-1, keepdim=True) + EMBEDDING_SIZE / 2).rsqrt()
-        return Code(_unit(cells.mean((1, 2))), cells=cells)
+        embedding = _unit(cells.mean((1, 2)))
+        if not self.training:
+            # A sound's embedding sums to zero, so a cell's sum is free to carry this to the map and changes no score.
+            cells = cells + _presence(grey, self.frames, rows, columns)[..., None] / EMBEDDING_SIZE
+        return Code(embedding, cells=cells)
 
 
 class _Sound(Side):
@@ -131,6 +140,41 @@ class _Sound(Side):
         changes = extracted - extracted.mean(2, keepdim=True)  # which takes out a rig's hum and a microphone's colour
         steps = self.trunk(changes[:, :, None])[:, :, 0].transpose(1, 2)
         return Code(_unit(self.head(steps)), self.standardise(_timbre(extracted)))
+
+
+class _Scorer(MapScorer):
+    """The evidence for a hit lies all along the swing, before it and after. The map gathers it from the neighbourhood,
+    and puts it where the moving thing is now."""
+
+    def forward(self, pictures: Code, sounds: Code) -> Tensor:
+        return self.pooling(super().maps(pictures, sounds))
+
+    def maps(self, pictures: Code, sounds: Code) -> Tensor:
+        assert pictures.cells is not None
+        evidence = super().maps(pictures, sounds)
+        gathered = _blur(evidence.flatten(0, 1), _GATHERING).view(evidence.shape)
+        return gathered * pictures.cells.sum(-1)[:, None]
+
+
+def _presence(grey: Tensor, frames: int, rows: int, columns: int) -> Tensor:
+    """(stacks, rows, columns) in 0..1: how unlike its other frames each stack's middle one is, beside its neighbours."""
+    views = _shifted(F.avg_pool2d(grey, 2), frames)
+    unlike = torch.zeros_like(views[0])
+    for view in views[::2]:
+        change = (view - views[frames // 2]).square()
+        unlike = unlike + change / (change + 4 * _SOFTNESS**2)
+    shares = F.interpolate(F.avg_pool2d(unlike.flatten(0, 1)[:, None], 4), (rows, columns), mode="bilinear")
+    shares = _blur(shares[:, 0] / len(views[::2]), 0.6) + _FAINTEST_PRESENCE
+    return shares / F.max_pool2d(shares[:, None], 2 * _NEIGHBOURS + 1, 1, _NEIGHBOURS)[:, 0]
+
+
+def _blur(maps: Tensor, spread: float) -> Tensor:
+    """A Gaussian blur of (batch, rows, columns)."""
+    reach = math.ceil(3 * spread)
+    bell = (torch.arange(-reach, reach + 1, device=maps.device) / spread).square().div(-2).softmax(0)
+    with full_precision(maps):
+        padded = F.pad(maps[:, None].float(), (reach,) * 4, mode="replicate")
+        return F.conv2d(F.conv2d(padded, bell.view(1, 1, -1, 1)), bell.view(1, 1, 1, -1))[:, 0]
 
 
 def _shifted(values: Tensor, count: int) -> list[Tensor]:

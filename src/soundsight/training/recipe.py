@@ -45,6 +45,7 @@ class Schedule(Spec):
     weight_decay: NonNegativeFloat = 0.0
     optimiser: Literal["adamw", "adam"] = "adamw"
     warm_up: float = Field(default=0.05, ge=0, lt=1)
+    slack: float = Field(default=0.0, ge=0, lt=1)  # a later checkpoint is kept if this near the best in separation
     decay: StepDecay | None = None  # or else a cosine, which ends with the training
 
     def rate(self, progress: float, epoch: float) -> float:
