@@ -1,9 +1,11 @@
 """Output folders: whose they are, who may write them, and how a file appears whole or not at all."""
 
+import errno
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,11 +17,13 @@ Kind = Literal["store", "model", "index", "run"]
 PathLike = str | os.PathLike[str]
 
 MARKER = ".soundsight"
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LOCK = ".soundsight.lock"
 # What a file manager leaves in a folder that its owner thinks is empty.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", _LOCK, MARKER}
 _PARTS_OF_RUN = ("store", "model", "index")
 _MAKERS = {"store": "prepare", "model": "train", "index": "index", "run": "run"}
+_held: ContextVar[tuple[Path, ...]] = ContextVar("held", default=())  # the folders that this thread has claimed
 
 
 @contextmanager
@@ -42,13 +46,18 @@ def flush(path: Path) -> None:
 
 def kind_of(folder: Path) -> str | None:
     """What soundsight keeps in `folder`, if anything."""
-    marker = folder / MARKER
-    if marker.is_file() and (kind := marker.read_text().strip()):
+    if kind := _marked_kind(folder):
         return kind
     # A copy made without hidden files has lost its marker, and its header tells instead.
     if all(_is_header(folder / part / f"{part}.json") for part in _PARTS_OF_RUN):
         return "run"
     return next((part for part in _PARTS_OF_RUN if _is_header(folder / f"{part}.json")), None)
+
+
+def _marked_kind(folder: Path) -> str | None:
+    marker = folder / MARKER
+    kind = marker.read_text(errors="replace").strip() if marker.is_file() else None
+    return kind if kind in _MAKERS else None
 
 
 def _is_header(path: Path) -> bool:
@@ -70,6 +79,35 @@ def claim(folder: Path, kind: Kind) -> Iterator[None]:
         raise SoundsightError(f"{folder} holds a soundsight {found}, so the {kind} cannot go there. Use another --out.")
     if found is None and folder.exists() and any(entry.name not in _LITTER for entry in folder.iterdir()):
         raise SoundsightError(f"{folder} holds files that soundsight did not make. Give --out a new or empty folder.")
+    with _locked_run_around(folder), _locked(folder):
+        try:
+            if not _marked_kind(folder):
+                (folder / MARKER).write_text(kind + "\n")
+                flush(folder / MARKER)
+            sweep(folder)
+            yield
+        except OSError as error:
+            if error.errno not in DISK_FULL:
+                raise
+            remedy = "Make room, then repeat the command; finished work is kept."
+            raise SoundsightError(f"Cannot write {folder}: {error.strerror}. {remedy}") from None
+
+
+def sweep(folder: Path) -> None:
+    """Delete what a kill left half-written."""
+    for abandoned in folder.glob(".partial-*"):
+        abandoned.unlink()
+
+
+def _locked_run_around(folder: Path) -> AbstractContextManager[None]:
+    """Whoever writes a part of a run's folder holds all of it, as `run` does."""
+    part = folder.resolve()
+    is_part = part.name in _PARTS_OF_RUN and _marked_kind(part.parent) == "run"
+    return _locked(part.parent) if is_part and part.parent not in _held.get() else nullcontext()
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
     lock = FileLock(folder / _LOCK, blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -78,13 +116,11 @@ def claim(folder: Path, kind: Kind) -> Iterator[None]:
         raise SoundsightError(f"Another soundsight command is writing {folder}. Wait for it to end.") from None
     except OSError as error:
         raise SoundsightError(f"Cannot write {folder}: {error.strerror}. Use another --out.") from None
+    before = _held.set((*_held.get(), folder.resolve()))
     try:
-        if found is None:
-            (folder / MARKER).write_text(kind + "\n")
-        for abandoned in folder.glob(".partial-*"):
-            abandoned.unlink()
         yield
     finally:
+        _held.reset(before)
         lock.release()
 
 
@@ -110,7 +146,7 @@ def read_header(folder: Path, kind: Kind, newest_version: int) -> dict[str, Any]
         if header.pop("format") != f"soundsight-{kind}":
             raise ValueError("it is another program's file")
         too_new = header["format_version"] > newest_version
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise damaged(path, kind, error) from None
     if too_new:
         raise SoundsightError(f"{folder} was written by a newer soundsight. Upgrade soundsight to open it.")

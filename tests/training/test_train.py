@@ -47,7 +47,8 @@ def test_the_best_checkpoint_is_the_one_saved(scene_model):
     best = max(record.history, key=lambda point: point.separation)
     assert (record.verdict, record.split, record.best_step) == ("learned", "video", best.step)
     assert record.held_out.auc == pytest.approx(best.auc)
-    assert sorted(path.name for path in scene_model.folder.glob("[!.]*")) == ["model.json", "model.safetensors"]
+    files = sorted(path.name for path in scene_model.folder.glob("[!.]*"))
+    assert files == ["README.md", "model.json", "model.safetensors"]
 
 
 def test_a_seed_repeats_a_run_and_another_does_not(store, tmp_path, capsys):

@@ -1,49 +1,37 @@
-"""The `soundsight` command."""
+"""The `soundsight` command, and how it ends. It imports the rest only once Ctrl-C is looked after."""
 
 import sys
-from importlib.metadata import version
-from typing import Annotated
+from importlib import import_module
+from typing import Any
 
-import typer
+from soundsight.cli.interrupts import ending_on_interrupt
+from soundsight.errors import SoundsightError, out_of_memory
 
-from soundsight.cli import audit, contact, draw, evaluate, export, learn, locate, match, search, serve
-from soundsight.errors import SoundsightError
-from soundsight.progress import note
-
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (learn.demo, learn.run, learn.prepare, learn.train, search.index, search.search, locate.locate):
-    app.command()(command)
-app.command()(audit.audit)
-app.command()(match.match)
-app.command()(contact.sync)
-app.command()(contact.embed)
-app.command()(serve.serve)
-app.command()(export.export)
-app.command()(export.vectors)
-app.add_typer(draw.app, name="draw")
-app.add_typer(evaluate.app, name="evaluate")
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(version("soundsight"))
-        raise typer.Exit
-
-
-@app.callback()
-def _soundsight(
-    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    """Learn from unlabelled video which pictures go with which sounds; search it, and see what makes a sound."""
+_TO_LOWER = {
+    **dict.fromkeys(("prepare", "run", "index", "match"), "Lower --workers"),
+    "search": "Lower -k",
+}
 
 
 def main() -> None:
-    try:
-        app()
-    except SoundsightError as error:
-        note(f"Error: {error}")
-        sys.exit(1)
-    except OSError as error:  # a full disk, a pulled drive, a folder that may not be written
-        place = f"{error.filename}: " if error.filename else ""
-        note(f"Error: {place}{error.strerror or error}. Put that right and repeat the command.")
-        sys.exit(1)
+    with ending_on_interrupt():
+        from soundsight.cli.commands import app
+        from soundsight.progress import note
+
+        remedy = _TO_LOWER.get("".join(sys.argv[1:2]), "Give it a shorter or smaller input")
+        try:
+            with out_of_memory(f"{remedy}, or close other programs. If a GPU is what is full, give --device cpu."):
+                app()
+        except SoundsightError as error:
+            note(f"Error: {error}")
+            sys.exit(1)
+        except OSError as error:  # a full disk, a pulled drive, a folder that may not be written
+            place = f"{error.filename}: " if error.filename else ""
+            note(f"Error: {place}{error.strerror or error}. Put that right and repeat the command.")
+            sys.exit(1)
+
+
+def __getattr__(name: str) -> Any:
+    if name != "app":
+        raise AttributeError(name)
+    return import_module("soundsight.cli.commands").app

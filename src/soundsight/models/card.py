@@ -4,7 +4,7 @@ import math
 from typing import Any, Literal
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, field_validator
 from torch import Tensor
 
 from soundsight.models.architectures import Architecture
@@ -76,6 +76,13 @@ class TrainingRecord(Spec):
     seconds: float = 0.0
     waiting: float = 0.0  # the share of the steps' time that went on waiting for data
     history: tuple[Point, ...] = ()
+
+    @field_validator("settings")
+    @classmethod
+    def _has_its_tables(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        if not all(isinstance(settings.get(name), dict) for name in ("request", "recipe")):
+            raise ValueError("settings need a request and a recipe")
+        return settings
 
     def summary(self) -> str:
         scores = f"Held-out correspondence: {self.held_out}. " if self.held_out else ""

@@ -34,8 +34,11 @@ def load(folder_or_hub_id: "PathLike | Model", device: str = "auto") -> "Model":
     """Open a model by its folder, the output folder of `run`, or its Hugging Face id."""
     if isinstance(folder_or_hub_id, Model):
         return folder_or_hub_id
-    hub_id = hub.id_in(folder_or_hub_id)
-    return Model(hub.fetch_model(hub_id) if hub_id else folders.part_of_run(folder_or_hub_id, "model"), device)
+    if hub_id := hub.id_in(folder_or_hub_id):
+        return Model(hub.fetch_model(hub_id), device)
+    model = Model(folders.part_of_run(folder_or_hub_id, "model"), device)
+    saved.require_intact(model.folder)
+    return model
 
 
 class Model:
@@ -114,6 +117,10 @@ class Model:
             sibling.weights = self.weights | saved.under(f"fold{fold}", self.weights)
             sibling.card = self.card.model_copy(update={"calibration": self.card.folds[fold]})
         return self._siblings[fold]
+
+    def require_fit(self) -> None:
+        """Raise unless the weights have the sizes that the architecture asks for."""
+        _ = self.picture_side, self.sound_side, self.scorer
 
     def require_maps(self) -> None:
         if not self.architecture.locates:

@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from soundsight import folders
+from soundsight.errors import is_out_of_memory
 from soundsight.models.card import Card
 from soundsight.models.readme import write_readme
 
@@ -32,6 +33,7 @@ def save_model(folder: Path, card: Card, tensors: dict[str, Tensor]) -> None:
     card = card.model_copy(update={"fingerprint": fingerprint.hexdigest()})
     with folders.atomic(folder / WEIGHTS) as partial:
         partial.write_bytes(weights)
+        folders.flush(partial)  # a full disk may show only now, and must not cost the model that is there
         (folder / HEADER).unlink(missing_ok=True)  # an old header must never describe new weights
         for graph in GRAPHS.values():
             (folder / graph).unlink(missing_ok=True)
@@ -77,7 +79,7 @@ def read_card(folder: Path) -> Card:
 
 
 def is_intact(folder: Path) -> bool:
-    """Whether the weights are those that `model.json` names. This reads them all, which a query never has to."""
+    """Whether the weights are those that `model.json` names."""
     header = folders.read_header(folder, "model", FORMAT_VERSION)
     with (folder / WEIGHTS).open("rb") as file:
         fingerprint = hashlib.file_digest(file, "sha256")
@@ -85,20 +87,31 @@ def is_intact(folder: Path) -> bool:
     return fingerprint.hexdigest() == header.get("fingerprint")
 
 
+def require_intact(folder: Path) -> None:
+    if not is_intact(folder):
+        raise _misfit(folder)
+
+
 def map_tensors(path: Path, kind: folders.Kind) -> dict[str, Tensor]:
     """The tensors of a safetensors file, memory-mapped: only what is used is read."""
     try:
         return load_file(path)
-    except (OSError, SafetensorError) as error:
+    except (OSError, SafetensorError, RuntimeError) as error:  # the last is torch's, if the file goes meanwhile
+        if is_out_of_memory(error):
+            raise
         raise folders.damaged(path, kind, error) from None
 
 
 def build_part(build: Callable[[], Part], name: str, weights: dict[str, Tensor], folder: Path) -> Part:
     """The picture side, sound side or scorer, holding its saved weights."""
-    with torch.device("meta"):  # random initial weights would take longer than the rest of a query
-        part = build()
     try:
+        with torch.device("meta"):  # takes no memory, and random weights would take longer than the rest of a query
+            part = build()
         part.load_state_dict(under(name, weights), assign=True)
-    except RuntimeError:
-        raise folders.damaged(folder / WEIGHTS, "model", f"it does not fit {HEADER}") from None
+    except (RuntimeError, TypeError):  # the second for a size beyond 64 bits
+        raise _misfit(folder) from None
     return part.requires_grad_(False).eval()
+
+
+def _misfit(folder: Path) -> Exception:
+    return folders.damaged(folder / WEIGHTS, "model", f"it does not fit {HEADER}")

@@ -1,8 +1,10 @@
 """What the frozen parts make of each moment, kept on disk so that it is computed once."""
 
 import json
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,9 +12,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from soundsight import folders
+from soundsight.data.entry import digest
 from soundsight.training.batch import MOMENT, differ
+from soundsight.training.job import reading
 
 ROW = np.dtype([*MOMENT.descr, ("picture", "<i8")])  # many moments may share one picture
+_HEADER = "cache.json"
 
 
 @dataclass(frozen=True)
@@ -44,13 +49,24 @@ class Cache:
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        self._folder, self._header = folder, folder / "cache.json"
-        state = json.loads(self._header.read_bytes()) if self._header.exists() else {}
+        self._folder, self._header = folder, folder / _HEADER
+        state = _read_header(folder) if self._header.exists() else {}
         self._arrays: dict[str, tuple[str, list[int]]] = state.get("arrays", {})  # type and shape
+        self._sums: dict[str, int] = state.get("sums", {})  # the CRC-32 of each array
         self.visited: int = state.get("visited", 0)  # moments looked at, the quiet ones included
         for name in ("rows", "pictures", "sounds"):
             with self._path(name).open("ab") as file:
                 file.truncate(self._bytes(name))
+
+    @classmethod
+    def verify(cls, folder: Path, required: bool) -> None:
+        """Read all that an earlier attempt committed, and raise if it has changed, or is `required` and missing."""
+        if required or (folder / _HEADER).exists():
+            sums, cache = _read_header(folder)["sums"], cls(folder)
+            for name, expected in sums.items():
+                with reading(path := cache._path(name)):
+                    if zlib.crc32(np.memmap(path, mode="r").data) != expected:
+                        raise ValueError("it is not what was committed")
 
     def count(self, name: str) -> int:
         return self._arrays[name][1][0] if name in self._arrays else 0
@@ -61,14 +77,16 @@ class Cache:
 
     def append(self, name: str, values: NDArray[np.generic]) -> None:
         with self._path(name).open("ab") as file:
-            file.write(values.tobytes())
+            file.write(data := values.tobytes())
+        self._sums[name] = zlib.crc32(data, self._sums.get(name, 0))
         self._arrays[name] = (values.dtype.str, [self.count(name) + len(values), *values.shape[1:]])
 
     def commit(self) -> None:
         for name in self._arrays:
             folders.flush(self._path(name))
+        state = {"arrays": self._arrays, "sums": self._sums, "visited": self.visited}
         with folders.atomic(self._header) as partial:
-            partial.write_text(json.dumps({"arrays": self._arrays, "visited": self.visited}))
+            partial.write_text(json.dumps(state | {"digest": digest(state)}))
 
     def open(self) -> Cached:
         if not self.count("rows"):
@@ -85,3 +103,11 @@ class Cache:
     def _bytes(self, name: str) -> int:
         kind, shape = self._arrays.get(name, ("u1", [0]))
         return np.dtype(kind).itemsize * int(np.prod(shape))
+
+
+def _read_header(folder: Path) -> dict[str, Any]:
+    with reading(path := folder / _HEADER):
+        state = dict(json.loads(path.read_bytes()))
+        if state.pop("digest") != digest(state):
+            raise ValueError("it is not what was committed")
+    return state

@@ -2,16 +2,18 @@
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
+from safetensors import SafetensorError
 
 from soundsight import folders
 from soundsight.data.entry import digest
 from soundsight.data.video import Video
-from soundsight.errors import SoundsightError
+from soundsight.errors import SoundsightError, is_out_of_memory
 from soundsight.folders import PathLike
 from soundsight.models.saved import read_card
 from soundsight.models.spec import Spec
@@ -20,6 +22,7 @@ from soundsight.training.recipe import Recipe
 from soundsight.training.recipe_files import built_in_names, read_recipe
 
 WORK, CHECKPOINT = "unfinished", "checkpoint.safetensors"
+_JOB = "job.json"
 
 
 class Request(Spec):
@@ -41,6 +44,13 @@ class Request(Spec):
             was = vague.get(fields[0], f"{fields[0]}={earlier.get(fields[0])}")
             remedy = "Use another --out, or add --retrain to replace it."
             raise SoundsightError(f"{folder} holds {state} with {was}, which is not what you ask now. {remedy}")
+
+
+class _Job(Spec):
+    """What the unfinished training is."""
+
+    request: dict[str, Any]
+    videos: list[str]
 
 
 def make_request(recipe: Recipe, given_as: PathLike | None, **options: object) -> Request:
@@ -80,22 +90,51 @@ def is_finished(folder: Path, request: Request, videos: Sequence[Video]) -> bool
 def begin_or_resume(folder: Path, request: Request, videos: Sequence[Video], retrain: bool) -> list[Video]:
     """Make the work folder, or keep it if it can be resumed. Returns the videos that the run is about."""
     work, now = folder / WORK, {_identity(video): video for video in videos}
-    path = work / "job.json"
-    if path.exists():
-        earlier = json.loads(path.read_bytes())
-        if earlier["request"] != request.model_dump():
+    if earlier := _read_job(work):
+        if earlier.request != request.model_dump():
             if not retrain and (work / CHECKPOINT).exists():
-                request.refuse_another(earlier["request"], folder, "unfinished training")
-        elif all(identity in now for identity in earlier["videos"]):
+                request.refuse_another(earlier.request, folder, "unfinished training")
+        elif all(identity in now for identity in earlier.videos):
             note(f"Resuming the training in {folder}.")
-            return [now[identity] for identity in earlier["videos"]]
+            folders.sweep(work)
+            return [now[identity] for identity in earlier.videos]
         else:
             note(f"Videos that the unfinished training in {folder} used have changed or gone, so it starts again.")
-    shutil.rmtree(work, ignore_errors=True)
+    discard(work)
     work.mkdir(exist_ok=True)
-    with folders.atomic(path) as partial:
+    with folders.atomic(work / _JOB) as partial:
         partial.write_text(json.dumps({"request": request.model_dump(), "videos": list(now)}))
     return list(videos)
+
+
+def discard(work: Path) -> None:
+    (work / _JOB).unlink(missing_ok=True)  # first, so that a half-deleted folder is never resumed
+    shutil.rmtree(work, ignore_errors=True)
+
+
+def clear_up(folder: Path) -> None:
+    """Discard the work that gave the model in `folder`, if a kill left it there."""
+    record, left = read_card(folder).training, _read_job(folder / WORK)
+    if not left or (left.request, digest(left.videos)) == (record.settings["request"], record.footage):
+        discard(folder / WORK)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Tells of damage to a file of unfinished training."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, RuntimeError, FileNotFoundError, SafetensorError) as error:
+        if is_out_of_memory(error):
+            raise
+        work = next((folder for folder in path.parents if folder.name == WORK), path.parent)
+        remedy = f"Delete {work} and repeat the command, which then trains from the start."
+        raise SoundsightError(f"{path} is damaged, or is of another version of soundsight. {remedy}") from None
+
+
+def _read_job(work: Path) -> _Job | None:
+    with reading(path := work / _JOB):
+        return _Job.model_validate(json.loads(path.read_bytes())) if path.exists() else None
 
 
 def _identity(video: Video) -> str:

@@ -9,6 +9,7 @@ from statistics import fmean
 import torch
 
 from soundsight.models.card import Point
+from soundsight.models.devices import fast_precision
 from soundsight.models.network import Network
 from soundsight.progress import count, note, track
 from soundsight.training.batch import Batch, step_generator
@@ -22,6 +23,8 @@ from soundsight.training.step import Loss
 
 _EVALUATIONS = 12
 _SECONDS_BETWEEN_CHECKPOINTS = 30
+_PAIRS_TO_PROBE = 2
+_NOT_FINITE = "Training stops with the best weights before it. Lower schedule.learning_rate in the recipe."
 
 
 def make_optimiser(network: Network, schedule: Schedule) -> torch.optim.Optimizer:
@@ -53,6 +56,7 @@ class Loop:
         self._ranks, self._quiet = ranks, quiet
         self._loss = ranks.averaging_gradients(Loss(self._network, recipe.objective, ranks))
         self._losses: list[float] = []
+        self._probe: tuple[torch.Tensor, torch.Tensor] | None = None  # a few pictures and sounds of the latest batch
         self._evaluation_seconds = self._batch_seconds = 0.0
 
     def run(self) -> None:
@@ -64,8 +68,7 @@ class Loop:
             while done < 1:
                 started = time.monotonic()
                 if not self._step(batches):
-                    note(f"The loss is not finite at step {position.step + 1}. Training stops with the best weights.")
-                    self._losses.clear()
+                    note(f"The loss is not finite at step {position.step + 1}. {_NOT_FINITE}")
                     break
                 position.stepping += time.monotonic() - started
                 before, done = done, self._progress(position.step)
@@ -73,16 +76,20 @@ class Loop:
                 if int(done * _EVALUATIONS) > int(before * _EVALUATIONS) and self._can_afford_evaluation():
                     self._evaluate()
                 if time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
-                    position.seconds, saved = self._budget.spent, time.monotonic()
-                    self._checkpoint.save()
-        if self._losses:
-            self._evaluate()
-            position.seconds = self._budget.spent
-            self._checkpoint.save()
+                    self._save()
+                    saved = time.monotonic()
+        if done == 1:
+            if position.history[-1].step < position.step:
+                self._evaluate()
+            self._save()  # calibration and the spare heads are still to come
         if position.step == self._steps and not self._budget.steps and math.isfinite(self._budget.seconds):
             passes = count(round(position.step * self._feed.batch_size / self._feed.moments), "time")
             note(f"Done before the time is up: the model has seen the footage {passes}, and more would memorise it.")
         self._network.load_state_dict(self._checkpoint.best, strict=False)  # the frozen trunks are not in it
+
+    def _save(self) -> None:
+        self._position.seconds = self._budget.spent
+        self._checkpoint.save()
 
     def _progress(self, step: float) -> float:
         """From 0 to 1, by steps or by the clock, whichever is ahead."""
@@ -95,7 +102,7 @@ class Loop:
         return self._evaluation_seconds * len(self._position.history) < 0.15 * self._budget.seconds
 
     def _step(self, batches: Iterator[Batch]) -> bool:
-        """Returns False, and leaves the weights alone, if the loss or its gradient is not finite."""
+        """Returns False, and leaves the weights alone, if the loss, a gradient or a statistic is not finite."""
         optimiser, step = self._checkpoint.optimiser, self._position.step
         torch.manual_seed(int(step_generator(self._seed, step).integers(2**63)) + self._ranks.rank)
         self._network.train()
@@ -106,12 +113,16 @@ class Loop:
             started = time.monotonic()
             batch = next(batches)
             self._position.waiting += time.monotonic() - started
-            loss = self._loss(feed.finish(batch), progress)
+            loss = self._loss(batch := feed.finish(batch), progress)
+            self._probe = batch.pictures[:_PAIRS_TO_PROBE], batch.sounds[:_PAIRS_TO_PROBE]
             (loss / feed.batches_per_step).backward()
             losses.append(loss.item())
             self._batch_seconds = time.monotonic() - started
         gradients = [parameter.grad for parameter in self._network.parameters() if parameter.grad is not None]
-        if not (math.isfinite(total := fmean(losses)) and torch.nn.utils.get_total_norm(gradients).isfinite()):
+        # Batch norm gives a finite output even where its variance overflows.
+        statistics = [buffer for buffer in self._network.buffers() if buffer.is_floating_point()]
+        size = torch.nn.utils.get_total_norm(gradients + statistics)
+        if not (math.isfinite(total := sum(losses) / len(losses)) and size.isfinite()):
             return False
         for group in optimiser.param_groups:
             group["lr"] = self._recipe.schedule.rate(progress, step * feed.batch_size / feed.moments)
@@ -125,14 +136,27 @@ class Loop:
         held_out = self._held_out
         pairs = held_out.score(self._network, 0.04 * self._budget.seconds) if held_out and held_out.usable else None
         auc, separation = (pairs.auc, pairs.separation) if pairs else (None, None)
+        is_finite = self._gives_finite_codes() and math.isfinite(separation or 0)
+        if not is_finite:
+            auc = separation = None
         loss = fmean(self._losses) if self._losses else None
         self._losses.clear()
         point = Point(step=position.step, seconds=self._budget.spent, loss=loss, auc=auc, separation=separation)
         position.history.append(point)
-        if separation is None or position.best_separation is None or separation >= position.best_separation:
+        is_better = separation is None or position.best_separation is None or separation >= position.best_separation
+        if (is_finite and is_better) or not position.step:
             position.best_step, position.best_separation = position.step, separation
             self._checkpoint.best = self._network.learned_state()
-        if position.step and not self._quiet:
+        if loss is not None and not self._quiet:
             scores = "" if auc is None else f"  held-out AVC AUC {auc:.3f} (chance .500), separation {separation:.2f}"
             note(f"step {position.step:>6}  {self._budget.spent:5.0f} s  loss {loss:.3f}{scores}")
         self._evaluation_seconds = time.monotonic() - started
+
+    def _gives_finite_codes(self) -> bool:
+        """The latest step may have spoiled the weights, which its own loss could not show."""
+        if self._probe is None:
+            return True
+        network, (pictures, sounds) = self._network.eval(), self._probe
+        with torch.no_grad(), fast_precision(sounds.device):
+            codes = network.picture.encode(pictures), network.sound.encode(sounds)
+        return all(code.embedding.isfinite().all() for code in codes)

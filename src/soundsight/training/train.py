@@ -1,6 +1,5 @@
 """From a store to a saved model."""
 
-import shutil
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -9,11 +8,11 @@ import torch
 
 from soundsight import folders
 from soundsight.data.store import Store
-from soundsight.errors import SoundsightError
+from soundsight.errors import SoundsightError, out_of_memory
 from soundsight.folders import PathLike
-from soundsight.models.devices import choose_device, out_of_memory
+from soundsight.models.devices import choose_device
 from soundsight.models.model import Model, load
-from soundsight.models.saved import fold_of, read_card, save_model
+from soundsight.models.saved import fold_of, read_card, require_intact, save_model
 from soundsight.progress import count, note
 from soundsight.training import job
 from soundsight.training.ranks import Ranks, join
@@ -46,6 +45,8 @@ def train(
     start = None if from_model is None else load(from_model, device)
     if start and start.folder.resolve() == folder.resolve():
         raise SoundsightError(f"{folder} is the model to start from. Give --out another folder.")
+    if start:
+        start.require_fit()  # before a network of the sizes that it states is built
 
     def recipe_for(hours: float, minutes: float | None) -> Recipe:
         if start:
@@ -64,6 +65,8 @@ def train(
         if copies := sum(video.trainable for video in opened.videos) - len(videos):
             note(f"Left out of training as copies of others: {count(copies, 'video')}.")
         if not retrain and job.is_finished(folder, request, videos):
+            require_intact(folder)
+            job.clear_up(folder)
             note(f"{folder} is already trained.")
             return None
         split = split_footage(job.begin_or_resume(folder, request, videos, retrain))
@@ -81,12 +84,12 @@ def train(
 
 
 def _carry_out(trainer: Trainer, folder: Path) -> None:
-    remedy = "Lower --batch-size, or the recipe's sampler.micro_batch if it has one."
+    remedy = "Lower the --batch-size of `train`, or sampler.batch_size or sampler.micro_batch in the recipe."
     # The caller's own random numbers are not ours to reseed.
     with torch.random.fork_rng(devices=[]), out_of_memory(remedy):
         if trainer.ranks.leads:
             save_model(folder, *trainer.run())
-            shutil.rmtree(trainer.work, ignore_errors=True)
+            job.discard(trainer.work)
         else:
             trainer.assist()
 

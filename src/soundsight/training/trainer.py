@@ -129,6 +129,8 @@ class Trainer:
     def _extract(self, network: Network, deadline: float) -> tuple[HeldOutSet, Cached | None]:
         """The training footage too, if the recipe caches it."""
         names = {"held-out": True} | ({"train": False} if self.recipe.sampler.cached else {})
+        for name in names:  # once steps have begun, they must go on with the same features
+            Cache.verify(self.work / name, required=(self.work / job.CHECKPOINT).exists())
         parts = [
             Extraction(self._moments(held_out), self.work / name, self.recipe, self.request.seed, held_out)
             for name, held_out in names.items()
