@@ -63,6 +63,21 @@ class CrashingEntry(Entry):
         return super().path
 
 
+class KillingEntry(Entry):
+    """Kills the Ray worker whose decoder opens it: each time, or once if `group` is a path to leave a mark at."""
+
+    @property
+    def path(self) -> Path:
+        if multiprocessing.parent_process() and "IN_TEST_CLUSTER" in os.environ:
+            mark = self.group and Path(self.group)
+            if not (mark and mark.exists()):
+                if mark:
+                    mark.touch()
+                os.kill(multiprocessing.parent_process().pid, signal.SIGKILL)
+                signal.pause()
+        return super().path
+
+
 def loaded_modules(item, report):
     return set(sys.modules)
 

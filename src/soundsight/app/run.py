@@ -8,6 +8,7 @@ from pathlib import Path
 
 from soundsight import folders
 from soundsight.app.report import write_report
+from soundsight.app.room import Room
 from soundsight.data.footage import find_footage
 from soundsight.data.store import Store
 from soundsight.data.video import summarise
@@ -40,7 +41,8 @@ class Run:
         return "soundsight" if shutil.which("soundsight") else f"{shlex.quote(sys.executable)} -m soundsight"
 
     def summary(self) -> str:
-        lines = [summarise(self.store.videos), self.model.card.training.summary(), f"Report: {self.report}"]
+        lines = [summarise(self.index.videos), *([self.store.summary()] if self.store.is_sample else [])]
+        lines += [self.model.card.training.summary(), f"Report: {self.report}"]
         if example := next((video for video in self.store.videos if video.trainable), None):
             lines += ["", "Try next:", self.serve_command, *self.next_commands(example.path, example.path)]
         return "\n".join(lines)
@@ -61,7 +63,9 @@ class Run:
     def as_json(self) -> dict[str, object]:
         training = self.model.card.training.model_dump(include={"verdict", "held_out", "steps", "seconds"})
         parts = {name: str(self.folder / name) for name in ("store", "model", "index")}
-        return parts | {"report": str(self.report), **training, "files": [row.as_json() for row in self.store.videos]}
+        sample = sum(video.duration for video in self.store.videos if video.trainable) if self.store.is_sample else None
+        files = [row.as_json() for row in self.index.videos]
+        return parts | {"report": str(self.report), **training, "sample_seconds": sample, "files": files}
 
 
 def run(
@@ -76,16 +80,22 @@ def run(
     retrain: bool = False,
     synthetic: bool = False,
 ) -> Run:
-    """Write `store`, `model`, `index` and `report.html` under `out`. `synthetic` makes the report say so."""
+    """Write `store`, `model`, `index` and `report.html` under `out`. `synthetic` makes the report say so.
+
+    Of a large archive the store holds a sample, for training. The index holds all of it.
+    """
     folder = Path(out)
-    make_request(load_recipe(recipe), recipe, minutes=minutes, seed=seed)  # a mistake should not wait for the reading
-    choose_device(device)
-    find_footage(footage).refuse_output(folder)
+    # A mistake should not wait for the reading.
+    request = make_request(load_recipe(recipe), recipe, minutes=minutes, seed=seed)
+    room = Room(folder, recipe, request.minutes, retrain, choose_device(device).type != "cpu", workers)
+    found = find_footage(footage)
+    found.refuse_output(folder)
     with folders.claim(folder, "run"):
-        store = prepare(footage, folder / "store", recipe=recipe, workers=workers)
+        store = prepare(room.fit(found), folder / "store", recipe=recipe, workers=workers)
         model = train(
             store, folder / "model", recipe=recipe, minutes=minutes, seed=seed, device=device, retrain=retrain
         )
-        result = Run(folder, store, model, index(store, model, folder / "index", device=device, replace=True))
+        made = index(store, model, folder / "index", workers=workers, device=device, replace=True)
+        result = Run(folder, store, model, made)
         write_report(result.report, store, model, result.index, synthetic=synthetic)
     return result

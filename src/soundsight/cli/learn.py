@@ -7,7 +7,19 @@ from typing import Annotated
 from typer import Argument, Option
 
 import soundsight
-from soundsight.cli.options import RECIPES, Device, Footage, Json, Minutes, Recipe, Retrain, Seed, Workers, print_result
+from soundsight.cli.options import (
+    RECIPES,
+    Device,
+    Footage,
+    Json,
+    Minutes,
+    Ray,
+    Recipe,
+    Retrain,
+    Seed,
+    Workers,
+    print_result,
+)
 
 
 def demo(
@@ -43,10 +55,11 @@ def prepare(
     out: Annotated[Path, Option(help="The folder for the store.")],
     recipe: Recipe = "pretrained",
     workers: Workers = None,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Decode footage into a store for training."""
-    store = soundsight.prepare(footage, out, recipe=recipe, workers=workers)
+    store = soundsight.prepare(footage, out, recipe=recipe, workers=workers, ray=ray)
     print_result(as_json, [video.as_json() for video in store.videos], out)
 
 

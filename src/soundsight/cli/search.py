@@ -8,7 +8,7 @@ import typer
 import soundsight
 from soundsight.app.takeaway.hits_csv import hits_csv
 from soundsight.app.takeaway.spreadsheet import one_line
-from soundsight.cli.options import Device, Json, ModelName, Workers, print_json, print_result
+from soundsight.cli.options import Device, Json, ModelName, Ray, Workers, print_json, print_result
 from soundsight.cli.tables import Csv, refuse_two_formats
 from soundsight.progress import count, note
 
@@ -21,11 +21,12 @@ def index(
     model: ModelName,
     out: Annotated[Path, typer.Option(help="The index's folder. An index that is there is brought up to date.")],
     workers: Workers = None,
+    ray: Ray = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Make footage searchable by sound and by picture."""
-    made = soundsight.index(footage_or_store, model, out, workers=workers, device=device)
+    made = soundsight.index(footage_or_store, model, out, workers=workers, device=device, ray=ray)
     result = {"index": str(made.folder), "files": [video.as_json() for video in made.videos]}
     print_result(as_json, result, made.summary())
 

@@ -1,15 +1,18 @@
 """A SQLite file that says what became of each entry of some footage, and keeps up with that footage."""
 
 import json
+import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from soundsight import folders
-from soundsight.data.entry import Entry
+from soundsight.data.entry import Entry, relative_name
+from soundsight.data.footage import Footage, Sample
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.media import Source
@@ -19,6 +22,9 @@ Thing = TypeVar("Thing", Entry, Video)
 
 FILE_NAME = "catalogue.sqlite"
 _SECONDS_TO_WAIT_FOR_LOCK = 60
+_EMPTY = "is empty, as when its drive is unplugged. To drop them, delete that folder"
+_UNPLUGGED = "was a drive and is not there. To drop them, make a folder of that name with any file in it"
+_MOST_FOLDERS_NAMED = 10
 # SQLite's text must be UTF-8 and file names need not be, so names are bytes and the rest is ASCII JSON.
 _TABLES = """
 CREATE TABLE videos (name BLOB PRIMARY KEY, fields TEXT NOT NULL, location TEXT NOT NULL) WITHOUT ROWID;
@@ -35,6 +41,7 @@ class Changes(Generic[Thing]):
     unchanged: list[Thing]
     gone: list[Video]
     out_of_reach: list[Video]  # rows that are kept because nobody can tell whether they are gone
+    away: Counter[str] = field(default_factory=Counter)  # how many of those lie in each absent drive, with the remedy
 
     @property
     def pending(self) -> list[Thing]:
@@ -44,8 +51,11 @@ class Changes(Generic[Thing]):
         """Tell the user what following the footage has done to `folder`."""
         if self.gone:
             note(f"Dropped {count(len(self.gone), 'file')} no longer in the footage.")
-        if self.out_of_reach:
-            note(f"Kept {count(len(self.out_of_reach), 'file')} that cannot be reached now.")
+        named = self.away.most_common(_MOST_FOLDERS_NAMED)
+        for drive, files in named:
+            note(f"Kept {count(files, 'file')}: {drive} and repeat the command.")
+        if others := len(self.out_of_reach) - sum(files for _, files in named):
+            note(f"Kept {count(others, 'file')} that cannot be reached now.")
         if was_idle and not self.pending:
             note(f"{folder} is up to date.")
 
@@ -82,6 +92,11 @@ class Catalogue:
         """How many rows there are when the work is finished."""
         return self._fact("expected") or 0
 
+    @property
+    def sample(self) -> Sample | None:
+        """What the rows were drawn for, if they are only a sample of the footage."""
+        return self._fact("sample")
+
     def rows(self) -> list[tuple[Video, Any]]:
         """Every video with its location, by name, as of one moment."""
         with self._transaction() as database:
@@ -89,6 +104,13 @@ class Catalogue:
             stored = database.execute("SELECT name, fields, location FROM videos ORDER BY name").fetchall()
         with self._errors():
             return [(_decode(name, fields, root), json.loads(location)) for name, fields, location in stored]
+
+    def column(self, name: Literal["location", "fingerprint"]) -> dict[str, Any]:
+        """One thing about every row, by its name. Far quicker than `rows`."""
+        value = "location" if name == "location" else "json_quote(json_extract(fields, '$.fingerprint'))"
+        with self._transaction() as database:
+            stored = database.execute(f"SELECT name, {value} FROM videos")
+            return {key.decode(errors="surrogatepass"): json.loads(text) for key, text in stored}
 
     def videos(self) -> list[Video]:
         return [video for video, _ in self.rows()]
@@ -104,22 +126,33 @@ class Catalogue:
         with self._transaction(write=True) as database:
             _delete(database, names)
 
-    def follow(self, things: Sequence[Thing], origin: Path, root: Path) -> Changes[Thing]:
+    def follow_footage(self, footage: Footage) -> Changes[Entry]:
+        """`follow`, keeping the rows of drives that seem to be unplugged."""
+        root = footage.root
+        unplugged = {name for name in self._fact("mounts") or () if not os.path.lexists(root / name)}
+        away = dict.fromkeys(footage.empty, _EMPTY) | dict.fromkeys(unplugged, _UNPLUGGED)
+        facts = {"mounts": sorted(unplugged.union(footage.mounts)), "sample": footage.sample}
+        return self.follow(footage.entries, footage.path, root, away, **facts)
+
+    def follow(
+        self, things: Sequence[Thing], origin: Path, root: Path, away: Mapping[str, str] = {}, **facts: object
+    ) -> Changes[Thing]:
         """Drop the rows that are gone or changed, and return the changes; the owner then puts the pending ones.
 
         `origin` is where the things were found. Footage that is empty or quite different is refused.
+        `away` names the folders whose rows are kept, each with the reason.
         """
         folder = self.path.parent
         if not things:
             raise SoundsightError(f"There is no footage in {origin}, so {folder} is left as it is.")
         videos = self.videos()
-        changes = _compare(videos, things)
+        changes = _compare(videos, things, root, away)
         if not self._is_same_footage(videos, changes, origin, root):
             raise other_footage(folder, self.kind, self.origin, origin)
         expected = len(changes.pending) + len(changes.unchanged) + len(changes.out_of_reach)
         with self._transaction(write=True) as database:
             _delete(database, [row.name for row in changes.gone] + [thing.name for thing in changes.changed])
-            _write_facts(database, origin, root, expected)
+            _write_facts(database, origin, root, expected, **facts)
         return changes
 
     def expect(self, rows: int, root: Path) -> None:
@@ -130,14 +163,16 @@ class Catalogue:
     def _is_same_footage(self, videos: list[Video], changes: Changes[Thing], origin: Path, root: Path) -> bool:
         """In the same place, one known recording is proof enough. Anywhere else it takes half of them."""
         moved, old_root = origin != self.origin, self.root
+        if not changes.gone and not changes.changed and not changes.out_of_reach:
+            return True
         things = changes.pending + changes.unchanged
         fingerprints = {thing.fingerprint for thing in things}
         # A copy keeps its size though not its date, and cameras give different files the same names.
-        files = {(_relative(thing.path, root), moved and thing.size) for thing in things}
+        files = {(relative_name(thing.path, root), moved and thing.size) for thing in things}
         out_of_reach = set() if moved else {video.name for video in changes.out_of_reach}
         known = [
             video.fingerprint in fingerprints
-            or (_relative(video.path, old_root), moved and video.size) in files
+            or (relative_name(video.path, old_root), moved and video.size) in files
             or video.name in out_of_reach
             for video in videos
             if video.readable
@@ -175,7 +210,7 @@ def other_footage(folder: Path, kind: folders.Kind, was: object, now: Path) -> S
     )
 
 
-def _compare(videos: list[Video], things: Sequence[Thing]) -> Changes[Thing]:
+def _compare(videos: list[Video], things: Sequence[Thing], root: Path, away: Mapping[str, str]) -> Changes[Thing]:
     known = {video.name: video for video in videos}
     unreachable = {thing.name for thing in things if isinstance(thing, Entry) and thing.unreachable}
     changes = Changes[Thing]([], [], [], [], [])
@@ -189,9 +224,13 @@ def _compare(videos: list[Video], things: Sequence[Thing]) -> Changes[Thing]:
             changes.changed.append(thing)
         else:
             changes.unchanged.append(thing)
+    arrivals = {thing.fingerprint for thing in changes.new}  # a folder is also empty once its files have been moved
     for name, row in known.items():
-        hidden = any(str(folder) in unreachable for folder in PurePosixPath(name).parents)
-        (changes.out_of_reach if hidden else changes.gone).append(row)
+        above = [str(folder) for folder in reversed(PurePosixPath(name).parents)]
+        drive = None if row.fingerprint in arrivals else next((folder for folder in above if folder in away), None)
+        if drive:
+            changes.away[f"{root / drive} {away[drive]}"] += 1
+        (changes.out_of_reach if drive or unreachable.intersection(above) else changes.gone).append(row)
     return changes
 
 
@@ -200,8 +239,8 @@ def _read_fact(database: sqlite3.Connection, key: str) -> Any:
     return row and json.loads(row[0])
 
 
-def _write_facts(database: sqlite3.Connection, origin: Path, root: Path, expected: int) -> None:
-    facts = {"origin": str(origin), "root": str(root), "expected": expected}
+def _write_facts(database: sqlite3.Connection, origin: Path, root: Path, expected: int, **more: object) -> None:
+    facts = {"origin": str(origin), "root": str(root), "expected": expected, **more}
     database.executemany("REPLACE INTO facts VALUES (?, ?)", [(key, json.dumps(fact)) for key, fact in facts.items()])
 
 
@@ -213,14 +252,10 @@ def _key(name: str) -> bytes:
     return name.encode(errors="surrogatepass")
 
 
-def _relative(path: Path, root: Path) -> str:
-    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
-
-
 def _encode(video: Video, root: Path) -> str:
     """Paths are kept relative to the root, so that footage can move."""
     source = video.source
-    paths = {"path": _relative(video.path, root), "audio": source.audio and _relative(source.audio, root)}
+    paths = {"path": relative_name(video.path, root), "audio": source.audio and relative_name(source.audio, root)}
     kept = {name: value for name, value in vars(source).items() if name != "arrays" and (name != "fps" or value)}
     fields = {**vars(video), "source": kept | paths}
     del fields["name"]

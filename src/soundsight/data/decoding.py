@@ -38,9 +38,13 @@ def decode_entries(
         yield from decode_in_pool(pool, entries, sampling, folder)
 
 
-def decoding_pool(workers: int | None, entry_count: int) -> WorkerPool:
+def check_workers(workers: int | None) -> None:
     if workers is not None and workers < 1:
         raise SoundsightError(f"--workers is {workers}. Give 1 or more, or leave it out to use every core.")
+
+
+def decoding_pool(workers: int | None, entry_count: int) -> WorkerPool:
+    check_workers(workers)
     return WorkerPool(max(min(workers or usable_cores(), entry_count), 1), preload=__name__)
 
 

@@ -38,6 +38,11 @@ def digest(*facts: object) -> str:
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
 
 
+def relative_name(path: Path, root: Path) -> str:
+    """`path` from `root` on, or whole if it lies elsewhere. Pathlib's own way takes ten times as long."""
+    return "." if path == root else path.as_posix().removeprefix(root.as_posix().rstrip("/") + "/")
+
+
 def stamp(status: os.stat_result) -> tuple[int, int]:
     """What changes when a file is written and stays when it is moved."""
     return status.st_size, status.st_mtime_ns

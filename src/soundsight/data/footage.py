@@ -7,11 +7,12 @@ from collections.abc import Hashable, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import TypedDict
 
 from soundsight import folders
 from soundsight.data import manifest
-from soundsight.data.entry import Entry, digest, stamp, why_not_a_file
+from soundsight.data.entry import Entry, digest, relative_name, stamp, why_not_a_file
 from soundsight.data.sidecars import Sidecars
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
@@ -26,12 +27,19 @@ _LITTER = {"thumbs.db", "desktop.ini", "lost+found", "__macosx", "@eadir", "$rec
 Files = dict[Path, os.stat_result]
 
 
+class Sample(TypedDict):
+    minutes: float | None  # of the training that it was drawn for
+
+
 @dataclass(frozen=True)
 class Footage:
     path: Path  # the folder, file or manifest; absolute
     root: Path  # the folder that names are relative to
     entries: list[Entry]  # by name; never empty
-    searched: Set[Path]  # the real path of each folder that was listed
+    searched: Set[Path] = frozenset()  # the real path of each folder that was listed
+    empty: Set[str] = frozenset()  # the names of folders with no file at any depth
+    mounts: Set[str] = frozenset()  # the names of folders that are drives of their own
+    sample: Sample | None = None  # if the entries are only a sample of what is there
 
     def refuse_output(self, out: PathLike) -> None:
         """Raise if `out` lies inside a footage folder."""
@@ -59,20 +67,24 @@ def find_footage(footage: PathLike) -> Footage:
     elif kind := why_not_a_file(status):
         raise SoundsightError(f"{given} is {kind}. Give a folder, a media file or a manifest.")
     else:
-        root, searched = given.parent.resolve(), set()
+        root, searched = given.parent.resolve(), {}
         path = root / given.name
         is_manifest = path.suffix.lower() in manifest.SUFFIXES
         entries = manifest.read_manifest(path) if is_manifest else _file_entries(root, {path: status})
     if not entries:
         raise SoundsightError(f"There is no footage in {given}. Check the path, and that its drive is plugged in.")
-    return Footage(path, root, sorted(entries, key=lambda entry: entry.name), searched)
+    below = {relative_name(folder, root): folder for folder in searched.values() if folder != root}
+    holders = {PurePosixPath(name) for name in {entry.name.rpartition("/")[0] for entry in entries}}
+    empty = below.keys() - {str(folder) for holder in holders for folder in (holder, *holder.parents)}
+    mounts = {name for name, folder in below.items() if os.path.ismount(folder)}
+    return Footage(path, root, sorted(entries, key=lambda entry: entry.name), set(searched), empty, mounts)
 
 
-def _walk(root: Path) -> tuple[Files, list[Entry], set[Path]]:
-    """The files under `root`, an entry for each other thing that was not entered, and the folders that were."""
+def _walk(root: Path) -> tuple[Files, list[Entry], dict[Path, Path]]:
+    """The files under `root`, an entry for each other thing not entered, and the folders entered by real path."""
     files: Files = {}
     obstacles: list[Entry] = []
-    entered: set[Path] = set()
+    entered: dict[Path, Path] = {}
     queue, links = deque([root]), deque[Path]()
     while queue or links:
         path = (queue or links).popleft()  # links last, so that things are known by their own names
@@ -83,8 +95,8 @@ def _walk(root: Path) -> tuple[Files, list[Entry], set[Path]]:
                 if real in entered or real in root.parents:
                     obstacles.append(_ignored(root, path, "a link to a folder that is already covered"))
                 elif (kind := folders.kind_of(path)) not in _OUTPUT_KINDS:
-                    entered.add(real)
-                    for child in sorted(path.iterdir()):
+                    entered[real] = path
+                    for child in sorted(path.iterdir(), key=lambda child: child.name):
                         if not child.name.startswith(".") and child.name.lower() not in _LITTER:
                             (links if os.path.islink(child) else queue).append(child)  # noqa: PTH114 (never raises)
                 elif path == root:
@@ -96,7 +108,9 @@ def _walk(root: Path) -> tuple[Files, list[Entry], set[Path]]:
         except OSError as error:
             if path == root:
                 raise SoundsightError(f"Cannot list {root}: {error.strerror}. Check its permissions.") from None
-            obstacles.append(Entry(_name(root, path), Source(path), unreachable=f"cannot be read: {error.strerror}"))
+            obstacles.append(
+                Entry(relative_name(path, root), Source(path), unreachable=f"cannot be read: {error.strerror}")
+            )
     return files, obstacles, entered
 
 
@@ -109,7 +123,7 @@ def _file_entries(root: Path, files: Files) -> list[Entry]:
         # Some network drives number no files.
         original = originals.setdefault((status.st_dev, status.st_ino or path.resolve()), path)
         if original != path:
-            entries.append(_ignored(root, path, f"duplicate of {_name(root, original)}"))
+            entries.append(_ignored(root, path, f"duplicate of {relative_name(original, root)}"))
 
     sidecars = {path: finder.of(path) for path in originals.values()}
     owners = defaultdict(list)
@@ -123,7 +137,7 @@ def _file_entries(root: Path, files: Files) -> list[Entry]:
                 stamps.append(stamp(sidecar.stat()))
         source = Source(path, find_sidecar=sidecar is not None)
         size = files[path].st_size
-        entries.append(Entry(_name(root, path), source, digest(stamps), size, sidecar_of=tuple(owners[path])))
+        entries.append(Entry(relative_name(path, root), source, digest(stamps), size, sidecar_of=tuple(owners[path])))
     return entries
 
 
@@ -142,8 +156,4 @@ def _note_numbered_images(root: Path, files: Files) -> None:
 
 
 def _ignored(root: Path, path: Path, reason: str) -> Entry:
-    return Entry(_name(root, path), Source(path), digest(reason), ignored=reason)
-
-
-def _name(root: Path, path: Path) -> str:
-    return path.relative_to(root).as_posix()
+    return Entry(relative_name(path, root), Source(path), digest(reason), ignored=reason)

@@ -2,21 +2,25 @@
 
 import os
 import time
-from collections.abc import Sized
+from collections.abc import Callable, Iterator, Sized
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue, other_footage
-from soundsight.data.decoding import decode_in_pool, decoding_pool, recording_path, write_errors
+from soundsight.data.cluster import Cluster, Task, connect, entries_of
+from soundsight.data.decoding import Decoded, decode_in_pool, decoding_pool, recording_path, write_errors
 from soundsight.data.entry import Entry
 from soundsight.data.episodes import ROOT, Episodes, episode_entries
 from soundsight.data.estimate import announce, estimate
 from soundsight.data.footage import Footage, find_footage
+from soundsight.data.pool import WorkerPool
 from soundsight.data.recording import Sampling, write_recording
 from soundsight.data.store import FORMAT_VERSION, RECORDINGS, Store, read_sampling
 from soundsight.data.video import Video, note_problem
+from soundsight.data.visits import Advance
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.progress import track
@@ -24,24 +28,33 @@ from soundsight.progress import track
 _SECONDS_BETWEEN_COMMITS = 0.5
 
 
-def prepare_store(footage: PathLike | Episodes, out: PathLike, sampling: Sampling, workers: int | None = None) -> Store:
+def prepare_store(
+    footage: PathLike | Footage | Episodes,
+    out: PathLike,
+    sampling: Sampling,
+    workers: int | None = None,
+    ray: str | None = None,
+) -> Store:
     """Decode what is new or changed in `footage` into the store `out`, and drop what is gone."""
     folder = Path(out)
     found = find_footage(footage) if isinstance(footage, str | os.PathLike) else footage
     if isinstance(found, Footage):
         found.refuse_output(folder)
-    with folders.claim(folder, "store"):
+    with connect(ray, workers) as cluster, folders.claim(folder, "store"):
         catalogue = _open_or_begin(folder, sampling)
         _reconcile(folder, catalogue)
         if isinstance(found, Footage):
-            changes, is_idle = catalogue.follow(found.entries, found.path, found.root), True
+            changes, is_idle = catalogue.follow_footage(found), True
         else:
             entries, is_idle = _decode_arrays(found, sampling, folder, catalogue)
             changes = catalogue.follow(entries, ROOT, ROOT)
         if changes.gone or changes.changed or not is_idle:
             _reconcile(folder, catalogue)
         changes.announce(folder, is_idle)
-        if changes.pending:
+        if changes.pending and cluster:
+            _decode_on(cluster, changes.pending, sampling, folder, catalogue)
+            _reconcile(folder, catalogue)  # what lost workers have left
+        elif changes.pending:
             _decode(changes.pending, sampling, folder, catalogue, workers)
         store = Store(folder)
     for video in store.videos:
@@ -56,7 +69,7 @@ def _decode_arrays(
 
     Returns an entry for every episode, and whether there was nothing to do.
     """
-    earlier = {video.name: video.fingerprint for video in catalogue.videos()}
+    earlier = catalogue.column("fingerprint")
     if earlier and catalogue.origin != ROOT:
         raise other_footage(folder, "store", catalogue.origin, ROOT)
     entries, written, expected = [], list[str](), catalogue.expected
@@ -100,10 +113,11 @@ def _open_or_begin(folder: Path, sampling: Sampling) -> Catalogue:
 
 def _reconcile(folder: Path, catalogue: Catalogue) -> None:
     """Delete recordings that have no row, as a kill leaves them, and rows that have lost their recording."""
-    names = {folder / location: video.name for video, location in catalogue.rows() if location}
-    files = {file for pattern in ("*.arrow", ".partial-*") for file in (folder / RECORDINGS).glob(pattern)}
+    names = {location: name for name, location in catalogue.column("location").items() if location}
+    present = (file.name for file in (folder / RECORDINGS).iterdir())
+    files = {f"{RECORDINGS}/{name}" for name in present if name.endswith(".arrow") or name.startswith(".partial-")}
     for orphan in files - names.keys():
-        orphan.unlink(missing_ok=True)
+        (folder / orphan).unlink(missing_ok=True)
     catalogue.remove(name for file, name in names.items() if file not in files)
 
 
@@ -112,14 +126,31 @@ def _decode(entries: list[Entry], sampling: Sampling, folder: Path, catalogue: C
         cost, size = estimate(pool, entries, sampling), sum(entry.size for entry in entries)
         announce("Reading", len(entries), cost, folder)
         byte_rate = size / cost.duration if cost.duration else 0.0
-        with track("Reading", size) as advance, closing(_Commits(catalogue)) as commits:
+        decode = partial(decode_in_pool, pool, entries, sampling, folder / RECORDINGS, byte_rate=byte_rate)
+        _record(decode, size, catalogue)
 
-            def tick(amount: float) -> None:
-                advance(amount)
-                commits.commit_if_due()
 
-            for video, path in decode_in_pool(pool, entries, sampling, folder / RECORDINGS, tick, byte_rate):
-                commits.rows.append((video, path.relative_to(folder).as_posix() if path else None))
+def _decode_on(cluster: Cluster, entries: list[Entry], sampling: Sampling, folder: Path, catalogue: Catalogue) -> None:
+    announce("Reading", len(entries), cluster.estimate(entries, sampling), folder)
+    job = partial(_decode_parcel, sampling, folder.absolute() / RECORDINGS)
+    decode = partial(cluster.map, job, [Task(entry) for entry in entries], folder)
+    _record(decode, sum(entry.size for entry in entries), catalogue)
+
+
+def _decode_parcel(sampling: Sampling, recordings: Path, pool: WorkerPool, tasks: list[Task]) -> list[Decoded]:
+    return list(decode_in_pool(pool, entries_of(tasks), sampling, recordings))
+
+
+def _record(decode: Callable[[Advance], Iterator[Decoded]], size: int, catalogue: Catalogue) -> None:
+    """Give each of the results of `decode` its row."""
+    with track("Reading", size) as advance, closing(_Commits(catalogue)) as commits:
+
+        def tick(amount: float) -> None:
+            advance(amount)
+            commits.commit_if_due()
+
+        for video, path in decode(tick):
+            commits.rows.append((video, f"{RECORDINGS}/{path.name}" if path else None))
 
 
 class _Commits:

@@ -41,6 +41,7 @@ class Store:
         self.origin = catalogue.origin or self.root  # the folder, file or manifest that it was prepared from
         self.videos = [video for video, _ in rows]
         self.unfinished = max(catalogue.expected - len(rows), 0)  # entries that `prepare` has yet to reach
+        self.is_sample = catalogue.sample is not None  # as `run` makes of a large archive
         self._files = {video.name: location for video, location in rows if location}
         self._open = lru_cache(_OPEN_RECORDINGS)(Recording)
 
@@ -48,6 +49,10 @@ class Store:
         if video.name not in self._files:
             raise SoundsightError(f"{self.folder} has no recording of {video.name}: {video.reason or 'not prepared'}.")
         return self._open(self.folder / self._files[video.name])
+
+    def path_of(self, video: Video) -> Path | None:
+        """Where its recording is, if it has one."""
+        return self.folder / self._files[video.name] if video.name in self._files else None
 
     def require_finished(self) -> None:
         if self.unfinished:
@@ -70,9 +75,13 @@ class Store:
             refuse_inside(out, {self.origin}, self.origin)
 
     def summary(self) -> str:
+        trainable = [video for video in self.videos if video.trainable]
+        length = spell_duration(sum(video.duration for video in trainable))
+        if self.is_sample and not self.unfinished:
+            videos = count(len({video.path for video in trainable}), "video")
+            return f"Training has a sample of the footage: {length} from {videos}."
         lines = [summarise(self.videos)]
-        if trainable := [video for video in self.videos if video.trainable]:
-            length = spell_duration(sum(video.duration for video in trainable))
+        if trainable:
             lines.append(f"With picture and sound to train on: {count(len(trainable), 'video')} ({length}).")
         else:
             lines.append("No video has both picture and sound, so there is nothing to train on.")

@@ -30,7 +30,7 @@ class Video:
     silent: bool = False  # there is a sound track, and it holds digital silence
 
     @classmethod
-    def unread(cls, entry: Entry, status: Status, reason: str, retry: bool = False) -> "Video":
+    def unread(cls, entry: "Entry | Video", status: Status, reason: str, retry: bool = False) -> "Video":
         return cls(entry.name, entry.source, entry.fingerprint, status, reason, retry, entry.size, entry.group)
 
     @property

@@ -19,7 +19,10 @@ Advance = Callable[[float], None]
 
 
 def open_footage_or_store(source: PathLike | Store) -> Footage | Store:
+    """A store that holds only a sample stands for its footage."""
     opened = store_or_path(source)
+    if isinstance(opened, Store) and opened.is_sample:
+        opened = opened.origin
     return opened if isinstance(opened, Store) else find_footage(opened)
 
 
@@ -46,8 +49,7 @@ class Visitor:
         with decoding_pool(workers, len(entries)) as pool:
             decoding = estimate(pool, entries, sampling)
             duration, visiting = decoding.duration, decoding.duration * self.seconds
-            # Two recordings a worker may be on disk at once.
-            at_once = sum(heapq.nlargest(2 * pool.workers, (entry.size for entry in entries))) / max(size, 1)
+            at_once = share_at_once(entries, pool.workers)
             cost = Estimate(duration, decoding.seconds + visiting, duration * self.size + decoding.size * at_once)
             announce(self.title, len(entries), cost, scratch.parent)
             # Progress is in bytes of footage, of which decoding and visiting each earn their share of the time.
@@ -59,6 +61,12 @@ class Visitor:
                     self.visit(video, Recording(path) if path else None, _scaled(advance, video.size * share))
                     if path:
                         path.unlink()
+
+
+def share_at_once(entries: list[Entry], workers: int) -> float:
+    """The most of the footage that waits on disk to be visited: two recordings a worker."""
+    sizes = [entry.size for entry in entries]
+    return sum(heapq.nlargest(2 * workers, sizes)) / max(sum(sizes), 1)
 
 
 def _scaled(advance: Advance, factor: float) -> Advance:

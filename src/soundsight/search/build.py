@@ -10,8 +10,11 @@ import torch
 
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue
-from soundsight.data.store import Store
-from soundsight.data.video import note_problem
+from soundsight.data.cluster import Task, connect
+from soundsight.data.entry import Entry
+from soundsight.data.footage import Footage
+from soundsight.data.store import Store, store_or_path
+from soundsight.data.video import Video, note_problem
 from soundsight.data.visits import Visitor, open_footage_or_store
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
@@ -20,6 +23,7 @@ from soundsight.models.model import Model, load
 from soundsight.search import shards
 from soundsight.search.embedding import Embedder, cost_of_a_second, sampling_for
 from soundsight.search.index import FORMAT_VERSION, MODEL, Index, another_model, read_fingerprint
+from soundsight.search.on_cluster import embed_on
 
 _DECODING = ".decoding"
 _DECODING_A_SECOND = 0.02  # seconds on one core, for usual footage
@@ -33,40 +37,57 @@ def index(
     workers: int | None = None,
     device: str = "auto",
     replace: bool = False,
+    ray: str | None = None,
 ) -> Index:
     """Embed what is new or changed into the index `out`, and drop what is gone.
 
     An index that another model made is refused, or with `replace` made again.
+    `ray` is the address of a Ray cluster to decode and embed on, or `auto`.
     """
-    source, model, folder = open_footage_or_store(footage_or_store), load(model, device), Path(out)
+    given, folder = store_or_path(footage_or_store), Path(out)
+    source, model = open_footage_or_store(given), load(model, device if ray is None else "cpu")
     source.refuse_output(folder)
     if isinstance(source, Store):
         source.require_usable(model.inputs.sampling(), model.inputs.picture_size, model.folder, "Index")
-    with folders.claim(folder, "index"), _disk_errors(folder):
+    with connect(ray, workers, device) as cluster, folders.claim(folder, "index"), _disk_errors(folder):
         catalogue = open_or_begin(folder, model, replace)
         shards.forget_lost(catalogue)
-        if isinstance(source, Store):
-            stored = catalogue.follow(source.videos, source.origin, source.root)
-            stored.announce(folder)
-            if stored.pending:
-                with _indexer(model, catalogue) as indexer:
-                    indexer.through_store(source, stored.pending, folder)
-        else:
-            found = catalogue.follow(source.entries, source.path, source.root)
-            found.announce(folder)
-            if found.pending:
-                with (
-                    _scratch(folder / _DECODING) as scratch,
-                    _indexer(model, catalogue) as indexer,
-                    _sharing_cores(indexer.seconds),
-                ):
-                    indexer.through_footage(found.pending, sampling_for(model), scratch, workers)
+        stored, entries = _follow(catalogue, source, given, model)
+        if cluster and (stored or entries):
+            tasks = [Task(video, given.path_of(video)) for video in stored] if isinstance(given, Store) else []
+            with _scratch(folder / _DECODING) as scratch, shards.ShardWriter(catalogue) as writer:
+                embed_on(cluster, tasks + [Task(entry) for entry in entries], model, scratch, writer.add)
+        elif stored or entries:
+            with _indexer(model, catalogue) as indexer:
+                if stored and isinstance(given, Store):
+                    indexer.through_store(given, stored, folder)
+                if entries:
+                    with _scratch(folder / _DECODING) as scratch, _sharing_cores(indexer.seconds):
+                        indexer.through_footage(entries, sampling_for(model), scratch, workers)
         shards.compact(catalogue)
         shards.sweep(catalogue)
         result = Index(folder, model)
     for video in result.videos:
         note_problem(video)
     return result
+
+
+def _follow(
+    catalogue: Catalogue, source: Footage | Store, given: Store | Path, model: Model
+) -> tuple[list[Video], list[Entry]]:
+    """What is to be embedded: from the store, and from the footage. A store of a sample may hold some files whole."""
+    folder = catalogue.path.parent
+    if isinstance(source, Store):
+        changes = catalogue.follow(source.videos, source.origin, source.root)
+        changes.announce(folder)
+        return changes.pending, []
+    found = catalogue.follow_footage(source)
+    found.announce(folder)
+    stored: dict[str, Video] = {}
+    if isinstance(given, Store) and given.serves(model.inputs.sampling(), model.inputs.picture_size):
+        wanted = {entry.name: entry.fingerprint for entry in found.pending}
+        stored = {row.name: row for row in given.videos if row.readable and wanted.get(row.name) == row.fingerprint}
+    return list(stored.values()), [entry for entry in found.pending if entry.name not in stored]
 
 
 @contextmanager
@@ -89,7 +110,7 @@ def open_or_begin(folder: Path, model: Model, replace: bool) -> Catalogue:
         abandoned.unlink()
     catalogue.create()
     if not header.exists():  # nothing says which model any rows came from
-        catalogue.remove([video.name for video in catalogue.videos()])
+        catalogue.remove(catalogue.column("fingerprint"))
     shards.sweep(catalogue)
     _keep_copy(model, folder / MODEL)
     if not header.exists():

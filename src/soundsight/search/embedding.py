@@ -1,6 +1,6 @@
 """From recordings to their rows of vectors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -40,8 +40,12 @@ def sampling_for(model: Model) -> Sampling:
 
 def cost_of_a_second(model: Model) -> tuple[float, float]:
     """The time and the bytes that a second of footage takes, from a trial on blanks."""
-    parts = [part for code in encode_blanks(model, 1) for part in _stored(code) if part is not None]
-    return time_of_a_second(model), sum(part.nbytes + SKETCH_BYTES_PER_ROW for part in parts)
+    return time_of_a_second(model), bytes_of_a_second(encode_blanks(model, 1))
+
+
+def bytes_of_a_second(codes: Iterable[Code]) -> int:
+    """`codes` has one row from each side."""
+    return sum(part.nbytes + SKETCH_BYTES_PER_ROW for code in codes for part in _stored(code) if part is not None)
 
 
 class _Row(NamedTuple):

@@ -1,16 +1,23 @@
 """Searches and heatmaps for the report, from moments chosen by a rule that cannot see how they turn out."""
 
-from collections import defaultdict
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from PIL import Image
 
 from soundsight.analysis.paint import paint
-from soundsight.data.recording import Recording
+from soundsight.data.entry import Entry
+from soundsight.data.recording import Recording, write_recording
+from soundsight.data.sample import whole_name
 from soundsight.data.store import Store
 from soundsight.data.video import Video
+from soundsight.errors import SoundsightError
 from soundsight.media import encode_jpeg, encode_mp3
 from soundsight.media.types import Pixels
 from soundsight.models.inputs import is_silent
@@ -21,11 +28,13 @@ from soundsight.training.split import Segment, split_footage, videos_to_train_on
 
 Given = Literal["sound", "picture"]
 Wanted = Literal["frames", "sounds"]
+Place = tuple[Path, float]  # a manifest may cut one file many ways, and so may a sample
 
 _MOMENTS, _SEARCHES, _HITS = 6, 3, 4
 _HITS_ASKED = 40  # more than are shown, since many repeat a video
 _APART = 10.0  # seconds between two moments shown together, where one video is all there is
 _PLAYED = 2.0  # seconds
+_MARGIN = 3  # seconds decoded on either side of a hit that the store lacks
 _TILE = (400, 300)
 
 
@@ -36,6 +45,10 @@ class Spot:
     video: Video
     recording: Recording
     time: float
+
+    @property
+    def place(self) -> Place:
+        return self.video.path, self.time
 
 
 @dataclass(frozen=True)
@@ -51,10 +64,8 @@ class Examples:
     def __init__(self, store: Store, model: Model, index: Index) -> None:
         self._store, self._model, self._index = store, model, index
         readable = [video for video in store.videos if video.readable]
-        self._by_path = defaultdict(list)  # a manifest may cut one file many ways
-        for video in readable:
-            self._by_path[video.path].append(video)
-        self.is_one_video = len(self._by_path) == 1
+        self._stored = {(video.name, video.fingerprint) for video in readable}
+        self.is_one_video = len({video.path for video in index.videos if video.readable}) == 1
 
         split = split_footage(videos_to_train_on(store))
         self.are_held_out = bool(split.held_out) and footage_digest(split.videos) == model.card.training.footage
@@ -77,7 +88,9 @@ class Examples:
         spots = [spot for spot in self.queries if spot.video.has_picture and self._is_audible(spot)]
         rows = []
         for number, spot in enumerate(spots):
-            others = [other for other in spots[number + 1 :] + spots[:number] if self._are_apart(spot, other)]
+            others = [
+                other for other in spots[number + 1 :] + spots[:number] if self._are_apart(spot.place, other.place)
+            ]
             rows.append([self._heatmap(spot, heard) for heard in (spot, *others[:1])])
         return rows
 
@@ -90,33 +103,45 @@ class Examples:
             k=_HITS_ASKED,
             sample_rate=inputs.sample_rate,
         )
-        kept: list[tuple[Spot, float]] = []
+        shown, tiles = [query.place], list[Tile]()
         for hit in hits:
-            if video := next((v for v in self._by_path[hit.video] if v.start <= hit.time <= v.end), None):
-                spot = Spot(video, self._store.open(video), hit.time)
-                if self._are_apart(query, spot) and all(self._are_apart(better, spot) for better, _ in kept):
-                    kept.append((spot, hit.score))
-        return [self._tile(spot, wanted == "sounds", score) for spot, score in kept[:_HITS]]
+            if len(tiles) < _HITS and all(self._are_apart(place, (hit.video, hit.time)) for place in shown):
+                with suppress(SoundsightError), self._visit(self._index.video(hit.name), hit.time) as spot:
+                    tiles.append(self._tile(spot, wanted == "sounds", hit.score))
+                    shown.append(spot.place)
+        return tiles
+
+    @contextmanager
+    def _visit(self, video: Video, time: float) -> Iterator[Spot]:
+        """From the store, or else from a few seconds of the footage. Raises if that is out of reach."""
+        if (video.name, video.fingerprint) in self._stored:
+            yield Spot(video, self._store.open(video), time)
+            return
+        start, end = max(math.floor(time) - _MARGIN, video.start), min(time + _MARGIN, video.end)
+        with tempfile.TemporaryDirectory(prefix="soundsight-", ignore_cleanup_errors=True) as folder:
+            path = Path(folder, "recording.arrow")
+            part = write_recording(Entry(video.name, video.source, start=start, end=end), self._store.sampling, path)
+            yield Spot(part, Recording(path), time)
 
     def _is_audible(self, spot: Spot) -> bool:
         return not is_silent(self._model.inputs.window_at(spot.recording, spot.time))
 
-    def _are_apart(self, first: Spot, second: Spot) -> bool:
-        return abs(first.time - second.time) >= _APART if self.is_one_video else first.video.path != second.video.path
+    def _are_apart(self, first: Place, second: Place) -> bool:
+        return abs(first[1] - second[1]) >= _APART if self.is_one_video else first[0] != second[0]
 
     def _heatmap(self, seen: Spot, heard: Spot) -> Tile:
         inputs = self._model.inputs
         stack = inputs.stack_at(seen.recording, seen.time)
         found = self._model.locate(stack, inputs.window_at(heard.recording, heard.time), inputs.sample_rate)
         jpeg = _small_jpeg(paint(stack[len(stack) // 2], found))
-        return Tile(heard.video.name, heard.time, jpeg, _mp3(heard), found.score)
+        return Tile(whole_name(heard.video.name), heard.time, jpeg, _mp3(heard), found.score)
 
     def _tile(self, spot: Spot, with_sound: bool, score: float | None = None) -> Tile:
         jpeg = None
         if spot.video.has_picture:
             stack = self._model.inputs.stack_at(spot.recording, spot.time)
             jpeg = _small_jpeg(stack[len(stack) // 2])
-        return Tile(spot.video.name, spot.time, jpeg, _mp3(spot) if with_sound else None, score)
+        return Tile(whole_name(spot.video.name), spot.time, jpeg, _mp3(spot) if with_sound else None, score)
 
 
 def _small_jpeg(pixels: Pixels) -> bytes:

@@ -13,6 +13,7 @@ from soundsight.app.report.charts import learning_curves
 from soundsight.app.report.examples import Examples
 from soundsight.app.report.files import account_for
 from soundsight.data.store import Store
+from soundsight.data.video import summarise
 from soundsight.evaluation.audit import audit
 from soundsight.folders import PathLike
 from soundsight.models.model import Model
@@ -38,7 +39,8 @@ def write_report(path: PathLike, store: Store, model: Model, index: Index, *, sy
         training=model.card.training,
         charts=learning_curves(model.card.training),
         audit=audit(store, model, quick=True),
-        groups=account_for(store.videos),
+        summary=f"{summarise(index.videos)}\n{store.summary()}" if store.is_sample else store.summary(),
+        groups=account_for(index.videos if store.is_sample else store.videos),
         examples=examples,
         audit_command=_spell(["audit", store.folder, "--model", model.folder.absolute()]),
         commands=_commands(examples, model, index),

@@ -1,0 +1,134 @@
+"""How much of the footage `run` has time and disk to keep in its store."""
+
+import math
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from soundsight import folders
+from soundsight.app.footprint import footprint_of
+from soundsight.data import sample
+from soundsight.data.catalogue import Catalogue
+from soundsight.data.decoding import decoding_pool
+from soundsight.data.entry import Entry
+from soundsight.data.estimate import Estimate, estimate
+from soundsight.data.footage import Footage, Sample
+from soundsight.data.visits import share_at_once
+from soundsight.errors import SoundsightError
+from soundsight.folders import PathLike
+from soundsight.models.saved import read_card
+from soundsight.progress import note, spell_duration, spell_size
+from soundsight.training.recipe import load_recipe
+from soundsight.training.recipe_files import read_sampling
+
+_SAMPLE_PER_MINUTE = 3600.0  # seconds of footage for a minute of training
+_ALWAYS_WHOLE = 36_000.0  # a whole store spares the index its decoding, so this much is kept even if it is not all used
+_LEAST_SAMPLE = 300.0
+_TO_SPARE = 1e9  # extraction stops when less is free
+
+
+@dataclass(frozen=True)
+class Room:
+    folder: Path  # the output of `run`
+    recipe: PathLike
+    minutes: float | None
+    retrain: bool
+    gpu: bool
+    workers: int | None
+
+    def fit(self, found: Footage) -> Footage:
+        """What to prepare: all that was found, or a sample. Raises if the disk is too small for either."""
+        stored, indexed = self._fingerprints("store"), self._fingerprints("index")
+        trains = self.retrain or not self._has_learned()
+        standing = self._standing_sample(found, stored, trains)
+        to_store = [] if standing else _lacking(found.entries, stored)
+        to_index = _lacking(found.entries, indexed)
+        if not (to_store or to_index or trains):
+            return standing or found
+
+        new = list({entry.name: entry for entry in to_store + to_index}.values())
+        with decoding_pool(self.workers, len(new)) as pool:
+            cost = estimate(pool, new, read_sampling(self.recipe))
+            length = _share(cost, new, to_store).duration
+            waiting = _share(cost, new, to_index).size * share_at_once(to_index, pool.workers)
+            seconds = self._seconds_to_store(length, cost, _share(cost, new, to_index).duration, waiting, trains)
+            if standing or seconds >= length:
+                return standing or found
+            # What the store has whole, it keeps. That costs nothing, and the footage may be out of reach one day.
+            whole = [entry for entry in found.entries if stored.get(entry.name) == entry.fingerprint]
+            drawn = []
+            if trains or not any(entry.needs_opening for entry in whole):
+                note(
+                    f"About {spell_duration(length)} of footage is more than training has time or disk for. It gets "
+                    f"a sample of {spell_duration(seconds)}, spread over all of it; then everything is indexed."
+                )
+                drawn = sample.draw(pool, to_store, seconds)
+            else:
+                note(f"About {spell_duration(length)} of new footage is indexed without being stored.")
+        earlier = [piece for piece in sample.named(stored, found.entries) if piece.unreachable]
+        return _only(found, whole + drawn + earlier, Sample(minutes=self.minutes)) if whole or drawn else found
+
+    def _seconds_to_store(self, length: float, cost: Estimate, to_index: float, waiting: float, trains: bool) -> float:
+        """All of `length`, or as much as there is time and disk for. Says what the run needs of the disk."""
+        wanted = self.minutes * _SAMPLE_PER_MINUTE if self.minutes else math.inf
+        hours = min(length, wanted) / 3600
+        sizes = footprint_of(load_recipe(self.recipe, hours=hours, minutes=self.minutes, gpu=self.gpu))
+        store, cache = cost.size / (cost.duration or 1), sizes.cache * trains
+
+        def needs(seconds: float) -> dict[str, float]:
+            return {
+                "store": seconds * store,
+                "training": min(seconds, wanted) * cache + sizes.training * trains,
+                "model and its copy": 2 * sizes.model * trains,
+                "index": to_index * sizes.index + (waiting if seconds < length or not length else 0),
+                "to spare": _TO_SPARE * trains,
+            }
+
+        free, seconds = shutil.disk_usage(self.folder).free, length
+        if length and (length > max(_ALWAYS_WHOLE, 2 * wanted) or sum(needs(length).values()) > free):
+            fitting = (free - sum(needs(0).values())) / max(store + cache, 1)
+            seconds = min(length, wanted, max(fitting, _LEAST_SAMPLE))
+        parts = ", ".join(f"{spell_size(size)} {part}" for part, size in needs(seconds).items() if size)
+        total = sum(needs(seconds).values())
+        if total > free + 1:
+            raise SoundsightError(
+                f"{self.folder} needs about {spell_size(total)} ({parts}) and its disk has {spell_size(free)} free. "
+                "Make room, use another --out, or give less footage."
+            )
+        if length or to_index:
+            note(f"Disk: up to {spell_size(total)} of the {spell_size(free)} free ({parts}).")
+        return seconds
+
+    def _standing_sample(self, found: Footage, stored: dict[str, str], trains: bool) -> Footage | None:
+        """The store's sample, unless it is to be drawn again. Added footage must not unsettle a model."""
+        catalogue = Catalogue(self.folder / "store", "store")
+        drawn = catalogue.sample if stored and len(stored) >= catalogue.expected else None
+        if drawn is None or self.retrain or (trains and drawn["minutes"] != self.minutes):
+            return None
+        if not (pieces := sample.named(stored, found.entries)):
+            return None
+        note("Keeping the sample that training has. --retrain draws it again from all the footage.")
+        return _only(found, pieces, drawn)
+
+    def _fingerprints(self, kind: folders.Kind) -> dict[str, str]:
+        part = self.folder / kind
+        return Catalogue(part, kind).column("fingerprint") if folders.has_header(part, kind) else {}
+
+    def _has_learned(self) -> bool:
+        model = self.folder / "model"
+        return folders.has_header(model, "model") and read_card(model).training.verdict == "learned"
+
+
+def _lacking(entries: list[Entry], fingerprints: dict[str, str]) -> list[Entry]:
+    return [entry for entry in entries if entry.needs_opening and fingerprints.get(entry.name) != entry.fingerprint]
+
+
+def _share(cost: Estimate, entries: list[Entry], some: list[Entry]) -> Estimate:
+    share = sum(entry.size for entry in some) / max(sum(entry.size for entry in entries), 1)
+    return Estimate(cost.duration * share, cost.seconds * share, cost.size * share)
+
+
+def _only(found: Footage, pieces: list[Entry], drawn: Sample) -> Footage:
+    """With whatever cannot be reached, so that its pieces are not taken to be gone."""
+    by_name = {entry.name: entry for entry in pieces + [entry for entry in found.entries if entry.unreachable]}
+    return replace(found, entries=[by_name[name] for name in sorted(by_name)], sample=drawn)

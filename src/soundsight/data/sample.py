@@ -1,0 +1,101 @@
+"""A sample of a large archive: short pieces spread over its videos and over their length.
+
+Every piece has a rank that follows from its file's name and size alone, and a sample is the pieces of lowest rank.
+So a larger sample holds a smaller one, and only the files that it may take from are opened.
+"""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import count
+
+from soundsight.data.entry import Entry, digest
+from soundsight.data.pool import Lost, Report, WorkerPool
+from soundsight.media import Clip, probe
+from soundsight.media.probing import looks_like_footage
+
+PIECE_SECONDS = 30
+_MARK = "#sample="
+_HEAD_START = 16  # how much lower a video's first piece ranks, so that a sample goes wide before it goes deep
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+def draw(pool: WorkerPool, entries: Iterable[Entry], seconds: float) -> list[Entry]:
+    """About `seconds` of the footage that has picture and sound. A short video is taken whole."""
+    queue = sorted((entry for entry in entries if entry.needs_opening), key=lambda entry: _rank(entry, 0))
+    lengths: dict[Entry, float] = {}
+    opened = 0
+    while True:
+        more = queue[opened : opened + max(opened, math.ceil(seconds / PIECE_SECONDS))]
+        opened += len(more)
+        found = pool.map(_trainable_length, more)
+        lengths |= {entry: length for entry, length in found if not isinstance(length, Lost) and length > 0}
+        # No file that is still closed has a piece below this rank.
+        horizon = _rank(queue[opened], 0) if opened < len(queue) else math.inf
+        pieces, total = [], 0.0
+        for rank, _, piece, length in heapq.merge(*(_pieces(entry, length) for entry, length in lengths.items())):
+            if total >= seconds or rank > horizon:
+                break
+            pieces.append(piece)
+            total += length
+        if total >= seconds or opened == len(queue):
+            return pieces
+
+
+def named(names: Iterable[str], entries: Iterable[Entry]) -> list[Entry]:
+    """The pieces of an earlier sample, as far as their files are still among `entries`."""
+    by_name, pieces = {entry.name: entry for entry in entries}, []
+    for name in names:
+        whole, _, start = name.rpartition(_MARK)
+        if name in by_name:
+            pieces.append(by_name[name])
+        elif whole in by_name and start.isdecimal():
+            pieces.append(_piece(by_name[whole], int(start)))
+    return pieces
+
+
+def whole_name(name: str) -> str:
+    """The name of the file that a piece is from."""
+    return name.rpartition(_MARK)[0] or name
+
+
+def _pieces(entry: Entry, length: float) -> Iterator[tuple[float, str, Entry, float]]:
+    """Rank, name, piece and length, in an order that is spread over the video from the first."""
+    first = math.ceil(entry.start)
+    slots = int((entry.start + length - first) / PIECE_SECONDS)
+    if slots < 2:
+        yield _rank(entry, 0), entry.name, entry, length
+        return
+    stride = next(step for step in count(round(slots * _GOLDEN)) if math.gcd(step, slots) == 1)
+    offset = int(_chance("place", entry) * slots)
+    for number in range(slots):
+        piece = _piece(entry, first + (offset + number * stride) % slots * PIECE_SECONDS)
+        yield _rank(entry, number), piece.name, piece, PIECE_SECONDS
+
+
+def _piece(entry: Entry, start: int) -> Entry:
+    end = min(start + PIECE_SECONDS, entry.end or math.inf)
+    name, fingerprint = f"{entry.name}{_MARK}{start}", digest(entry.fingerprint, start)
+    return replace(entry, name=name, fingerprint=fingerprint, start=float(start), end=float(end))
+
+
+def _rank(entry: Entry, number: int) -> float:
+    """A video gives pieces by the square root of its size: more from a long one, but never all from it."""
+    chance = _chance("rank", entry)
+    return (number + chance if number else chance / _HEAD_START) / math.sqrt(max(entry.size, 1))
+
+
+def _chance(purpose: str, entry: Entry) -> float:
+    return int(digest(purpose, entry.name)[:8], 16) / 16**8
+
+
+def _trainable_length(entry: Entry, report: Report) -> float:
+    try:
+        if not looks_like_footage(entry.path) and probe(entry.path) != "video":
+            return 0.0
+        with Clip(entry.source) as clip:
+            usable = clip.has_picture and clip.has_sound
+            return min(clip.duration, entry.end or math.inf) - entry.start if usable else 0.0
+    except Exception:  # the index gives the reason
+        return 0.0
