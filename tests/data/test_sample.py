@@ -54,4 +54,8 @@ def test_few_of_many_files_are_opened_and_one_long_video_is_not_drowned():
 
 def test_footage_that_is_less_than_the_sample_is_all_taken():
     assert len(draw(Lengths(), archive([5, 59, 90]), 1000)) == 5
-    assert draw(Lengths(), [], 1000) == []
+
+
+def test_footage_with_nothing_to_train_on_gives_one_piece():
+    (piece,) = draw(Lengths(), archive([10**6] * 99, ".txt"), 1000)
+    assert (piece.start, piece.end) == (0, 30)

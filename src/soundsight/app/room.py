@@ -66,7 +66,7 @@ class Room:
             else:
                 note(f"About {spell_duration(length)} of new footage is indexed without being stored.")
         earlier = [piece for piece in sample.named(stored, found.entries) if piece.unreachable]
-        return _only(found, whole + drawn + earlier, Sample(minutes=self.minutes)) if whole or drawn else found
+        return _only(found, whole + drawn + earlier, Sample(minutes=self.minutes))
 
     def _seconds_to_store(self, length: float, cost: Estimate, to_index: float, waiting: float, trains: bool) -> float:
         """All of `length`, or as much as there is time and disk for. Says what the run needs of the disk."""

@@ -40,7 +40,8 @@ def draw(pool: WorkerPool, entries: Iterable[Entry], seconds: float) -> list[Ent
             pieces.append(piece)
             total += length
         if total >= seconds or opened == len(queue):
-            return pieces
+            # A store cannot be empty, so footage with nothing to train on gives one piece all the same.
+            return pieces or [_piece(entry, math.floor(entry.start)) for entry in queue[:1]]
 
 
 def named(names: Iterable[str], entries: Iterable[Entry]) -> list[Entry]:
@@ -50,8 +51,8 @@ def named(names: Iterable[str], entries: Iterable[Entry]) -> list[Entry]:
         whole, _, start = name.rpartition(_MARK)
         if name in by_name:
             pieces.append(by_name[name])
-        elif whole in by_name and start.isdecimal():
-            pieces.append(_piece(by_name[whole], int(start)))
+        elif (entry := by_name.get(whole)) and start.isdecimal() and int(start) < (entry.end or math.inf):
+            pieces.append(_piece(entry, int(start)))
     return pieces
 
 

@@ -25,6 +25,7 @@ _PARCELS_PER_WORKER = 4  # at least, so that all finish at about the same time
 _ATTEMPTS = 3
 _POLL_SECONDS = 0.5
 _SECONDS_WITHOUT_WORKERS = 600
+_SECONDS_TO_LEAVE = 5
 _TRIAL_WORKERS = 2
 
 
@@ -94,6 +95,7 @@ class _Crew:
         self._ray, self._cores, self._job = ray, cluster.cores, ray.put(job)
         self._actor: Any = ray.remote(num_cpus=cluster.cores, num_gpus=cluster.gpus)(Worker)
         self._calls: dict[Any, _Call] = {}
+        self._leaving: list[Any] = []
         self._last_busy = time.monotonic()
         self._token = out.absolute() / f".partial-{secrets.token_hex(8)}"
         self._token.touch()
@@ -131,14 +133,16 @@ class _Crew:
             parcel = waiting.popleft()
             seen = list(filter(os.path.exists, (file for task in parcel.tasks for file in task.files)))
             self._calls[call.worker.work.remote(parcel.tasks, seen)] = _Call(call.worker, parcel)
-        else:
-            ray.kill(call.worker)
+        else:  # killing it would leave its pool's semaphores behind
+            self._leaving.append(call.worker.__ray_terminate__.remote())
         return rows
 
     def close(self) -> None:
         for call in self._calls.values():
             self._ray.kill(call.worker)
         self._token.unlink(missing_ok=True)
+        if self._leaving:
+            self._ray.wait(self._leaving, num_returns=len(self._leaving), timeout=_SECONDS_TO_LEAVE)
 
     def _replace(self, call: _Call, error: Exception, waiting: deque[_Parcel]) -> list[tuple[Video, Any]]:
         """Hire another worker. The files of the lost one go again singly, in case one of them was the cause."""
