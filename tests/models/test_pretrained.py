@@ -25,9 +25,9 @@ def test_dinov2_agrees_with_transformers(trunks, size):
     folder, theirs, _ = trunks
     ours = Dinov2(Dinov2Spec(source=str(folder / "dino"), width=32, heads=2, layers=2))
     ours.download()
-    pixels = torch.randint(256, (2, 3, *size), dtype=torch.uint8)
+    pixels = torch.randint(256, (5, 3, *size), dtype=torch.uint8)
     summary, grid, attention = ours(pixels)
-    assert grid.shape == (2, 32, size[0] // 14, size[1] // 14)
+    assert grid.shape == (5, 32, size[0] // 14, size[1] // 14)
     tokens = torch.cat([summary[:, None], grid.flatten(2).mT], 1)
     theirs.set_attn_implementation("eager")
     expected = theirs(imagenet_scale(pixels), output_attentions=True)
@@ -45,6 +45,16 @@ def test_attention_in_bfloat16_is_blind_to_what_all_keys_share():
     expected = block.finish(tokens, qkv.float())
     with torch.autocast("cpu", torch.bfloat16):
         torch.testing.assert_close(block.finish(tokens, qkv), expected, atol=0.02, rtol=0)
+
+
+def test_what_all_tokens_share_is_not_rounded_to_bfloat16():
+    torch.manual_seed(0)
+    block, tokens = Block(32, 2, 1e-6), torch.randn(5, 40, 32)
+    for layer in (block.attention_out, block.mlp_out):
+        torch.nn.init.normal_(layer.bias, std=100)
+    expected = block(tokens)
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(block(tokens), expected, atol=0.02, rtol=0)
 
 
 def test_smooth_pictures_reach_the_blocks_unrounded(trunks):

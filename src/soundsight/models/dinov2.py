@@ -16,6 +16,7 @@ from soundsight.models.transformer import Block, Weights, renamed
 PATCH = 14
 _POSITIONS = 37  # along each side of the grid that it was trained on
 _EPSILON = 1e-6
+_AT_ONCE = 4  # on a CPU; the tensors of more pictures are given back to the system and paged in again at each layer
 
 
 class Dinov2Spec(Spec):
@@ -43,6 +44,11 @@ class Dinov2(PublishedTrunk):
 
     def forward(self, pixels: Tensor) -> Seen:
         """From uint8 (batch, 3, height, width)."""
+        if not pixels.is_cpu or torch.compiler.is_exporting():
+            return self._see(pixels)
+        return Seen._make(map(torch.cat, zip(*map(self._see, pixels.split(_AT_ONCE)), strict=True)))
+
+    def _see(self, pixels: Tensor) -> Seen:
         with full_precision(pixels):  # bfloat16 would turn a smooth slope of colour into steps
             grid = self.patches(imagenet_scale(pixels))
         grid = grid + F.interpolate(self.positions, grid.shape[2:], mode="bicubic")

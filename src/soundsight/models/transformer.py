@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-Weights = dict[str, Tensor]
+from soundsight.models.devices import full_precision
 
-_AT_ONCE = 2  # samples whose attention scores fit in the cache
+Weights = dict[str, Tensor]
 
 
 class Block(nn.Module):
@@ -33,20 +33,32 @@ class Block(nn.Module):
         return self.qkv(self.attention_norm(tokens)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
 
     def finish(self, tokens: Tensor, qkv: Tensor) -> Tensor:
-        tokens = tokens + self.attention_out(_attend(qkv).flatten(2))
-        return tokens + self.mlp_out(F.gelu(self.mlp_in(self.mlp_norm(tokens))))
+        tokens = _add(tokens, self.attention_out, _attend(qkv).transpose(1, 2).flatten(2))
+        return _add(tokens, self.mlp_out, F.gelu(self.mlp_in(self.mlp_norm(tokens))))
+
+
+def _add(tokens: Tensor, layer: nn.Linear, values: Tensor) -> Tensor:
+    """`tokens + layer(values)`, using up `values`.
+
+    The tokens of a smooth picture are nearly alike, and bfloat16 would round their differences away. So only those
+    are multiplied in bfloat16, and what all share in float32.
+    """
+    if values.dtype != torch.bfloat16:
+        return tokens + layer(values)
+    shared = values.new_full((1, values.shape[1]), 1 / values.shape[1]) @ values  # a mean, but quicker than `mean`
+    with full_precision(tokens):
+        tokens = tokens + layer(shared.float())
+    return tokens.add_(F.linear(values.sub_(shared), layer.weight))
 
 
 def _attend(qkv: Tensor) -> Tensor:
-    """(batch, tokens, heads, width / heads). On a CPU, torch's fused attention gains nothing from bfloat16."""
+    """(batch, heads, tokens, width / heads). On a CPU, torch's fused attention gains nothing from bfloat16."""
+    queries, keys, values = qkv[0], qkv[1], qkv[2]
     if not (qkv.is_cpu and qkv.dtype == torch.bfloat16):
-        return F.scaled_dot_product_attention(qkv[0], qkv[1], qkv[2]).transpose(1, 2)
-    attended = []
-    for queries, keys, values in qkv.split(_AT_ONCE, 1):
-        # The softmax is blind to what all keys share. Without that the scores are small, and lose little in rounding.
-        keys = (keys - keys.mean(2, keepdim=True)) * keys.shape[-1] ** -0.5
-        attended.append(((queries @ keys.mT).softmax(-1) @ values).transpose(1, 2))
-    return torch.cat(attended)
+        return F.scaled_dot_product_attention(queries, keys, values)
+    # The softmax is blind to what all keys share. Without that the scores are small, and lose little in rounding.
+    keys = (keys - keys.mean(2, keepdim=True)) * keys.shape[-1] ** -0.5
+    return (queries @ keys.mT).softmax(-1) @ values
 
 
 def renamed(published: Weights, layers: dict[str, list[str]]) -> Weights:
