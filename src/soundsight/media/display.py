@@ -63,7 +63,7 @@ class Display:
         if not (is_plain and is_alike) or size[0] % 2 or size[1] % 2:
             return None
         scaled = self._scaler.reformat(frame, *size, threads=1)
-        return scaled.to_ndarray().copy()  # the decoder still predicts from its own
+        return np.array(scaled.to_ndarray(), np.uint8)  # a copy, as the decoder still predicts from its own
 
     def _scale(self, frame: av.VideoFrame, width: int, height: int, pixel_format: str) -> np.ndarray:
         try:

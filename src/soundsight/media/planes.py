@@ -17,11 +17,12 @@ def to_planes(pixels: Pixels, scaler: VideoReformatter) -> Pixels:
     height, width, _ = pixels.shape
     if width % 2 or height % 2:
         pixels = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
-    return _convert(scaler, av.VideoFrame.from_ndarray(pixels, "rgb24"), FORMAT).to_ndarray()
+    return np.asarray(_convert(scaler, av.VideoFrame.from_ndarray(pixels, "rgb24"), FORMAT).to_ndarray(), np.uint8)
 
 
 def to_pixels(planes: Pixels) -> Pixels:
-    return av.VideoFrame.from_ndarray(planes, FORMAT).to_ndarray(format="rgb24", src_colorspace=Colorspace.ITU709)
+    frame = av.VideoFrame.from_ndarray(planes, FORMAT)
+    return np.asarray(frame.to_ndarray(format="rgb24", src_colorspace=Colorspace.ITU709, threads=1), np.uint8)
 
 
 def lay_over(planes: Pixels, overlay: Pixels, scaler: VideoReformatter) -> None:
