@@ -90,7 +90,7 @@ def cold_start(folder, repeats=3, clock=time.perf_counter):
     with tempfile.TemporaryDirectory() as temporary:
         search = (*SOUNDSIGHT, "search", folder, "--sound", _write_sound(Path(temporary) / "query.wav"))
         commands = (search, (sys.executable, "-c", "import torch"))
-        ours, theirs = np.min([[_run(command, clock)[0] for command in commands] for _ in range(repeats)], 0)
+        ours, theirs = np.min([[timed_run(command, clock)[0] for command in commands] for _ in range(repeats)], 0)
     return {"ours": ours, "import_torch": theirs, "ratio": ours / theirs}
 
 
@@ -110,7 +110,9 @@ def growth(work, model, hours=(10, 100, 1000), clock=time.perf_counter):
         result = {"hours": length}
         for name, script in scripts.items():
             script = f"from sys import argv as A, path; path.append(A[4]); {script}{REPORT_MEMORY}"
-            seconds, status = _run((sys.executable, "-c", script, folder, model, length, Path(__file__).parent), clock)
+            seconds, status = timed_run(
+                (sys.executable, "-c", script, folder, model, length, Path(__file__).parent), clock
+            )
             result[name] = {"seconds": seconds, "peak": 1024 * int(status.partition("VmHWM:")[2].split()[0])}
         results.append(result | {"disk": sum(file.stat().st_size for file in folder.rglob("*"))})
     return results
@@ -119,8 +121,8 @@ def growth(work, model, hours=(10, 100, 1000), clock=time.perf_counter):
 def beside_prepare(footage, model, clock=time.perf_counter):
     """Seconds for `index` and for `prepare` on the same footage, as whole processes."""
     with tempfile.TemporaryDirectory() as out:
-        prepare = _run((*SOUNDSIGHT, "prepare", footage, "--recipe", "scratch", "--out", f"{out}/store"), clock)[0]
-        index = _run((*SOUNDSIGHT, "index", footage, "--model", model, "--out", f"{out}/index"), clock)[0]
+        prepare = timed_run((*SOUNDSIGHT, "prepare", footage, "--recipe", "scratch", "--out", f"{out}/store"), clock)[0]
+        index = timed_run((*SOUNDSIGHT, "index", footage, "--model", model, "--out", f"{out}/index"), clock)[0]
     return {"index": index, "prepare": prepare, "ratio": index / prepare}
 
 
@@ -134,7 +136,7 @@ def _each(search, queries, clock):
     return float(np.median(seconds)), results
 
 
-def _run(command, clock):
+def timed_run(command, clock):
     began = clock()
     output = subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True).stdout
     return clock() - began, output

@@ -102,7 +102,7 @@ def test_a_whole_store_is_kept_when_much_footage_is_added(footage, tmp_path, mon
 def test_the_sample_shrinks_to_the_disk_and_too_little_disk_is_refused(footage, tmp_path, monkeypatch):
     monkeypatch.setattr(room, "_LEAST_SAMPLE", 8)
     sizes = footprint_of(load_recipe("scratch"))
-    fixed = room._TO_SPARE + sizes.training + 2 * sizes.model
+    fixed = room.DISK_TO_SPARE + sizes.training + 2 * sizes.model
     with_free(monkeypatch, fixed + 103 * (sizes.index + 35_000) + 50 * sizes.cache)
     fitted = room.Room(tmp_path, "scratch", 60, False, False, 1).fit(find_footage(footage))
     assert 24 <= 4 * len(fitted.entries) <= 50

@@ -73,8 +73,8 @@ def test_the_hits_are_those_of_scoring_every_row(scene_model, tmp_path, monkeypa
 
 def test_few_rows_are_read_and_few_files_decoded(scene_model, tmp_path, monkeypatch):
     torch.manual_seed(0)
-    embeddings, rows, names, read, decode = LOOKS["like real ones"](), [], [], Rows.read, listing._decode
-    monkeypatch.setattr(listing, "_decode", lambda name, *rest: names.append(name) or decode(name, *rest))
+    embeddings, rows, names, read, decode = LOOKS["like real ones"](), [], [], Rows.read, listing.decode_row
+    monkeypatch.setattr(listing, "decode_row", lambda name, *rest: names.append(name) or decode(name, *rest))
     monkeypatch.setattr(Rows, "read", lambda self, field, some: rows.append(len(some)) or read(self, field, some))
     index = write(tmp_path, scene_model, embeddings, 1200)
     assert index.search_embedding(embeddings[7], by="sounds", find="sounds", k=3)[0].time == 7.5

@@ -18,13 +18,13 @@ from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.models.saved import read_card
 from soundsight.progress import note, spell_duration, spell_size
+from soundsight.training.extraction import DISK_TO_SPARE
 from soundsight.training.recipe import load_recipe
 from soundsight.training.recipe_files import read_sampling
 
 _SAMPLE_PER_MINUTE = 3600.0  # seconds of footage for a minute of training
 _ALWAYS_WHOLE = 36_000.0  # a whole store spares the index its decoding, so this much is kept even if it is not all used
 _LEAST_SAMPLE = 300.0
-_TO_SPARE = 1e9  # extraction stops when less is free
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Room:
                 "training": min(seconds, wanted) * cache + sizes.training * trains,
                 "model and its copy": 2 * sizes.model * trains,
                 "index": to_index * sizes.index + (waiting if seconds < length or not length else 0),
-                "to spare": _TO_SPARE * trains,
+                "to spare": DISK_TO_SPARE * trains,
             }
 
         free, seconds = shutil.disk_usage(self.folder).free, length

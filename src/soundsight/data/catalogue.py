@@ -73,7 +73,7 @@ class Catalogue:
     def create(self) -> None:
         """Make an empty catalogue, unless there is one."""
         if not self.path.exists():
-            with folders.atomic(self.path) as partial, self._errors(), closing(sqlite3.connect(partial)) as database:
+            with folders.atomic(self.path) as partial, self.errors(), closing(sqlite3.connect(partial)) as database:
                 database.executescript("PRAGMA journal_mode = OFF;" + _TABLES)
 
     @property
@@ -99,16 +99,16 @@ class Catalogue:
 
     def rows(self) -> list[tuple[Video, Any]]:
         """Every video with its location, by name, as of one moment."""
-        with self._transaction() as database:
-            root = Path(_read_fact(database, "root") or "")
+        with self.transaction() as database:
+            root = Path(read_fact(database, "root") or "")
             stored = database.execute("SELECT name, fields, location FROM videos ORDER BY name").fetchall()
-        with self._errors():
-            return [(_decode(name, fields, root), json.loads(location)) for name, fields, location in stored]
+        with self.errors():
+            return [(decode_row(name, fields, root), json.loads(location)) for name, fields, location in stored]
 
     def column(self, name: Literal["location", "fingerprint"]) -> dict[str, Any]:
         """One thing about every row, by its name. Far quicker than `rows`."""
         value = "location" if name == "location" else "json_quote(json_extract(fields, '$.fingerprint'))"
-        with self._transaction() as database:
+        with self.transaction() as database:
             stored = database.execute(f"SELECT name, {value} FROM videos")
             return {key.decode(errors="surrogatepass"): json.loads(text) for key, text in stored}
 
@@ -117,13 +117,13 @@ class Catalogue:
 
     def put(self, rows: Iterable[tuple[Video, Any]]) -> None:
         """Add or replace videos, each with a location: any JSON value that tells the owner where its data is."""
-        with self._transaction(write=True) as database:
-            root = Path(_read_fact(database, "root") or "")
-            stored = [(_key(video.name), _encode(video, root), json.dumps(location)) for video, location in rows]
+        with self.transaction(write=True) as database:
+            root = Path(read_fact(database, "root") or "")
+            stored = [(key_of(video.name), _encode(video, root), json.dumps(location)) for video, location in rows]
             database.executemany("REPLACE INTO videos VALUES (?, ?, ?)", stored)
 
     def remove(self, names: Iterable[str]) -> None:
-        with self._transaction(write=True) as database:
+        with self.transaction(write=True) as database:
             _delete(database, names)
 
     def follow_footage(self, footage: Footage) -> Changes[Entry]:
@@ -150,14 +150,14 @@ class Catalogue:
         if not self._is_same_footage(videos, changes, origin, root):
             raise other_footage(folder, self.kind, self.origin, origin)
         expected = len(changes.pending) + len(changes.unchanged) + len(changes.out_of_reach)
-        with self._transaction(write=True) as database:
+        with self.transaction(write=True) as database:
             _delete(database, [row.name for row in changes.gone] + [thing.name for thing in changes.changed])
             _write_facts(database, origin, root, expected, **facts)
         return changes
 
     def expect(self, rows: int, root: Path) -> None:
         """Mark the work as unfinished, for things that come one by one and can be followed only after the last."""
-        with self._transaction(write=True) as database:
+        with self.transaction(write=True) as database:
             _write_facts(database, root, root, rows)
 
     def _is_same_footage(self, videos: list[Video], changes: Changes[Thing], origin: Path, root: Path) -> bool:
@@ -180,19 +180,19 @@ class Catalogue:
         return sum(known) >= (len(known) / 2 if moved else min(len(known), 1))
 
     def _fact(self, key: str) -> Any:
-        with self._transaction() as database:
-            return _read_fact(database, key)
+        with self.transaction() as database:
+            return read_fact(database, key)
 
     @contextmanager
-    def _transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
+    def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
         # mode=rw creates nothing, settles for reading a protected file, and lets a reader undo a killed writer's work.
         uri = f"{self.path.as_uri()}?mode=rw"
-        with self._errors(), closing(sqlite3.connect(uri, _SECONDS_TO_WAIT_FOR_LOCK, uri=True)) as database, database:
+        with self.errors(), closing(sqlite3.connect(uri, _SECONDS_TO_WAIT_FOR_LOCK, uri=True)) as database, database:
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield database
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, ValueError, KeyError, TypeError, AttributeError) as error:
@@ -234,7 +234,7 @@ def _compare(videos: list[Video], things: Sequence[Thing], root: Path, away: Map
     return changes
 
 
-def _read_fact(database: sqlite3.Connection, key: str) -> Any:
+def read_fact(database: sqlite3.Connection, key: str) -> Any:
     row = database.execute("SELECT value FROM facts WHERE key = ?", [key]).fetchone()
     return row and json.loads(row[0])
 
@@ -245,10 +245,10 @@ def _write_facts(database: sqlite3.Connection, origin: Path, root: Path, expecte
 
 
 def _delete(database: sqlite3.Connection, names: Iterable[str]) -> None:
-    database.executemany("DELETE FROM videos WHERE name = ?", [[_key(name)] for name in names])
+    database.executemany("DELETE FROM videos WHERE name = ?", [[key_of(name)] for name in names])
 
 
-def _key(name: str) -> bytes:
+def key_of(name: str) -> bytes:
     return name.encode(errors="surrogatepass")
 
 
@@ -262,7 +262,7 @@ def _encode(video: Video, root: Path) -> str:
     return json.dumps(fields)
 
 
-def _decode(name: bytes, text: str, root: Path) -> Video:
+def decode_row(name: bytes, text: str, root: Path) -> Video:
     fields = json.loads(text)
     source = fields.pop("source")
     source.update(path=root / source["path"], audio=source["audio"] and root / source["audio"])

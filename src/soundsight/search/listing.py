@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from soundsight.data.catalogue import Catalogue, _decode, _key, _read_fact
+from soundsight.data.catalogue import Catalogue, decode_row, key_of, read_fact
 from soundsight.data.video import Video
 from soundsight.search.vectors import MODALITIES
 
@@ -26,8 +26,8 @@ class Listing:
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        with catalogue._transaction() as database:
-            self._root = Path(_read_fact(database, "root") or "")
+        with catalogue.transaction() as database:
+            self._root = Path(read_fact(database, "root") or "")
             rows = database.execute(_COLUMNS).fetchall()
             self._names, self._fields, paths, self.homes, *sides = (list(map(itemgetter(at), rows)) for at in range(6))
             # (files, 2): a first row in the file's home shard, and one past the last.
@@ -50,10 +50,10 @@ class Listing:
 
     def __getitem__(self, file: int) -> Video:
         if file not in self._decoded:
-            with self._catalogue._errors():
-                self._decoded[file] = _decode(self._names[file], self._fields[file], self._root)
+            with self._catalogue.errors():
+                self._decoded[file] = decode_row(self._names[file], self._fields[file], self._root)
         return self._decoded[file]
 
     def find(self, name: str) -> int | None:
-        file = bisect_left(self._names, key := _key(name))
+        file = bisect_left(self._names, key := key_of(name))
         return file if self._names[file : file + 1] == [key] else None

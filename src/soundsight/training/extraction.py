@@ -19,7 +19,7 @@ from soundsight.training.moments import Moment, Moments
 from soundsight.training.recipe import Recipe
 
 _SECONDS_BETWEEN_COMMITS = 15
-_DISK_TO_SPARE = 1e9
+DISK_TO_SPARE = 1e9
 
 
 def extract(side: Side, arrays: list[Pixels] | list[Samples], device: torch.device) -> NDArray[np.generic]:
@@ -92,7 +92,7 @@ def fill(
     with track("Extracting features", sum(part.total - part.cache.visited for part in parts)) as advance:
         while (part := min(parts, key=lambda part: part.share_done)).share_done < 1:
             started = all(part.share_done for part in parts)
-            if started and (time.monotonic() > deadline or shutil.disk_usage(folder).free < _DISK_TO_SPARE):
+            if started and (time.monotonic() > deadline or shutil.disk_usage(folder).free < DISK_TO_SPARE):
                 break
             advance(part.advance(network, device))
             if time.monotonic() - committed > _SECONDS_BETWEEN_COMMITS:

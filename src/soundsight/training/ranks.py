@@ -56,7 +56,7 @@ class Ranks:
         return _Sum.apply(F.pad(rows.float(), [0, 0] * (rows.dim() - 1) + [before, after]))
 
     def averaging_gradients(self, module: nn.Module) -> nn.Module:
-        return module if self.size == 1 else DistributedDataParallel(module, broadcast_buffers=False)
+        return module if self.size == 1 else DistributedDataParallel(module)
 
     def sharing_statistics(self) -> AbstractContextManager[object]:
         """Within this, batch norm sees the whole batch. Torch's own SyncBatchNorm does not run on a CPU."""
