@@ -112,12 +112,12 @@ def test_sync_takes_a_quiet_sound_from_another_file(contact_model, video, tmp_pa
 def test_sync_declines_where_it_cannot_know(contact_model):
     noise = np.random.default_rng(0).normal(0, 0.1, len(SCENE.sound)).astype(np.float32)
     unrelated = [clip_of(sound=Strikes(np.random.default_rng(seed), 8).sound) for seed in range(5)]
-    beyond = clip_of(offset=1.3)
+    beyond = clip_of(offset=-1.3)
     for clip in (clip_of([FRAMES[0]] * len(FRAMES)), clip_of(sound=noise), clip_of(FRAMES[:1]), beyond, *unrelated):
         found = soundsight.sync(clip, contact_model)
         assert found.offset is None
         assert found.confidence < 0.8
-    assert soundsight.sync(beyond, contact_model, within=2).offset == pytest.approx(-1.3, abs=0.02)
+    assert soundsight.sync(beyond, contact_model, within=2).offset == pytest.approx(1.3, abs=0.02)
 
 
 def test_sync_with_a_single_frame_model_correlates_and_says_so(untrained_model, capsys):

@@ -27,7 +27,6 @@ class Position(BaseModel):
     stepping: float = 0.0  # seconds spent in steps, and
     waiting: float = 0.0  # of those, waiting for data
     best_step: int = 0
-    best_separation: float | None = None
     history: list[Point] = []
 
 

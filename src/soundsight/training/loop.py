@@ -143,9 +143,10 @@ class Loop:
         self._losses.clear()
         point = Point(step=position.step, seconds=self._budget.spent, loss=loss, auc=auc, separation=separation)
         position.history.append(point)
-        is_better = separation is None or position.best_separation is None or separation >= position.best_separation
+        top = max((point.separation for point in position.history if point.separation is not None), default=0.0)
+        is_better = separation is None or separation >= top - self._recipe.schedule.slack * abs(top)
         if (is_finite and is_better) or not position.step:
-            position.best_step, position.best_separation = position.step, separation
+            position.best_step = position.step
             self._checkpoint.best = self._network.learned_state()
         if loss is not None and not self._quiet:
             scores = "" if auc is None else f"  held-out AVC AUC {auc:.3f} (chance .500), separation {separation:.2f}"
