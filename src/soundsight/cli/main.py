@@ -1,5 +1,7 @@
 """The `soundsight` command, and how it ends. It imports the rest only once Ctrl-C is looked after."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from typing import Any
@@ -14,6 +16,9 @@ _TO_LOWER = {
 
 
 def main() -> None:
+    # Torch makes so many lasting objects that collecting among them, as it loads and at exit, is a third of a search.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     with ending_on_interrupt():
         from soundsight.cli.commands import app
         from soundsight.progress import note

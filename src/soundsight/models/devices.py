@@ -45,3 +45,13 @@ def fast_precision(device: torch.device) -> torch.autocast:
 def full_precision(tensor: torch.Tensor) -> torch.autocast:
     """Suspends `fast_precision`, for arithmetic on `tensor` that three digits would spoil."""
     return torch.autocast("cuda" if tensor.is_cuda else "cpu", enabled=False)
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

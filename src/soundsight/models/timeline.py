@@ -6,9 +6,11 @@ from time import perf_counter
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from soundsight.data.recording import Recording
+from soundsight.models.devices import using_threads
 from soundsight.models.inputs import Times, is_silent
 from soundsight.models.model import Model, batched
 from soundsight.models.network import Code, join
@@ -89,8 +91,10 @@ def encode_blanks(model: Model, count: int) -> tuple[Code, Code]:
 
 
 def time_of_a_second(model: Model) -> float:
-    """How long a second of footage takes to encode."""
-    encode_blanks(model, 1)  # loads the sides
-    began = perf_counter()
-    encode_blanks(model, _TRIAL_SECONDS)
-    return (perf_counter() - began) / _TRIAL_SECONDS
+    """How long a second of footage takes to encode. One thread is timed, since on a busy machine several stall."""
+    threads = torch.get_num_threads() if model.device.type == "cpu" else 1
+    with using_threads(1):
+        encode_blanks(model, 1)  # loads the sides
+        began = perf_counter()
+        encode_blanks(model, _TRIAL_SECONDS)
+        return (perf_counter() - began) / _TRIAL_SECONDS / threads

@@ -3,7 +3,7 @@
 import math
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import torch
@@ -19,6 +19,7 @@ from soundsight.data.visits import Visitor, open_footage_or_store
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.models import saved
+from soundsight.models.devices import using_threads
 from soundsight.models.model import Model, load
 from soundsight.search import shards
 from soundsight.search.embedding import Embedder, cost_of_a_second, sampling_for
@@ -133,18 +134,13 @@ def _indexer(model: Model, catalogue: Catalogue) -> Iterator[Visitor]:
         yield Visitor("Indexing", embedder.add, *cost_of_a_second(model))
 
 
-@contextmanager
-def _sharing_cores(seconds: float) -> Iterator[None]:
+def _sharing_cores(seconds: float) -> AbstractContextManager[None]:
     """Give torch only its share of the cores, if a second of footage takes it `seconds` on all of them.
 
     Its threads spin while they wait for each other, and a decoder that takes the core of one holds up the rest.
     """
     threads = torch.get_num_threads()
-    torch.set_num_threads(math.ceil(threads * seconds / (seconds + _DECODING_A_SECOND / threads)))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
+    return using_threads(math.ceil(threads * seconds / (seconds + _DECODING_A_SECOND / threads)))
 
 
 @contextmanager
