@@ -74,8 +74,8 @@ def test_the_preview_cache_drops_what_was_used_longest_ago(tmp_path):
 
 
 def test_search_answers_while_more_previews_wait_than_there_are_threads(archive, connect, monkeypatch):
-    begun, may_end, write = Event(), Event(), previews._write_small_video
-    monkeypatch.setattr(previews, "_write_small_video", lambda *job: (begun.set(), may_end.wait(), write(*job)))
+    begun, may_end, write = Event(), Event(), previews.cut_clip
+    monkeypatch.setattr(previews, "cut_clip", lambda *job: (begun.set(), may_end.wait(), write(*job)))
     video = archive.id("duet.mp4")
     with connect(archive.out) as client, ThreadPoolExecutor(51) as pool:
         try:

@@ -1,14 +1,19 @@
 """Hits as files of their own."""
 
+import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
+
+import numpy as np
+from PIL import Image
 
 from soundsight import progress
 from soundsight.app.takeaway.place import refuse_inside_footage
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, Clip, Decoder, Frame, Source, VideoWriter, refuse_foreign_file, write_wav
+from soundsight.media.display import fit
 from soundsight.media.frame_choice import ROUNDING
 from soundsight.search.hits import Hit
 from soundsight.search.index import Index, open_index
@@ -49,22 +54,28 @@ def span_of(hit: Hit, longest: float = LONGEST) -> tuple[float, float]:
     return start, min(hit.end, start + longest)
 
 
-def cut_clip(source: Source, start: float, end: float, path: Path) -> None:
-    """Write what `source` shows and sounds from `start` to `end`: its sound alone if `path` ends in .wav."""
+def cut_clip(
+    source: Source, start: float, end: float, path: Path, short_side: int | None = None, fastest: float = math.inf
+) -> None:
+    """Write what `source` shows and sounds from `start` to `end`: its sound alone if `path` ends in .wav.
+
+    The picture is scaled down to `short_side`, and thinned to `fastest` frames a second.
+    """
     with Clip(source) as clip:
         if path.suffix == ".wav":
             write_wav(path, clip.sound(start, end), SAMPLE_RATE)
         else:
-            _write_video(clip, start, end, path)
+            _write_video(clip, start, end, path, short_side, fastest)
 
 
-def _write_video(clip: Clip, start: float, end: float, path: Path) -> None:
-    frame_rate = clip.frame_rate or _FRAME_RATE_IF_UNKNOWN
+def _write_video(clip: Clip, start: float, end: float, path: Path, short_side: int | None, fastest: float) -> None:
+    size, frame_rate = fit(clip.size, short_side), min(clip.frame_rate or _FRAME_RATE_IF_UNKNOWN, fastest)
+    thinned = fastest if fastest < (clip.frame_rate or math.inf) else None
     # The picture on show at the start may date from long before it, and the last may be held long after its time.
-    shown = Frame(start, clip.frame_at(start))
+    shown = Frame(start, np.asarray(Image.fromarray(clip.frame_at(start)).resize(size, reducing_gap=2)))
     with (
-        Decoder(clip.source, None, None, SAMPLE_RATE, start, end) as decoder,
-        VideoWriter(path, clip.size, frame_rate, SAMPLE_RATE, clip.has_sound) as video,
+        Decoder(clip.source, thinned, short_side, SAMPLE_RATE, start, end) as decoder,
+        VideoWriter(path, size, frame_rate, SAMPLE_RATE, clip.has_sound) as video,
     ):
         video.add_frame(0, shown.pixels)
         for piece in decoder:

@@ -1,19 +1,14 @@
 """Footage in a form that any browser plays. It is made in pieces, so any moment of a long video plays soon."""
 
-import math
 import time
 from contextlib import suppress
 from pathlib import Path
-
-import numpy as np
-from PIL import Image
 
 from soundsight.app.takeaway.clips import cut_clip
 from soundsight.app.web.errors import MissingError
 from soundsight.data.entry import digest
 from soundsight.data.video import Video
-from soundsight.media import SAMPLE_RATE, Clip, Decoder, Frame, Source, VideoWriter
-from soundsight.media.display import fit
+from soundsight.media import Source
 
 CACHE_BYTES = 1_000_000_000
 _PIECE_SECONDS = 8.0
@@ -53,7 +48,7 @@ class Previews:
         path, start = self._path(video, source, piece), video.start + piece * length
         if not self.cached(video, source, piece):
             self._make_room()
-            (_write_small_video if video.has_picture else cut_clip)(source, start, start + length, path)
+            cut_clip(source, start, start + length, path, _SHORT_SIDE, _MOST_FRAMES_PER_SECOND)
             self._last_used[path] = time.monotonic()
         return path
 
@@ -68,23 +63,3 @@ class Previews:
             if total > self._most_bytes:
                 with suppress(OSError):  # Windows refuses while it is being sent
                     path.unlink()
-
-
-def _write_small_video(source: Source, start: float, end: float, path: Path) -> None:
-    with Clip(source) as clip:
-        size, rate = fit(clip.size, _SHORT_SIDE), min(clip.frame_rate or math.inf, _MOST_FRAMES_PER_SECOND)
-        thinned = None if rate == clip.frame_rate else rate
-        last = Frame(start, np.asarray(Image.fromarray(clip.frame_at(start)).resize(size, reducing_gap=2)))
-    with (
-        Decoder(source, thinned, _SHORT_SIDE, SAMPLE_RATE, start, end) as decoder,
-        VideoWriter(path, size, rate, SAMPLE_RATE, decoder.has_sound) as writer,
-    ):
-        writer.add_frame(0, last.pixels)
-        for item in decoder:
-            if isinstance(item, Frame):
-                last = item
-                writer.add_frame(item.time - start, item.pixels)
-            else:
-                writer.add_sound(item.samples)
-        if last.time < end - 2 / rate:  # a held picture must last until the next piece
-            writer.add_frame(end - 1 / rate - start, last.pixels)
