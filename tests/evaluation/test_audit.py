@@ -1,5 +1,6 @@
 import copy
 import json
+import re
 import shutil
 
 import numpy as np
@@ -14,6 +15,7 @@ from soundsight.evaluation.audit import rig
 from soundsight.evaluation.audit.findings import Measure, judge
 from soundsight.media import VideoWriter
 from soundsight.models.network import Code, Scorer, Side
+from soundsight.models.saved import pack_folds
 from soundsight.training.split import split_footage, videos_to_train_on
 
 TIME = np.arange(SECONDS * SAMPLE_RATE) / SAMPLE_RATE
@@ -106,7 +108,11 @@ def test_clean_footage_passes_every_check(scene_store, scene_model):
     assert "held-out videos" in result.scope and not result.flagged, result.summary()
     # Among so few held-out videos a figure may stray over its limit, so the model also meets them all, as if new.
     record = scene_model.card.training.model_copy(update={"footage": "other"})
-    stranger = altered(scene_model, card=scene_model.card.model_copy(update={"training": record}))
+    grown = altered(scene_model, card=scene_model.card.model_copy(update={"training": record}))
+    scopes = soundsight.audit(scene_store, grown).scope, result.scope
+    met, held_out = (int(re.search(r"of (\d+)", scope)[1]) for scope in scopes)
+    assert 0 < met <= held_out
+    stranger = altered(grown, weights=grown.weights | pack_folds({}, [], {}))
     checks = soundsight.audit(scene_store, stranger).checks | {"near-duplicates": result.checks["near-duplicates"]}
     assert [finding.verdict for finding in checks.values()] == ["passed"] * 5, checks
     assert len(checks["shared fingerprint"].measures) == 2

@@ -5,8 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-import torch
-from safetensors.torch import save_file
+from evaluation.tiny_vgg16 import write_vgg16
 from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
@@ -21,13 +20,14 @@ from soundsight.models.found import contains
 
 @pytest.fixture(scope="module")
 def videos(tmp_path_factory):
-    """Twelve new scenes, in a folder for each class that is heard, and one broken file."""
+    """Twelve new scenes, in a folder for each class that is heard, one broken file and a note."""
     folder, rng = tmp_path_factory.mktemp("classes"), np.random.default_rng(1)
     for number in range(12):
         scene = Scene(rng, 1)
         (own := folder / scene.things[0].kind.name).mkdir(exist_ok=True)
         scene.write(own / f"v{number}_000030.mp4", voice(scene.things[0].kind, rng))
     (own / "broken.mp4").write_bytes(b"no video")
+    (own / "notes.json").write_text("{}")
     return folder
 
 
@@ -70,6 +70,14 @@ def test_avc_is_alike_on_footage_on_a_store_and_on_a_sample_of_pairs(videos, sce
     sampled = soundsight.evaluate("avc", store, {"ours": scene_model})
     assert sampled.counts["other pairs"] <= 36 * 20
     assert values(sampled.rows["ours"]) == pytest.approx(values(result.rows["ours"]), abs=0.06)
+
+
+def test_scores_on_training_videos_come_with_a_warning(videos, scene_footage, scene_model, tmp_path):
+    (footage := tmp_path / "seen.csv").write_text("\n".join(["video", *map(str, sorted(scene_footage.iterdir())[:6])]))
+    store = soundsight.prepare(footage, tmp_path / "store", recipe="scratch", workers=1)
+    for seen in (footage, store):
+        assert "ours trained on" in soundsight.evaluate("avc", seen, {"ours": scene_model}).table()
+    assert "trained on" not in soundsight.evaluate("retrieval", videos, {"ours": scene_model}).table()
 
 
 def test_arrays_in_the_listed_order_or_with_ids_score_as_the_model_does(videos, scene_model, tmp_path):
@@ -129,12 +137,7 @@ def test_the_command_scores_heatmaps_on_vgg_ss_with_negatives_and_no_media(tmp_p
 
 
 def test_the_papers_table(videos, scene_footage, scene_model, tmp_path, monkeypatch, capsys):
-    torch.manual_seed(0)
-    shapes = {f"features.{n}": (4, 4 if n else 3, 3, 3) for block in vgg16._BLOCKS for n in block}
-    shapes |= {"pre_logits.fc1": (32, 4, 7, 7), "pre_logits.fc2": (32, 32, 1, 1)}
-    weights = {f"{name}.weight": torch.nn.init.kaiming_normal_(torch.empty(shape)) for name, shape in shapes.items()}
-    weights |= {f"{name}.bias": torch.zeros(shape[0]) for name, shape in shapes.items()}
-    save_file(weights, tmp_path / "model.safetensors")
+    write_vgg16(tmp_path)
     monkeypatch.setattr(vgg16, "SOURCE", str(tmp_path))
     training = [*sorted(scene_footage.glob("*.mp4"))[:4], next(videos.glob("*/v0_*"))]
     (footage := tmp_path / "train.csv").write_text("\n".join(["video", *map(str, training)]))

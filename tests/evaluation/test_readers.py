@@ -92,3 +92,11 @@ def test_a_manifest_holds_the_instruments_that_are_there_with_their_cuts(tmp_pat
     assert all(words in notes for words in ("gone_000000: no file", "2 clips such as twice", "broken", "starts after"))
     with pytest.raises(SoundsightError, match="holds something else"):
         write(tmp_path / "list.csv")
+
+
+def test_a_manifest_of_a_manifest_keeps_every_choice(tmp_path):
+    write_media(tmp_path / "cam.mp4", 2.0)
+    write_media(tmp_path / "mic.mp4", 2.0)
+    (tmp_path / "in.csv").write_text("video,audio,channel,offset,start,end,group,fps\ncam.mp4,mic.mp4,0,.1,.5,1,a,12")
+    soundsight.write_manifest(tmp_path / "in.csv", tmp_path / "out.csv")
+    assert find_footage(tmp_path / "out.csv").entries == find_footage(tmp_path / "in.csv").entries

@@ -13,7 +13,7 @@ from soundsight.data.pool import Lost, WorkerPool
 from soundsight.data.store import Store
 from soundsight.errors import SoundsightError
 from soundsight.evaluation import readers
-from soundsight.evaluation.decoding import Facts, in_order, survey
+from soundsight.evaluation.decoding import NOT_MEDIA, Facts, in_order, survey
 from soundsight.evaluation.downloads import Downloads
 from soundsight.evaluation.items import Benchmark, Cut, Item, Missing, Modality
 from soundsight.media import Source
@@ -35,7 +35,8 @@ def open_benchmark(
     if (reader := readers.find_reader(data)) is None:
         if media or negatives or classes:
             raise SoundsightError(f"{data} is not a list that soundsight knows. docs/evaluation.md shows them all.")
-        return _surveyed(pool, _from_footage(data))
+        footage = _surveyed(pool, _from_footage(data))  # notes and logs among it are not missing clips
+        return replace(footage, missing={name: why for name, why in footage.missing.items() if why != NOT_MEDIA})
     items = [item for item in reader(data) if classes is None or not classes.isdisjoint(item.labels)]
     if negatives:
         items += readers.slavc_negatives(negatives)
@@ -78,7 +79,8 @@ def _from_store(store: Store) -> Benchmark:
     benchmark = Benchmark([])
     for video in store.videos:
         if video.trainable:
-            cut = Cut(video.name, Source(store.open(video).path), video.start, video.end, stored=True)
+            recording = Source(store.open(video).path)
+            cut = Cut(video.name, recording, video.start, video.end, stored=True, file_size=video.size)
             benchmark.items.append(_footage_item(cut, video.path, video.group))
         elif video.status != "ignored":
             benchmark.missing[video.name] = str(video.why_not_trainable)
@@ -138,5 +140,5 @@ def _settled(
     elif own.start and own.start >= end:
         missing[cut.name] = "it starts after its file ends"
     else:
-        return replace(own, end=end, time=own.time and min(own.time, end), size=file.size)
+        return replace(own, end=end, time=own.time and min(own.time, end), size=file.size, file_size=file.file_size)
     return None

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from soundsight.data.entry import stamps_of
 from soundsight.data.pool import Lost, Report, WorkerPool
 from soundsight.data.recording import Recording
 from soundsight.errors import SoundsightError
 from soundsight.evaluation.items import Cut, Modality
-from soundsight.media import Clip, MediaError, Source
+from soundsight.media import Clip, MediaError, Source, probe
+from soundsight.media.probing import looks_like_footage
 from soundsight.media.types import Pixels, Samples
 from soundsight.models.inputs import Inputs
 from soundsight.progress import track
@@ -20,6 +22,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 Excerpt = dict[Inputs, NDArray[Any]]  # a fitted stack, or samples, for each kind of network
 
+NOT_MEDIA = "it is not a video, sound or image file"
 _MOST_AHEAD = 256  # tasks whose results may wait behind one that hangs
 
 
@@ -27,6 +30,7 @@ class Facts(NamedTuple):
     duration: float  # 0 for a still image
     size: tuple[int, int] | None
     has_sound: bool
+    file_size: int
 
 
 def in_order(
@@ -45,8 +49,11 @@ def in_order(
 
 
 def survey(source: Source, report: Report) -> Facts:
+    if not looks_like_footage(source.path) and probe(source.path) == "other":
+        raise SoundsightError(NOT_MEDIA)
     with Clip(source) as clip:
-        return Facts(0.0 if clip.is_still else clip.duration, clip.size if clip.has_picture else None, clip.has_sound)
+        duration, size = 0.0 if clip.is_still else clip.duration, clip.size if clip.has_picture else None
+        return Facts(duration, size, clip.has_sound, sum(stamp[0] for stamp in stamps_of(source.path)))
 
 
 def excerpts(

@@ -23,6 +23,7 @@ class Cut:
     upload: str | None = None  # the id of the web video, while the times are on its clock
     stored: bool = False  # the file is a store's recording
     size: tuple[int, int] | None = None  # of the picture
+    file_size: int = 0  # in bytes, of the original
 
     def alone(self) -> "Cut":
         """On the clock of a file that holds only this stretch."""

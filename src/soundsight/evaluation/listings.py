@@ -11,6 +11,7 @@ from soundsight import folders
 from soundsight.data.store import Store
 from soundsight.errors import SoundsightError
 from soundsight.evaluation.figures import describe_missing
+from soundsight.evaluation.items import Item
 from soundsight.evaluation.opening import Choices, open_trial, task_named
 from soundsight.evaluation.trial import Trial
 from soundsight.folders import PathLike
@@ -40,13 +41,7 @@ def write_manifest(listing: PathLike, out: PathLike, **choices: Unpack[Choices])
         if opened.queries or opened.store:
             raise SoundsightError(f"{listing} is not a list of videos. Give one, such as AudioSet's segments.")
         _note_missing(opened.trial)
-    rows: list[dict[str, object]] = []
-    for item in opened.trial.items:
-        picture, sound = item.picture, item.sound
-        assert picture.source and sound.source
-        video, audio = (os.path.relpath(s.path.resolve(), out.resolve().parent) for s in (picture.source, sound.source))
-        separate = {"audio": audio if audio != video else None, "offset": sound.start - picture.start or None}
-        rows.append({"video": video, **separate, "start": picture.start, "end": picture.end, "group": item.group})
+    rows = [_manifest_row(item, out.resolve().parent) for item in opened.trial.items]
     text = as_csv(rows).encode(errors="surrogateescape")
     if out.exists() and out.read_bytes() != text:
         raise SoundsightError(f"{out} exists and holds something else. Remove it, or use another --out.")
@@ -62,6 +57,28 @@ def as_csv(rows: Sequence[Mapping[str, object]]) -> str:
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
+
+
+def _manifest_row(item: Item, folder: Path) -> dict[str, object]:
+    picture, sound = item.picture, item.sound
+    assert picture.source and sound.source
+    video, audio = (_seen_from(folder, path) for path in (picture.source.path, sound.source.audio or sound.source.path))
+    return {
+        "video": video,
+        "audio": audio if audio != video else None,
+        "channel": sound.source.channel,
+        "offset": sound.source.offset + (sound.start - picture.start) or None,
+        "start": picture.start,
+        "end": picture.end,
+        "group": item.group,
+        "fps": picture.source.fps,
+    }
+
+
+def _seen_from(folder: Path, path: Path) -> str:
+    # Only the folder's links are followed: a linked video's sound file lies beside the link.
+    path = path.parent.resolve() / path.name
+    return Path(os.path.relpath(path, folder) if path.drive == folder.drive else path).as_posix()
 
 
 def _note_missing(trial: Trial) -> None:

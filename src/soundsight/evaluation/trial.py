@@ -12,6 +12,7 @@ from soundsight.evaluation.arrays import Arrays
 from soundsight.evaluation.decoding import Excerpt, excerpts, in_order
 from soundsight.evaluation.figures import Figure, Figures, Result, describe_missing, measures_of
 from soundsight.evaluation.items import Cut, Item, Missing, Modality
+from soundsight.evaluation.overlap import warn_of_overlap
 from soundsight.media.types import Pixels, Samples
 from soundsight.models.inputs import Inputs, is_silent
 from soundsight.models.model import Model, batched
@@ -81,7 +82,7 @@ class Trial:
     def result(self, task: str, counts: dict[str, int], rows: dict[str, Figures], notes: Iterable[str] = ()) -> Result:
         measures = measures_of(rows)
         dashes = {name: dict.fromkeys(measures, Figure(reason=reason)) for name, reason in self.unable.items()}
-        return Result(task, counts, rows | dashes, self.missing, list(notes))
+        return Result(task, counts, rows | dashes, self.missing, [*notes, *warn_of_overlap(self.models, self.items)])
 
     def _decode(
         self, modality: Modality, cuts: Iterable[Cut], encoders: Mapping[str, PictureEncoder], keep_shape: bool = False

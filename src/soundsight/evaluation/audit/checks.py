@@ -18,6 +18,7 @@ from soundsight.evaluation.audit.responses import Responses
 from soundsight.evaluation.audit.sample import FEWEST_UNITS, Sample
 from soundsight.folders import PathLike
 from soundsight.models.model import Model, load
+from soundsight.models.saved import fold_of
 from soundsight.progress import count
 from soundsight.training.job import footage_digest
 from soundsight.training.split import split_footage, videos_to_train_on
@@ -54,7 +55,7 @@ def audit(
     loaded, source = None if model is None else load(model, device), store_or_path(data)
     need = loaded.inputs.sampling() if loaded else Sampling()
     if not isinstance(source, Store):
-        with TemporaryDirectory(prefix="soundsight-") as folder:
+        with TemporaryDirectory(prefix="soundsight-", ignore_cleanup_errors=True) as folder:
             return _audit(prepare_store(source, folder, need, workers), loaded, quick, seed)
     source.require_finished()
     if loaded and source.sampling.frame_rate < need.frame_rate and loaded.inputs.frames > 1:
@@ -66,7 +67,10 @@ def _audit(store: Store, model: Model | None, quick: bool, seed: int) -> Audit:
     sizes, split = _QUICK if quick else _FULL, split_footage(videos_to_train_on(store))
     everything = split.train + split.held_out
     is_new = model is not None and model.card.training.footage != footage_digest(split.videos)
-    unseen = Sample.draw(store, split, everything if is_new else split.held_out, sizes.encoded, seed)
+    untrained = split.held_out
+    if model and is_new:  # footage that has grown still holds what the model trained on
+        untrained = [part for part in everything if fold_of(split.videos[part.video].size, model.weights) is None]
+    unseen = Sample.draw(store, split, untrained, sizes.encoded, seed)
     responses = _responses(model, unseen)
 
     def of_model(check: Callable[[Responses], Finding]) -> Finding:
