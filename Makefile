@@ -1,14 +1,21 @@
 PYTHON ?= python3
+NEWER_PYTHON ?= python3.13
 BIN := .venv/bin
 CHROMIUM ?= $(shell command -v chromium || command -v chromium-browser || command -v google-chrome)
 
-.PHONY: demo test lint browser
+.PHONY: demo test test-newer lint browser
 
 demo: .venv/installed
 	$(BIN)/soundsight demo
 
 test: lint browser
 	$(BIN)/pytest -q -n 2
+
+# A newer Python gets a newer PyAV. Reading and storing media need no torch, so it is not installed there.
+# Where python3.13 is not on the PATH: make test-newer NEWER_PYTHON=/path/to/python
+test-newer: .venv-newer/installed
+	PYTHONPATH="$(CURDIR)/src" .venv-newer/bin/pytest -q -n 2 --noconftest tests/media tests/data \
+		--ignore tests/data/test_drives.py --ignore tests/data/test_episodes.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -29,4 +36,10 @@ endif
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[all]"
+	touch $@
+
+.venv-newer/installed:
+	$(NEWER_PYTHON) -m venv .venv-newer
+	.venv-newer/bin/pip install --quiet --no-compile av filelock hypothesis numpy pebble pillow pillow-heif pyarrow \
+		pydantic pytest pytest-xdist rich scipy
 	touch $@

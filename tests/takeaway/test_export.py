@@ -20,7 +20,7 @@ from soundsight.app.takeaway.graphs import Resample
 from soundsight.app.takeaway.resizing import fit
 from soundsight.media import to_mono
 from soundsight.models.inputs import Inputs
-from soundsight.models.saved import save_model
+from soundsight.models.saved import read_card, save_model
 
 ROOT = Path(__file__).parents[2]
 
@@ -109,6 +109,7 @@ def test_refusals(untrained_model, tmp_path, monkeypatch):
     header = json.loads((other / "model.json").read_text())
     header["architecture"] |= {"network": "ave-of", "inputs": {"frames": 11}}
     (other / "model.json").write_text(json.dumps(header))
+    save_model(other, read_card(other), untrained_model.weights)
     with pytest.raises(soundsight.SoundsightError, match="optical flow"):
         soundsight.export(other, tmp_path / "out")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)

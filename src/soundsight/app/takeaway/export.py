@@ -7,6 +7,7 @@ from pathlib import Path
 from soundsight import folders, progress
 from soundsight.app.takeaway.agreement import Agreement, Float32Model, compare
 from soundsight.errors import SoundsightError
+from soundsight.extras import needing_extra
 from soundsight.folders import PathLike
 from soundsight.models import saved
 from soundsight.models.model import Model, load
@@ -38,12 +39,10 @@ def export(model: PathLike | Model, out: PathLike) -> Exported:
     source, folder = load(model, "cpu").folder, Path(out)
     exact = Float32Model(source, "cpu")
     _refuse_what_cannot_be_exported(exact)
-    try:
+    with needing_extra("onnx", "Export"):
         from onnxruntime import InferenceSession  # type: ignore[import-untyped]
 
         from soundsight.app.takeaway.tracing import trace
-    except ImportError:
-        raise SoundsightError('Export needs ONNX. In the clone, run: pip install ".[onnx]"') from None
 
     with folders.claim(folder, "model"):
         if folders.has_header(folder, "model") and saved.read_card(folder).fingerprint != exact.card.fingerprint:
@@ -69,8 +68,7 @@ def _refuse_what_cannot_be_exported(model: Model) -> None:
     if isinstance(model.architecture, Paper) and model.architecture.network == "ave-of":
         problem = f"{model.folder} takes optical flow from OpenCV, which ONNX cannot compute."
         raise SoundsightError(f"{problem} For a network that sees motion, train --network ave-mf.")
-    if not saved.is_intact(model.folder):
-        raise folders.damaged(model.folder / saved.WEIGHTS, "model", f"it is not the one that {saved.HEADER} names")
+    saved.require_intact(model.folder)
 
 
 def _instructions(model: Model, agreement: Agreement) -> str:
