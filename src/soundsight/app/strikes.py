@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from soundsight.folders import PathLike
 from soundsight.media import VideoWriter
 from soundsight.media.types import Pixels, Samples
 from soundsight.models.found import Box
@@ -81,10 +82,10 @@ class Strikes:
         return sound.astype(np.float32)
 
 
-def write_episodes(folder: Path, count: int, seed: int = 0, seconds: float = 6.0) -> None:
+def write_episodes(folder: PathLike, count: int, seed: int = 0, seconds: float = 6.0) -> None:
     """A folder for each episode, as robots' loggers make. Those already there are kept."""
     for number in range(count):
-        if not (path := folder / f"episode_{number}" / "raw_video.mp4").exists():
+        if not (path := Path(folder, f"episode_{number}", "raw_video.mp4")).exists():
             Strikes(np.random.default_rng([seed, number]), seconds).write(path)
 
 
