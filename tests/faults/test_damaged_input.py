@@ -7,7 +7,7 @@ from importlib import resources
 import numpy as np
 import pytest
 from faults.harm import damaged
-from media_files import scene, write_media
+from media_files import number_of, numbered, scene, write_media
 from PIL import Image
 
 import soundsight
@@ -15,7 +15,7 @@ from soundsight import SoundsightError
 from soundsight.data.footage import find_footage
 from soundsight.evaluation.ontology import Ontology
 from soundsight.evaluation.readers import find_reader
-from soundsight.media import Decoder, Source, probe
+from soundsight.media import Decoder, Frame, Source, probe
 from soundsight.training.recipe import load_recipe
 from soundsight.training.recipe_files import built_in_names
 
@@ -73,6 +73,16 @@ def decode(path):
 def test_video_and_sound(tmp_path, name):
     video, audio = CODECS[name]
     survives(write_media(tmp_path / name, 0.6, video=video, audio=audio), decode, FLIPS)
+
+
+def test_skipped_frames_of_an_avi_file_keep_their_times_after_a_seek(tmp_path):
+    shown = {"picture": numbered, "times": np.arange(60) / 5, "video_options": {"g": "6"}}
+    path = write_media(tmp_path / "a.avi", 12, video="mpeg4", audio="pcm_s16le", **shown)
+    for start in (0, 3.1, 6.016, 9.7):
+        with Decoder(Source(path), None, None, start=start) as decoder:
+            frames = [piece for piece in decoder if isinstance(piece, Frame)]
+        assert [frame.time for frame in frames] == pytest.approx([time for time in shown["times"] if time >= start])
+        assert all(number_of(frame.pixels) == round(25 * frame.time) for frame in frames)
 
 
 @pytest.mark.parametrize("kind", ["jpg", "png", "gif", "webp", "bmp", "tif", "heic", "avif"])

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from pydantic_core import to_json
 import soundsight
 from soundsight import SoundsightError
 
+RELEASED = Path(__file__).parents[1] / "formats/version-1"
 REMEDY = r"soundsight (prepare|train|index)|[Uu]pgrade soundsight|another --out"
 
 
@@ -123,6 +125,8 @@ ABSURD = [
     ("sound_head", {"hidden": 10**12}),
     ("sound_head", {"hidden": 10**30}),
     ("picture_layers", [[10**9, 10**3, 1]]),
+    ("bands", 10**12),
+    *(("inputs", {name: 10**12}) for name in ("picture_size", "frames", "frame_rate", "window", "sample_rate")),
 ]
 
 
@@ -133,6 +137,15 @@ def test_absurd_sizes_are_refused_before_they_are_allocated(small, tmp_path, fie
         embeddings(folder)
     with pytest.raises(SoundsightError, match="is damaged"):
         soundsight.train(small / "store", tmp_path / "adapted", from_model=folder, steps=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "field"), [("pretrained", "picture_trunk", "layers"), ("paper", "spectrogram", "fft")]
+)
+def test_absurd_sizes_of_other_networks_are_refused_on_loading(tmp_path, name, part, field):
+    folder = forged(RELEASED / name, tmp_path / "model", lambda network: network[part].update({field: 10**9}))
+    with pytest.raises(SoundsightError, match=r"model\.json is damaged"):
+        soundsight.load(folder)
 
 
 def test_a_pickle_in_place_of_weights_is_not_run(small, tmp_path):
@@ -148,14 +161,14 @@ def test_a_pickle_in_place_of_weights_is_not_run(small, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_the_trunks_that_a_model_names_are_not_fetched(small, tmp_path, monkeypatch, request):
+def test_the_trunks_that_a_model_names_are_not_fetched(small, tmp_path, monkeypatch):
     def rename(architecture):
         for trunk in ("picture_trunk", "sound_trunk"):
             architecture[trunk]["source"] = "somebody/elsewhere"
 
     for name in ("hf_hub_download", "try_to_load_from_cache"):
         monkeypatch.setattr(f"huggingface_hub.{name}", lambda *asked: pytest.fail(f"It asked for {asked}."))
-    released = request.config.rootpath / "tests/formats/version-1/pretrained"
+    released = RELEASED / "pretrained"
     folder = forged(released, tmp_path / "model", rename)
     assert embeddings(folder) == embeddings(released)
     assert soundsight.train(small / "store", tmp_path / "adapted", from_model=folder, steps=1).card.training.steps == 1

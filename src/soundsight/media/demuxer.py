@@ -1,5 +1,6 @@
 """The packets of one stream, on a steady timeline, from any point of a file."""
 
+import bisect
 import math
 from collections import deque
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ _LONGEST_BROADCAST_GAP = 30.0
 _SETTLING = 1.5  # seconds after a seek in which a broadcast format may give packets the wrong times
 _LONGEST_RECOVERY = 16.0  # seconds from a key frame to the first whole picture, in streams that refresh gradually
 _MISSING_TAIL = 0.5  # seconds by which a whole file may fall short of its declared duration
+_AVI_CHUNK_HEADER = 8  # bytes
 
 _INDEXED = {"mov", "matroska"}
 _COUNTED = {"avi", "wav", "w64", "aiff", "caf", "flac", "mp3", "gif"}  # times come from counting, so they cannot jump
@@ -116,7 +118,7 @@ class Demuxer:
         is_timed = [_runs_in_time(stream) for stream in self.container.streams]
         ends = self.ends = {}
         furthest, cut_short = 0.0, False
-        for packet in self._demux():
+        for packet in self._demux() if clock or self.format != "avi" else self._timed_by_index(self._demux()):
             stream, pts, dts = packet.stream_index, packet.pts, packet.dts
             tick = ticks[stream]
             if pts is None and dts is None:
@@ -147,6 +149,17 @@ class Demuxer:
         except av.FFmpegError:
             self.problem = "the file is damaged part-way, and the rest cannot be read"
 
+    def _timed_by_index(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+        """After a seek in an AVI file, FFmpeg counts some skipped frames twice, and gives all later ones late."""
+        lateness: dict[int, int] = {}
+        for packet in packets:
+            if packet.stream.type == "video" and packet.dts is not None:
+                if packet.stream_index not in lateness:
+                    lateness[packet.stream_index] = _ticks_behind_index(packet)
+                late = lateness[packet.stream_index]
+                packet.pts, packet.dts = None if packet.pts is None else packet.pts - late, packet.dts - late
+            yield packet
+
     def _check_length(self, furthest: float, cut_short: bool) -> None:
         is_declared = self.format in _DURATION_DECLARED
         declared = (self.container.duration or 0) / av.time_base
@@ -161,6 +174,13 @@ def _never_jumps(path: Path, version: tuple[int, ...]) -> bool:
     """Remembered for each version of a file, since finding out can mean reading all of it."""
     with closing(Demuxer(path)) as scout:
         return scout.never_jumps()
+
+
+def _ticks_behind_index(packet: av.Packet) -> int:
+    entries, chunk = packet.stream.index_entries, (packet.pos or 0) - _AVI_CHUNK_HEADER
+    place = bisect.bisect_left(range(len(entries)), chunk, key=lambda number: entries[number].pos)
+    is_listed = place < len(entries) and entries[place].pos == chunk
+    return (packet.dts or 0) - entries[place].timestamp if is_listed else 0
 
 
 def is_artwork(stream: av.stream.Stream) -> bool:

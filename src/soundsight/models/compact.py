@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from soundsight.models.heads import PictureHead, SoundHead, Standardise, TwoHeaded
 from soundsight.models.network import Code, Side
 from soundsight.models.pixels import imagenet_scale
+from soundsight.models.spec import Bands
 from soundsight.models.spectrograms import LogMel, band_statistics, count_modulations, modulations
 
 Layers = tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...]  # each convolution's channels, kernel and stride
@@ -22,7 +23,7 @@ class Compact(TwoHeaded):
     # The share of cells hidden in training. With none, one cell learns each picture by heart and the map is a speck.
     cell_dropout: float = Field(default=0.0, ge=0, lt=1)
     sound_layers: Layers = ()  # with none, the head sees the fixed descriptors alone
-    bands: int = Field(default=80, ge=8)
+    bands: Bands = Field(default=80, ge=8)
 
     def picture_side(self) -> Side:
         return _Picture(self)

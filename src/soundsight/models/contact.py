@@ -17,6 +17,7 @@ from soundsight.models.compact import Layers, convolutions
 from soundsight.models.devices import full_precision
 from soundsight.models.heads import MapScorer, Pooling, Standardise
 from soundsight.models.network import EMBEDDING_SIZE, BaseArchitecture, Code, Scorer, Side
+from soundsight.models.spec import Bands
 from soundsight.models.spectrograms import LogMel
 
 _STEPS = 16  # in a window, one a frame
@@ -33,7 +34,7 @@ class Contact(BaseArchitecture):
     picture_layers: Layers
     timing_channels: PositiveInt = 48
     sound_channels: PositiveInt = 32
-    bands: PositiveInt = 32
+    bands: Bands = 32
     dropout: float = Field(default=0.0, ge=0, lt=1)  # of the timing channels, and of the bands
     pooling: Pooling = Pooling()
 
@@ -157,7 +158,7 @@ class _Scorer(MapScorer):
 
 
 def _presence(grey: Tensor, frames: int, rows: int, columns: int) -> Tensor:
-    """(stacks, rows, columns) in 0..1: how unlike its other frames each stack's middle one is, beside its neighbours."""
+    """(stacks, rows, columns) in 0..1: how unlike the other frames a stack's middle one is, beside its neighbours."""
     views = _shifted(F.avg_pool2d(grey, 2), frames)
     unlike = torch.zeros_like(views[0])
     for view in views[::2]:

@@ -20,18 +20,6 @@ def choose_device(name: str = "auto") -> torch.device:
     return torch.device(name.lower())
 
 
-@contextmanager
-def out_of_memory(remedy: str) -> Iterator[None]:
-    """Turns a failed allocation into an error that says what to lower."""
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        # Only CUDA's has a class of its own. The CPU's and MPS's are told by their words.
-        if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "allocate memory")):
-            raise SoundsightError(f"There is not enough memory. {remedy}") from None
-        raise
-
-
 def fast_precision(device: torch.device) -> torch.autocast:
     """bfloat16 where the hardware has it. Emulated, it is slower than float32."""
     if device.type == "cuda":

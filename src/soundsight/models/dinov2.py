@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from soundsight.models.devices import full_precision
 from soundsight.models.pixels import imagenet_scale
 from soundsight.models.published import PublishedTrunk
-from soundsight.models.spec import Spec
+from soundsight.models.spec import Depth, Spec
 from soundsight.models.transformer import Block, Weights, renamed
 
 PATCH = 14
@@ -23,7 +23,7 @@ class Dinov2Spec(Spec):
     source: str = "facebook/dinov2-small"
     width: PositiveInt = 384
     heads: PositiveInt = 6
-    layers: PositiveInt = 12
+    layers: Depth = 12
 
 
 class Seen(NamedTuple):

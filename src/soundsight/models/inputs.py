@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field
 
 from soundsight.data.recording import Recording, Sampling
 from soundsight.media.types import Pixels, Samples
@@ -21,11 +21,11 @@ SILENCE = 1e-6  # -120 dB: below the noise of any microphone, however quiet
 
 
 class Inputs(Spec):
-    picture_size: PositiveInt = 224  # the whole picture is resized to this square; nothing is cropped
-    frames: PositiveInt = 1
-    frame_rate: PositiveFloat = 1.0  # within a stack
-    window: PositiveFloat = 1.0  # seconds of sound
-    sample_rate: PositiveInt = 16000
+    picture_size: int = Field(default=224, gt=0, le=2048)  # the whole picture is resized to this square, uncropped
+    frames: int = Field(default=1, gt=0, le=256)
+    frame_rate: float = Field(default=1.0, gt=0, le=1000)  # within a stack
+    window: float = Field(default=1.0, gt=0, le=60)  # seconds of sound
+    sample_rate: int = Field(default=16000, gt=0, le=192_000)
     events: bool = False  # whether the question is "the same moment?", which is asked where sounds begin
 
     @property

@@ -1,6 +1,13 @@
 """The base of everything that is configured in a recipe or saved as JSON."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+# Sizes that take memory before any weights can contradict them have bounds, far above real use.
+Depth = Annotated[int, Field(gt=0, le=256)]
+Bands = Annotated[int, Field(gt=0, le=512)]
+Transform = Annotated[int, Field(gt=0, le=16_384)]  # samples
 
 
 class Spec(BaseModel):

@@ -6,7 +6,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from soundsight.models.published import PublishedTrunk
-from soundsight.models.spec import Spec
+from soundsight.models.spec import Depth, Spec
 from soundsight.models.transformer import Block, Weights, renamed
 
 SAMPLE_RATE, BANDS, WINDOW, HOP = 16_000, 80, 0.025, 0.01
@@ -17,7 +17,7 @@ class WhisperSpec(Spec):
     source: str = "openai/whisper-tiny"
     width: PositiveInt = 384
     heads: PositiveInt = 6
-    layers: PositiveInt = 2
+    layers: Depth = 2
 
 
 class WhisperEncoder(PublishedTrunk):

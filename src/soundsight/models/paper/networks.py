@@ -12,7 +12,7 @@ from soundsight.models.inputs import Inputs
 from soundsight.models.network import EMBEDDING_SIZE, BaseArchitecture, Code, Scorer, Side
 from soundsight.models.paper import heads, trunks
 from soundsight.models.paper.flow import FlowMethod, optical_flow
-from soundsight.models.spec import Spec
+from soundsight.models.spec import Spec, Transform
 from soundsight.models.spectrograms import power_spectrogram
 
 FRAMES = {"ave-mf": 25, "ave-of": 11}  # the others take one
@@ -22,8 +22,8 @@ _POWER_FLOOR = 1e-7
 class Spectrogram(Spec):
     """In samples. One second at 48 kHz gives 257x200."""
 
-    fft: PositiveInt = 512
-    window: PositiveInt = 480
+    fft: Transform = 512
+    window: Transform = 480
     hop: PositiveInt = 240
 
 
