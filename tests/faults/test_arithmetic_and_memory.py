@@ -85,3 +85,11 @@ def test_a_failed_allocation_names_what_to_lower(small, tmp_path, hasty, monkeyp
     last_line = capsys.readouterr().err.splitlines()[-1]
     assert last_line.startswith("Error: There is not enough memory.")
     assert setting in last_line
+
+
+def test_a_file_that_runs_a_decoder_out_of_memory_is_tried_again(small, tmp_path, hasty, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("soundsight.data.recording.encode_jpeg", lambda _: np.empty(2**57))
+        videos = soundsight.prepare(small / "footage", tmp_path).videos
+    assert {video.reason for video in videos} == {"there was not enough memory; lower --workers"}
+    assert all(video.readable for video in soundsight.prepare(small / "footage", tmp_path).videos)

@@ -92,6 +92,16 @@ def test_training_does_not_take_damaged_weights_for_finished_work(small, tmp_pat
         soundsight.train(small / "store", weights.parent, recipe=small / "recipe.toml", steps=3)
 
 
+def test_changed_weights_in_an_index_are_noticed_and_copied_again(small, tmp_path):
+    index = shutil.copytree(small / "index", tmp_path / "index")
+    weights = index / "model/model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-8] + b"changed!")
+    with pytest.raises(SoundsightError, match="Repeat `soundsight index`"):
+        hits_of(index)
+    soundsight.index(small / "store", small / "model", index)
+    assert hits_of(index) == hits_of(small / "index")
+
+
 @pytest.mark.parametrize(
     ("part", "use"), [("store", soundsight.Store), ("model", soundsight.load), ("index", soundsight.open_index)]
 )

@@ -110,6 +110,14 @@ def test_a_full_catalogue_is_not_called_damaged(tmp_path, monkeypatch):
     assert len(soundsight.prepare(footage, tmp_path / "store").videos) == 40
 
 
+def test_a_journal_that_cannot_be_made_is_not_called_damage(small, tmp_path):
+    store = shutil.copytree(small / "store", tmp_path / "store")
+    footage = shutil.copytree(small / "footage", tmp_path / "moved")
+    (store / "catalogue.sqlite-journal").symlink_to(tmp_path / "nowhere/journal")
+    with pytest.raises(SoundsightError, match=r"unable to open.*has room"):
+        soundsight.prepare(footage, store, recipe=small / "recipe.toml")
+
+
 def test_a_full_disk_does_not_cost_the_model_that_was_to_be_replaced(small, tmp_path):
     out = shutil.copytree(small / "model", tmp_path / "model")
 

@@ -37,6 +37,19 @@ def twice_with_a_failing_clean_up(*_, **__):
     finally:
         raise RuntimeError
 
+def while_a_task_is_locked(*_, **__):
+    from soundsight.data import pool
+
+    def wait(futures, *_):
+        for future in futures:
+            future._condition.acquire()  # as `wait` does, which Ctrl-C can leave before it lets go
+        time.sleep(0.2)
+        press()
+
+    pool.wait, pool._SECONDS_TO_STOP = wait, 0.5
+    with pool.WorkerPool(1, "json") as workers:
+        list(workers.map(isinstance, [0]))
+
 class Finder:
     def find_spec(self, name, *_):
         if name == "typer":
@@ -65,7 +78,9 @@ def start(*arguments):
     return subprocess.Popen([sys.executable, *arguments], text=True, start_new_session=True, preexec_fn=heed, **pipes)
 
 
-@pytest.mark.parametrize("place", ["in_an_import", "in_a_finaliser", "twice_with_a_failing_clean_up"])
+@pytest.mark.parametrize(
+    "place", ["in_an_import", "in_a_finaliser", "twice_with_a_failing_clean_up", "while_a_task_is_locked"]
+)
 def test_ctrl_c_in_an_awkward_place_ends_with_one_line(place):
     process = start("-c", SCRIPT, place)
     assert (*process.communicate(timeout=50), process.returncode) == ("", LINE, 130)

@@ -22,6 +22,7 @@ Thing = TypeVar("Thing", Entry, Video)
 
 FILE_NAME = "catalogue.sqlite"
 _SECONDS_TO_WAIT_FOR_LOCK = 60
+_NOT_DAMAGE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_BUSY)
 _EMPTY = "is empty, as when its drive is unplugged. To drop them, delete that folder"
 _UNPLUGGED = "was a drive and is not there. To drop them, make a folder of that name with any file in it"
 _MOST_FOLDERS_NAMED = 10
@@ -197,7 +198,8 @@ class Catalogue:
             yield
         except (sqlite3.Error, ValueError, KeyError, TypeError, AttributeError) as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_BUSY):
+            # A disk with no room for another file cannot open a journal.
+            if code in _NOT_DAMAGE or (code == sqlite3.SQLITE_CANTOPEN and self.path.exists()):
                 remedy = "Check that the disk is writable and has room, then repeat the command."
                 raise SoundsightError(f"Cannot use {self.path}: {error}. {remedy}") from None
             raise folders.damaged(self.path, self.kind, error) from None

@@ -1,6 +1,5 @@
 """Decoding many entries at once, each in a process that may fail without stopping the others."""
 
-import errno
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -12,13 +11,13 @@ from soundsight.data.pool import Lost, Report, WorkerPool, usable_cores
 from soundsight.data.recording import Sampling, write_recording
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
+from soundsight.folders import DISK_FULL
 from soundsight.media import Clip, MediaError, Source, find_sidecar, probe
 from soundsight.media.numbered import is_sequence, numbered_images
 from soundsight.media.probing import looks_like_footage
 
 Decoded = tuple[Video, Path | None]
 
-_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NOT_FOOTAGE = {"image": "a still image", "other": "not video or sound"}
 
 
@@ -93,6 +92,8 @@ def decode_entry(entry: Entry, report: Report, sampling: Sampling, folder: Path,
         return Video.unread(entry, "skipped", error.reason, retry=_is_out_of_reach(entry.source))
     except _WriteError:
         raise
+    except MemoryError:
+        return Video.unread(entry, "skipped", "there was not enough memory; lower --workers", retry=True)
     except Exception as error:  # no file, however odd, may stop the rest
         return Video.unread(entry, "skipped", f"the decoder failed ({error!r})", retry=True)
 
@@ -103,7 +104,7 @@ def write_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in _DISK_FULL and Path(error.filename or "").parent != folder:
+        if error.errno not in DISK_FULL and Path(error.filename or "").parent != folder:
             raise
         remedy = "Make room or use another --out, then repeat the command; finished work is kept."
         raise _WriteError(f"Cannot write {folder}: {error.strerror}. {remedy}") from None

@@ -27,6 +27,7 @@ Report = Callable[[float], None]  # a task's sign of life, with the share of its
 
 PATIENCE = 60.0  # seconds that a task may go without a sign of life
 _POLL_SECONDS = 0.25
+_SECONDS_TO_STOP = 5.0
 _TASKS_PER_WORKER = 2  # one running and one waiting, so that no worker idles
 _ALL_LOST = "A decoding process was ended between files, perhaps for lack of memory. Repeat with fewer --workers."
 
@@ -70,10 +71,12 @@ class WorkerPool:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._started:
             self._pool.stop()
-            self._pool.join()
+            # Ctrl-C can leave this thread holding a task's lock, for which one of pebble's would then wait for ever.
+            (stopping := threading.Thread(target=self._pool.join, daemon=True)).start()
+            stopping.join(_SECONDS_TO_STOP if kind is KeyboardInterrupt else None)
 
     def map(
         self,

@@ -121,7 +121,7 @@ def open_or_begin(folder: Path, model: Model, replace: bool) -> Catalogue:
 
 def _keep_copy(model: Model, copy: Path) -> None:
     with suppress(SoundsightError):  # a missing or damaged copy is made again
-        if Model(copy, "cpu").card == model.card:
+        if load(copy, "cpu").card == model.card:
             return
     if saved.read_card(model.folder) != model.card:
         raise SoundsightError(f"{model.folder} has changed since it was loaded. Load it again.")

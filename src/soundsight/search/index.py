@@ -214,7 +214,7 @@ def _stamp(catalogue: Catalogue) -> tuple[int, bytes] | None:
 def _own_model(folder: Path, fingerprint: str, device: str) -> Model:
     choose_device(device)  # so that a wrong device is not taken for damage
     with suppress(SoundsightError):
-        if (model := Model(folder / MODEL, device)).card.fingerprint == fingerprint:
+        if (model := load(folder / MODEL, device)).card.fingerprint == fingerprint:
             return model
     remedy = "Repeat `soundsight index` to copy the model again, or upgrade soundsight."
     raise SoundsightError(f"{folder / MODEL} is missing, damaged or of a newer format. {remedy}")
