@@ -140,7 +140,7 @@ def read_header(folder: Path, kind: Kind, newest_version: int) -> dict[str, Any]
     path = folder / f"{kind}.json"
     if not path.is_file():
         problem = f"is not a finished soundsight {kind}" if folder.exists() else "does not exist"
-        raise SoundsightError(f"{folder} {problem}. `soundsight {_MAKERS[kind]}` makes the {kind}.")
+        raise SoundsightError(f"{folder} {problem}. `soundsight {_MAKERS[kind]}` makes the {kind}, and so does `run`.")
     try:
         header = json.loads(path.read_bytes())
         if header.pop("format") != f"soundsight-{kind}":

@@ -57,7 +57,7 @@ def test_a_run_gives_the_codes_of_its_stacks(contact_model):
 
 
 def test_one_picture_is_refused_with_the_remedy(contact_model):
-    with pytest.raises(SoundsightError, match="23 frames.*needs motion"):
+    with pytest.raises(SoundsightError, match=r"23 frames.*needs motion"):
         contact_model.locate(FRAMES[0], SCENE.sound, SAMPLE_RATE)
 
 

@@ -11,11 +11,8 @@ import soundsight
 
 JOB = Path(__file__).with_name("rank_job.py")
 # Each process draws its own dropout and augmentation, so a comparison must do without them.
-NO_CHANCE = """
-[augmentation]
-flip = false
-crop = 1
-""" + "\n".join(f"{name} = 0" for name in "zoom stretch shift rotation brightness contrast saturation tint".split())
+AMOUNTS = ("zoom", "stretch", "shift", "rotation", "brightness", "contrast", "saturation", "tint")
+NO_CHANCE = "\n".join(["[augmentation]", "flip = false", *(f"{name} = 0" for name in AMOUNTS)])
 RECIPES = {
     "cached, all pairs": f'extends = "scratch"\narchitecture.sound_head.dropout = 0\n{NO_CHANCE}',
     "from the store, paired": f"""extends = "scratch"

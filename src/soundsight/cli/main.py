@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from importlib import import_module
 from typing import Any
@@ -19,6 +20,8 @@ def main() -> None:
     # Torch makes so many lasting objects that collecting among them, as it loads and at exit, is a third of a search.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows would refuse most of the world's file names
     with ending_on_interrupt():
         from soundsight.cli.commands import app
         from soundsight.progress import note

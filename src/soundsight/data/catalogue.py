@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, Generic, Literal, TypeVar
 
@@ -74,7 +76,7 @@ class Catalogue:
     def create(self) -> None:
         """Make an empty catalogue, unless there is one."""
         if not self.path.exists():
-            with folders.atomic(self.path) as partial, self.errors(), closing(sqlite3.connect(partial)) as database:
+            with folders.atomic(self.path) as new, self.errors(), closing(sqlite3.connect(new)) as database:
                 database.executescript("PRAGMA journal_mode = OFF;" + _TABLES)
 
     @property
@@ -187,8 +189,10 @@ class Catalogue:
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
         # mode=rw creates nothing, settles for reading a protected file, and lets a reader undo a killed writer's work.
-        uri = f"{self.path.as_uri()}?mode=rw"
-        with self.errors(), closing(sqlite3.connect(uri, _SECONDS_TO_WAIT_FOR_LOCK, uri=True)) as database, database:
+        # SQLite takes no host in a URI, so that of a Windows share goes in the path.
+        uri = f"{re.sub('^file://(?=[^/])', 'file:////', self.path.as_uri())}?mode=rw"
+        connect = partial(sqlite3.connect, uri, timeout=_SECONDS_TO_WAIT_FOR_LOCK, uri=True)
+        with self.errors(), closing(connect()) as database, database:
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield database
 

@@ -49,7 +49,7 @@ class Footage:
 def refuse_inside(out: PathLike, real_folders: Set[Path], root: Path) -> None:
     real = Path(out).resolve()
     if not real_folders.isdisjoint([real, *real.parents]):
-        raise SoundsightError(f"{out} is inside the footage, {root}. Give --out a folder outside it.")
+        raise SoundsightError(f"{out} is inside the footage, {root}. Give a place outside it.")
 
 
 def find_footage(footage: PathLike) -> Footage:

@@ -17,6 +17,7 @@ from soundsight.folders import PathLike
 from soundsight.media import Clip, load_image, read, to_mono
 from soundsight.media.types import Pixels, Samples
 from soundsight.models.inputs import Inputs
+from soundsight.progress import note
 
 Item = TypeVar("Item")
 OneImage = PathLike | Image.Image | NDArray[np.generic]
@@ -120,6 +121,8 @@ def _hit(samples: Callable[[int, int], Samples], rate: int, duration: float, tim
     if anywhere and len(onsets.times):
         return float(onsets.times[onsets.powers.argmax()])
     found = onsets.nearest(time, _HIT_REACH)
+    if found is None and not anywhere:
+        note(f"No hit begins within {_HIT_REACH:g} s of {time:g} s, so the query is whatever is heard then.")
     return time if found is None else found
 
 

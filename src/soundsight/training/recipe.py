@@ -93,9 +93,12 @@ def load_recipe(
     """A recipe by its name or file, with the chosen network, at the size that suits the footage and the time."""
     settings = read_recipe(recipe)
     choices = validated(_Choices, {key: settings.pop(key) for key in _Choices.model_fields if key in settings}, recipe)
+    if not isinstance(architecture := settings.get("architecture"), dict) or "kind" not in architecture:
+        raise SoundsightError(f'The recipe {recipe} names no network. Begin it with a line like: extends = "scratch"')
     if network is not None:
         if network.lower() not in choices.networks:
-            remedy = f"Give one of {', '.join(choices.networks)}." if choices.networks else "Leave --network out."
+            names = ", ".join(choices.networks)
+            remedy = f"Give one of {names}." if names else "Leave --network out, or add --recipe paper."
             raise SoundsightError(f"The recipe {recipe} has no network {network!r}. {remedy}")
         own = dict(choices.networks[network.lower()])
         settings = merged(merged(settings, choices.networks.get(own.pop("like", ""), {})), own)

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from soundsight.data.cluster.dispatch import Cluster
 from soundsight.data.decoding import check_workers
 from soundsight.errors import SoundsightError
+from soundsight.extras import needing_extra
 
 _MOST_CORES_PER_GPU = 8
 _SECONDS_TO_ANSWER = 10
@@ -25,10 +26,8 @@ def connect(address: str | None, workers: int | None, device: str = "cpu") -> It
     check_workers(workers)
     if device not in ("auto", "cpu", "cuda"):
         raise SoundsightError(f"--device is {device}, and Ray hands out the devices. Give auto, cpu or cuda.")
-    try:
+    with needing_extra("ray", "--ray"):
         import ray
-    except ImportError:
-        raise SoundsightError('--ray needs Ray. In the clone, run: pip install ".[ray]"') from None
     with ExitStack() as undo:
         undo.enter_context(redirect_stdout(sys.stderr))  # where Ray tells of lost workers
         if not ray.is_initialized():

@@ -8,20 +8,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from soundsight.errors import SoundsightError
+from soundsight.extras import needing_extra
 
 FlowMethod = Literal["tv-l1", "dis"]  # DIS is far quicker
 
 
 def optical_flow(stacks: Tensor, method: FlowMethod) -> Tensor:
     """(batch, frames, 3, height, width) to (batch, 2 * (frames - 1), height, width): each step's x and y."""
-    try:
+    with needing_extra("flow", "AVE+OF"):
         import cv2
         from cv2 import optflow
-    except ImportError:
-        raise SoundsightError(
-            'AVE+OF needs OpenCV\'s contrib build. In the clone, run: pip install ".[flow]"'
-        ) from None
 
     def flows(frames: NDArray[np.uint8]) -> NDArray[np.float32]:
         finder = optflow.DualTVL1OpticalFlow.create() if method == "tv-l1" else cv2.DISOpticalFlow.create()
