@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import soundsight
 from soundsight import SoundsightError
 from soundsight.app.scenes import KINDS, SAMPLE_RATE, SIZE, Scene, voice
-from soundsight.cli.main import app
+from soundsight.cli.commands import app
 from soundsight.media import VideoWriter, write_wav
 from soundsight.models.card import Calibration
 

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 import soundsight
 from soundsight import SoundsightError
 from soundsight.app.strikes import FRAME_RATE, SAMPLE_RATE, SIZE, Strikes
-from soundsight.cli.main import app
+from soundsight.cli.commands import app
 from soundsight.media import write_wav
 from soundsight.models import timeline
 from soundsight.training.event_moments import EventMoments
@@ -123,7 +123,23 @@ def test_sync_declines_where_it_cannot_know(contact_model):
 def test_sync_with_a_single_frame_model_correlates_and_says_so(untrained_model, capsys):
     found = soundsight.sync(clip_of(), untrained_model)
     assert found.by_model is None
-    assert "Cross-correlation is used alone" in capsys.readouterr().err
+    assert "cross-correlation is used alone" in capsys.readouterr().err
+
+
+def test_sync_does_not_trust_a_model_with_footage_of_fewer_frames(contact_model, capsys):
+    found = soundsight.sync(soundsight.read(FRAMES[::2], SCENE.sound, fps=12.5, sample_rate=SAMPLE_RATE), contact_model)
+    assert found.by_model is None
+    assert "25 frames a second, not 12.5" in capsys.readouterr().err
+
+
+def test_sound_long_after_the_picture_does_not_dilute_sync(contact_model):
+    assert soundsight.sync(clip_of(sound=np.tile(SCENE.sound, 20)), contact_model).offset == pytest.approx(0, abs=0.015)
+
+
+def test_one_moment_and_match_are_judged_at_the_hit(contact_model, video):
+    assert np.mean([soundsight.locate(video, contact_model, at=time).present for time in SCENE.times]) > 0.8
+    (match,) = soundsight.match(video, contact_model, workers=1)
+    assert match.score > 0.6
 
 
 @pytest.mark.parametrize("which", ["contact_model", "untrained_model"])
@@ -160,7 +176,9 @@ def test_embed_writes_a_file_and_spares_a_strangers(contact_model, video, tmp_pa
     assert np.load(tmp_path / "mine.npz")["precious"] == [1]
 
 
-@pytest.mark.parametrize("steps", [{"times": [2, 1]}, {"times": [1.7e9]}, {"times": []}, {"rate": 0}, {"rate": 1e9}])
+@pytest.mark.parametrize(
+    "steps", [{"times": [2, 1]}, {"times": [1.7e9]}, {"times": [[1], [1, 2]]}, {"rate": 0}, {"rate": 1e9}]
+)
 def test_embed_refuses_steps_that_make_no_sense(contact_model, steps):
     with pytest.raises(SoundsightError, match=r"times|rate"):
         soundsight.embed(clip_of(), contact_model, **steps)

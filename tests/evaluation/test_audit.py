@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import soundsight
 from soundsight.app.scenes import KINDS, SAMPLE_RATE, SECONDS, Scene, voice
-from soundsight.cli.main import app
+from soundsight.cli.commands import app
 from soundsight.evaluation.audit import rig
 from soundsight.evaluation.audit.findings import Measure, judge
 from soundsight.media import VideoWriter

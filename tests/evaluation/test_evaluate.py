@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import soundsight
 from soundsight import SoundsightError
 from soundsight.app.scenes import KINDS, SAMPLE_RATE, Scene, voice
-from soundsight.cli.main import app
+from soundsight.cli.commands import app
 from soundsight.evaluation import avc, vgg16
 from soundsight.media import write_png, write_wav
 from soundsight.models.found import contains

@@ -13,6 +13,7 @@ from PIL import Image
 import soundsight
 from soundsight import SoundsightError
 from soundsight.data.footage import find_footage
+from soundsight.evaluation.arrays import Arrays
 from soundsight.evaluation.ontology import Ontology
 from soundsight.evaluation.readers import find_reader
 from soundsight.media import Decoder, Frame, Source, probe
@@ -33,6 +34,7 @@ LISTS = {
     "audioset": '# YTID, start_seconds, end_seconds, positive_labels\n-a_1, 30.000, 40.000, "/m/x,/m/y"\n',
     "vggsound": "-a_1_000030.mp4,dog\nb_000001.mp4,cat\n",
     "splits": '-a_1,30,"donkey, ass braying",test\nb,1,cat,test\n',
+    "vgg-ss": json.dumps([{"file": "-a_1_000030", "class": "dog", "bbox": [[0, 0.1, 0.5, 1.2]]}]),
     "negatives": "video,audio,label\na_1,a_1,sounding\na_1,b_2,non-sounding\n",
     "videos": "video,label\na.mp4,dog\nb.mp4,cat\n",
     "queries": "image,sound,label,x0,y0,x1,y1\na.jpg,b.wav,dog,1,2,3,4\n",
@@ -120,3 +122,9 @@ def test_an_ontology(tmp_path):
     classes = [{"id": "/m/a", "name": "A", "child_ids": ["/m/b"]}, {"id": "/m/b", "name": "B", "child_ids": []}]
     (path := tmp_path / "ontology.json").write_text(json.dumps(classes))
     survives(path, lambda path: Ontology(path).relevance(["A", "B"]), 10 * FLIPS)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_arrays_of_scores(tmp_path, save):
+    save(path := tmp_path / "theirs.npz", ids=["a", "b"], scores=np.eye(2))
+    survives(path, lambda path: Arrays(str(path), path, [], ["scores"]), 10 * FLIPS)

@@ -49,8 +49,6 @@ def by_motion(recording: Recording, sounds: Times, lags: Times) -> Curves:
     """How sharply the picture's motion changes `lag` seconds before each sound. Summed over the sounds, this is the
     cross-correlation of that change with the onsets."""
     times = recording.frame_times
-    if len(times) < 3:
-        return np.full((len(sounds), len(lags)), np.nan)
     changes = np.fromiter(_changes_of_motion(recording), float)
     return np.interp(sounds[:, None] - lags, times[1:-1], changes, left=np.nan, right=np.nan)
 

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from soundsight.analysis.paint import paint
-from soundsight.analysis.reading import open_clip
+from soundsight.analysis.reading import open_clip, require_both_sides
 from soundsight.analysis.render import SHORT_SIDE, render
 from soundsight.analysis.trail import MAPS_PER_SECOND, Trail, follow
 from soundsight.errors import SoundsightError
@@ -15,7 +15,7 @@ from soundsight.media.display import fit
 from soundsight.media.writing import write_arrays
 from soundsight.models.found import Found
 from soundsight.models.model import Model, load
-from soundsight.models.queries import as_stack, as_windows
+from soundsight.models.queries import as_stack, as_windows, moment_of
 from soundsight.progress import note, spell_duration, spell_size
 
 _LONG_VIDEO = 10.0  # seconds from which the work starts with an estimate
@@ -45,25 +45,16 @@ def locate(
     heard = seen if sound is None else read(sound, channel=channel, offset=offset)
     is_one_picture = seen.is_still or at is not None
     out = None if out is None else Path(out)
-    _check_inputs(seen, heard)
+    require_both_sides(seen, heard)
     if out:
         _check_output(out, is_one_picture, [seen.source.path, heard.source.path])
     model = load(model, device)
     model.require_maps()
-    if (verdict := model.card.training.verdict) != "learned":
-        note(f"{model.folder} ended its training with the verdict '{verdict}', so it lights nothing.")
+    model.warn_unless_fit("it lights little or nothing", seen.frame_rate)
     if is_one_picture:
         return _in_picture(seen, heard, model, out, at)
     clip = seen if sound is None else open_clip(seen, sound, channel, offset)
     return _in_video(clip, seen.duration, model, out)
-
-
-def _check_inputs(seen: Clip, heard: Clip) -> None:
-    if not seen.has_picture:
-        raise SoundsightError(f"{seen.source.path} has no picture. Give a video or an image, and this file as --sound.")
-    if not heard.has_sound:
-        remedy = "Give one with --sound." if heard is seen else "Give --sound a sound file, or a video with sound."
-        raise SoundsightError(f"{heard.source.path} has no sound. {remedy}")
 
 
 def _check_output(out: Path, is_one_picture: bool, inputs: list[Path]) -> None:
@@ -79,6 +70,7 @@ def _check_output(out: Path, is_one_picture: bool, inputs: list[Path]) -> None:
 
 
 def _in_picture(seen: Clip, heard: Clip, model: Model, out: Path | None, at: float | None) -> Found:
+    at = moment_of(seen, model.inputs, at)
     stack, rate = as_stack(seen, model.inputs, at), model.inputs.sample_rate
     # For a video, `at` is first of all the picture's time: another sound that is over by then is heard whole.
     is_whole = at is None or (not seen.is_still and heard is not seen and at > heard.duration)

@@ -22,8 +22,7 @@ def match(
     sampling = model.inputs.sampling()
     if isinstance(source, Store):
         source.require_usable(sampling, model.inputs.picture_size, model.folder, "Match")
-    if (verdict := model.card.training.verdict) != "learned":
-        note(f"The verdict on {model.folder} is '{verdict}', so its scores are not to be trusted.")
+    model.warn_unless_fit("its scores are not to be trusted")
     matches: list[Match] = []
 
     def visit(video: Video, recording: Recording | None, advance: Advance) -> None:

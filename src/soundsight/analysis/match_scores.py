@@ -79,6 +79,11 @@ def score_video(model: Model, video: Video, recording: Recording, advance: Advan
     basis: Basis = "unseen" if stranger is model else "other heads" if stranger else "optimistic"
     judge = stranger or model
     times = timeline.moments(video.start, video.end)
+    counted = ~recording.is_hushed(times)
+    if model.inputs.events:  # each second is judged at its hit
+        onsets = timeline.onsets_of(recording)
+        times = np.array([model.inputs.on_grid(onsets.nearest(time, 0.5) or time) for time in times])
+        counted = onsets.is_sounding(times)
     seen, heard = timeline.encode_pictures(judge, recording, times), timeline.encode_sounds(judge, recording, times)
     scores: list[float] = []
     unchanged: list[bool] = []
@@ -91,4 +96,4 @@ def score_video(model: Model, video: Video, recording: Recording, advance: Advan
         advance(len(audible) / len(times))
     # Being like either neighbour will do, so that the cuts of a slide show do not count as motion.
     still = np.logical_or([False, *unchanged], [*unchanged, False])
-    return Match(video, basis, np.where(recording.is_hushed(times), np.nan, scores).astype(np.float32), still)
+    return Match(video, basis, np.where(counted, scores, np.nan).astype(np.float32), still)

@@ -35,11 +35,12 @@ def open_clip(
     return video if source == video.source else Clip(source)
 
 
-def require_both_sides(clip: Clip) -> None:
-    if not clip.has_picture:
-        raise SoundsightError(f"{clip.source.path} has no picture. Give a video, and this file as --sound.")
-    if not clip.has_sound:
-        raise SoundsightError(f"{clip.source.audio or clip.source.path} has no sound. Give one with --sound.")
+def require_both_sides(seen: Clip, heard: Clip) -> None:
+    if not seen.has_picture:
+        raise SoundsightError(f"{seen.source.path} has no picture. Give one that has, and this file as --sound.")
+    if not heard.has_sound:
+        remedy = "Give one with --sound." if heard is seen else "Give --sound a sound file, or a video with sound."
+        raise SoundsightError(f"{heard.source.audio or heard.source.path} has no sound. {remedy}")
 
 
 @contextmanager

@@ -78,19 +78,22 @@ def sync(
     if not 0 < within <= WIDEST:
         raise SoundsightError(f"--within is {within:g}. Give seconds above 0, and {WIDEST:g} at most.")
     clip = open_clip(video, sound, channel, fps=fps)
-    require_both_sides(clip)
-    judge = None if model is None else _if_able(load(model, device))
+    require_both_sides(clip, clip)
+    judge = None if model is None else _if_able(load(model, device), clip)
     with decoded(clip, (judge.inputs if judge else Inputs(events=True, picture_size=128)).sampling()) as recording:
         return sync_recording(recording, judge, within)
 
 
 def sync_recording(recording: Recording, model: Model | None, within: float) -> Sync:
-    onsets = timeline.onsets_of(recording)
-    weights = np.minimum(onsets.rises / _CLEAR_RISE, 1) ** 2  # a faint onset may be a rattle, or the stick lifting
-    sounds, steps = onsets.times, round((max(within, 1) + _BEYOND) / _STEP)
-    if not len(sounds) or len(recording.frame_times) < 3:
-        return Sync(None, 0.0, len(sounds), None, Estimate(None, 0.0))
+    onsets, shown = timeline.onsets_of(recording), recording.frame_times
+    steps = round((max(within, 1) + _BEYOND) / _STEP)
     lags = np.linspace(-steps * _STEP, steps * _STEP, 2 * steps + 1)
+    in_reach = (onsets.times > shown[0] - within) & (onsets.times < shown[-1] + within)
+    sounds = onsets.times[in_reach]
+    if not len(sounds) or len(shown) < 3:
+        return Sync(None, 0.0, len(sounds), None, Estimate(None, 0.0))
+    # A faint onset may be a rattle, or the stick lifting.
+    weights = np.minimum(onsets.rises[in_reach] / _CLEAR_RISE, 1) ** 2
     blend = motion = _standardised(curves.by_motion(recording, sounds, lags))
     by_model = None
     if model:
@@ -129,11 +132,9 @@ def _standardised(scores: Curves) -> Curves:
     return (centred / (centred.std(1, keepdims=True) + 1e-6)).filled(np.nan)
 
 
-def _if_able(model: Model) -> Model | None:
+def _if_able(model: Model, clip: Clip) -> Model | None:
+    instead = "cross-correlation is used alone"
     if not model.inputs.events:
-        note(f"{model.folder} is not a `contact` model and knows nothing of timing. Cross-correlation is used alone.")
-    elif (verdict := model.card.training.verdict) != "learned":
-        note(f"{model.folder} ended its training with the verdict '{verdict}'. Cross-correlation is used alone.")
-    else:
-        return model
-    return None
+        note(f"{model.folder} is not a `contact` model and knows nothing of timing, so {instead}.")
+        return None
+    return model if model.warn_unless_fit(instead, clip.frame_rate) else None

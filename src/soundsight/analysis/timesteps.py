@@ -64,6 +64,8 @@ def embed(
             raise SoundsightError(f"{path}: the embeddings are NumPy arrays. End --out with .npz.")
         refuse_foreign_file(path)
     model = load(model, device)
+    if model.inputs.events:
+        model.warn_unless_fit("its embeddings may say little", clip.frame_rate)
     pictures = sounds = features = None
     with progress.track("Embedding", len(steps) * (clip.has_picture + clip.has_sound)) as advance:
 
@@ -96,7 +98,10 @@ def _steps(clip: Clip, rate: float | None, times: ArrayLike | None) -> Times:
         if not (rate > 0 and rate * clip.duration <= MOST_STEPS):
             raise SoundsightError(f"--rate is {rate:g}. Give a number above 0, for {MOST_STEPS:,} steps at most.")
         return np.arange(max(math.ceil((clip.duration - _ROUNDING) * rate), 1)) / rate
-    steps = np.asarray(times, np.float64)
+    try:
+        steps = np.asarray(times, np.float64)
+    except (TypeError, ValueError):
+        steps = np.empty(0)
     if rate is not None or steps.ndim != 1 or not steps.size or not (np.diff(steps) >= 0).all():
         raise SoundsightError("`times` must be a list of seconds in rising order, given without `rate`.")
     if not 0 <= steps[0] <= steps[-1] <= clip.duration + 1:

@@ -11,11 +11,11 @@ from soundsight.analysis.paint import paint
 from soundsight.app.panels import PANEL, captioned, contact_sheet
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
-from soundsight.media import SAMPLE_RATE, Clip, read, refuse_foreign_file, write_png
+from soundsight.media import SAMPLE_RATE, Clip, read, refuse_foreign_file, to_mono, write_png
 from soundsight.media.types import Pixels
 from soundsight.models.inputs import Inputs
 from soundsight.models.model import Model, load
-from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows
+from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows, moment_of
 from soundsight.models.spectrograms import LogMel
 from soundsight.search.hits import Hit
 from soundsight.search.index import Index, open_index
@@ -62,8 +62,15 @@ def draw_sounds(
         raise SoundsightError("There is no sound to draw. Give --sound once for each.")
     _check_output(Path(out), [image])
     model = load(model, device)
-    stack, panels = as_stack(image, model.inputs, at), []
+    inputs = model.inputs
+    if inputs.events and isinstance(image, str | Path):
+        at = moment_of(read(image), inputs, at)
+    stack, panels = as_stack(image, inputs, at), []
     for name, sound in named:
+        if inputs.events:  # the video's own sound at that moment, or another's loudest hit
+            is_own = isinstance(sound, str | Path) and isinstance(image, str | Path) and Path(sound) == Path(image)
+            window = as_windows(sound, inputs, sample_rate, at if is_own else None, find_hit=not is_own)[0]
+            sound = to_mono(window, inputs.sample_rate, sample_rate)
         found = model.locate(stack, sound, sample_rate)
         panels.append(captioned(paint(stack[len(stack) // 2], found), f"{name}: {found.score:.2f}"))
     write_png(out, contact_sheet([panels]))

@@ -70,7 +70,7 @@ def train(
     network: Annotated[str | None, Option(help="For the paper recipes: ave, avol, l3, ave-mf or ave-of.")] = None,
     minutes: Minutes = None,
     steps: Annotated[int | None, Option(help="Train for this many steps, however long they take.")] = None,
-    batch_size: Annotated[int | None, Option(help="Pairs in a step. The default is the recipe's.")] = None,
+    batch_size: Annotated[int | None, Option(help="Pairs in a step; under contact, runs of 16.")] = None,
     seed: Seed = 0,
     from_model: Annotated[str | None, Option("--from", help="A model to adapt to this footage.")] = None,
     device: Device = "auto",

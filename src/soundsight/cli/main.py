@@ -4,8 +4,6 @@ import atexit
 import gc
 import io
 import sys
-from importlib import import_module
-from typing import Any
 
 from soundsight.cli.interrupts import ending_on_interrupt
 from soundsight.errors import SoundsightError, out_of_memory
@@ -37,9 +35,3 @@ def main() -> None:
             place = f"{error.filename}: " if error.filename else ""
             note(f"Error: {place}{error.strerror or error}. Put that right and repeat the command.")
             sys.exit(1)
-
-
-def __getattr__(name: str) -> Any:
-    if name != "app":
-        raise AttributeError(name)
-    return import_module("soundsight.cli.commands").app

@@ -1,6 +1,7 @@
 """Another model's outputs, given as arrays with a row for each item."""
 
 import os
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 from zipfile import BadZipFile
@@ -67,6 +68,8 @@ def _load(given: ArraysLike, lone: str) -> dict[str, NDArray[Any]]:
         loaded = np.load(given, mmap_mode="r", allow_pickle=False) if isinstance(given, str | os.PathLike) else given
         named = loaded if isinstance(loaded, Mapping) else {lone: loaded}
         return {key: np.asarray(array) for key, array in named.items()}
-    except (ValueError, EOFError, BadZipFile):
+    except (ValueError, EOFError, BadZipFile, RuntimeError, zlib.error, OSError) as error:
+        if getattr(error, "filename", None):  # it could not be opened, which its own words say best
+            raise
         name = given if isinstance(given, str | os.PathLike) else "What was given"
         raise SoundsightError(f"{name} is not plain arrays. Save numbers and text with numpy.savez.") from None

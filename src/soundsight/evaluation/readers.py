@@ -46,7 +46,7 @@ def vggsound_splits(path: Path) -> Iterator[Item]:
 
 
 class _Annotation(BaseModel):
-    file: str = Field(pattern=_VGG_NAME.pattern)
+    file: str = Field(pattern=f"^{_VGG_NAME.pattern}$")
     label: str = Field(alias="class", min_length=1)
     bbox: list[tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]]
 

@@ -70,6 +70,7 @@ class TrainingRecord(Spec):
     split: Literal["video", "time", "none"]
     trained_seconds: float  # of footage
     held_out_seconds: float
+    frame_rate: float | None = None  # of the stored footage, as a median
     held_out: HeldOut | None = None
     steps: int = 0
     best_step: int = 0

@@ -1,5 +1,6 @@
 """A trained model, ready to use."""
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
@@ -24,9 +25,11 @@ from soundsight.models.found import PRESENT, Found, Map
 from soundsight.models.inputs import is_silent
 from soundsight.models.network import EMBEDDING_SIZE, Code, Scorer, Side, join
 from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows, several
+from soundsight.progress import note
 
 Item = TypeVar("Item")
 
+_LEAST_OF_FRAME_RATE = 0.8  # below it a stack is full of repeated frames, which look like things stopping
 _SOUNDS_PER_SCORING = 1024
 
 
@@ -122,6 +125,18 @@ class Model:
         """Raise unless the weights have the sizes that the architecture asks for."""
         _ = self.picture_side, self.sound_side, self.scorer
 
+    def warn_unless_fit(self, consequence: str, frame_rate: float | None = None) -> bool:
+        """Whether it has learned, and from footage no smoother than this. If not, says so with the `consequence`."""
+        record = self.card.training
+        known = min(record.frame_rate or math.inf, self.inputs.frame_rate)
+        if record.verdict != "learned":
+            note(f"{self.folder} ended its training with the verdict '{record.verdict}', so {consequence}.")
+        elif self.inputs.events and frame_rate and frame_rate < _LEAST_OF_FRAME_RATE * known:
+            note(f"{self.folder} knows motion at {known:.0f} frames a second, not {frame_rate:.3g}, so {consequence}.")
+        else:
+            return True
+        return False
+
     def require_maps(self) -> None:
         if not self.architecture.locates:
             problem = f"{self.folder} cannot locate: its network pools the picture before it meets the sound."
@@ -144,7 +159,9 @@ class Model:
         return code.map(Tensor.float)
 
     def _encode_images(self, images: Iterable[ImageLike]) -> Iterator[Code]:
-        stacks = (self.inputs.fit(as_stack(image, self.inputs)) for image in several(images, "image"))
+        stacks = (
+            self.inputs.fit(as_stack(image, self.inputs)) for image in several(images, "image", self.inputs.frames)
+        )
         return map(self.encode_stacks, batched(stacks, self.batch_size))
 
     def _encode_sounds(self, sounds: Iterable[SoundLike], sample_rate: int) -> Iterator[tuple[Code, list[bool]]]:

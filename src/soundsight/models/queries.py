@@ -51,6 +51,13 @@ def as_stack(image: ImageLike, inputs: Inputs, at: float | None = None) -> Pixel
     return np.stack(frames)
 
 
+def moment_of(clip: Clip, inputs: Inputs, at: float | None) -> float | None:
+    """`at`, or for a model of events the middle of the frame that is shown then, where picture and sound line up."""
+    if at is None or not (inputs.events and clip.frame_rate and 0 <= at <= clip.duration):
+        return at
+    return min((at * clip.frame_rate // 1 + 0.5) / clip.frame_rate, clip.duration)
+
+
 def as_windows(
     sound: SoundLike, inputs: Inputs, sample_rate: int, at: float | None = None, find_hit: bool = False
 ) -> Samples:
@@ -91,11 +98,15 @@ def as_windows(
     return np.stack(heapq.nlargest(MOST_WINDOWS, _overlapping(samples, length, size), key=np.var))
 
 
-def several(things: Iterable[Item], name: Literal["image", "sound"]) -> Iterable[Item]:
+def several(things: Iterable[Item], name: Literal["image", "sound"], frames: int = 1) -> Iterable[Item]:
     """Refuses one thing given for a list, whose letters, rows or colour planes would each be taken for one."""
     things, lone = from_tensor(things), isinstance(things, str | os.PathLike | Image.Image | Clip)
     if isinstance(things, np.ndarray) and things.dtype.kind in "fiu":
-        lone = things.ndim < 4 if name == "image" else things.ndim < 2 or things.shape[1] == things.shape[-1] <= 8
+        lone = (
+            things.ndim < 4 + (frames > 1)
+            if name == "image"
+            else things.ndim < 2 or things.shape[1] == things.shape[-1] <= 8
+        )
     if lone:
         raise SoundsightError(f"`{name}s` looks like a single one. Give a list: [{name}].")
     return things

@@ -23,6 +23,7 @@ class EventMoments(Moments):
     ) -> None:
         super().__init__(store, split, segments, per_second)
         self._inputs, self._reach, self._run_seconds = inputs, 0.5 / per_second, (run - 1) / inputs.frame_rate
+        self._is_cut_by_time = split.by == "time"
         self._onsets = lru_cache(_SEGMENTS_REMEMBERED)(self._find_onsets)
 
     def at(self, number: int, share: float) -> Moment | None:
@@ -36,6 +37,8 @@ class EventMoments(Moments):
         # A hit may come anywhere in a window, so its place there must not be learned.
         first = (place if onset is None else onset) - self._run_seconds / 2 + rng.uniform(-0.4, 0.4) * window
         earliest, latest = recording.start + window / 2, recording.frame_times[-1] - window / 2 - self._run_seconds
+        if self._is_cut_by_time:  # the other side of the split begins a second beyond the segment
+            earliest, latest = max(earliest, segment.start), min(latest, segment.end - self._run_seconds)
         if latest < earliest:
             return None
         return Moment(segment.video, self._inputs.on_grid(min(max(first, earliest), latest)), number, segment.file)

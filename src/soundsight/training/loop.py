@@ -53,6 +53,7 @@ class Loop:
         self._steps = budget.steps or max(
             round(schedule.epochs * feed.moments / feed.batch_size), schedule.fewest_steps
         )
+        ranks.require_batch(feed.batch_size)
         self._ranks, self._quiet = ranks, quiet
         self._loss = ranks.averaging_gradients(Loss(self._network, recipe.objective, ranks))
         self._losses: list[float] = []

@@ -1,6 +1,7 @@
 """What training came to, as the saved model will tell it."""
 
 import math
+from statistics import median
 
 from soundsight.models.card import Calibration, Card, HeldOut, TrainingRecord, Verdict
 from soundsight.progress import note
@@ -32,6 +33,7 @@ def make_card(
         split=split.by,
         trained_seconds=seconds_of(split.train),
         held_out_seconds=seconds_of(split.held_out),
+        frame_rate=median([video.frame_count / video.duration for video in split.videos] or [0]) or None,
         held_out=scores,
         steps=position.step,
         best_step=position.best_step,

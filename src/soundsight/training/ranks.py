@@ -15,6 +15,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 
+from soundsight.errors import SoundsightError
+
 Value = TypeVar("Value")
 
 # The others wait while the leader extracts features. It is torchrun that notices a dead process.
@@ -38,12 +40,23 @@ class Ranks:
         return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
     def from_leader(self, work: Callable[[], Value]) -> Value:
-        """The leader does `work` while the others wait, and all get its result."""
+        """The leader does `work` while the others wait, and all get its result, or the user's mistake."""
         if self.size == 1:
             return work()
-        box: list[Any] = [work() if self.leads else None]
+        box: list[Any] = [None]
+        try:
+            box = [work()] if self.leads else box
+        except SoundsightError as error:
+            box = [SoundsightError(str(error))]
         dist.broadcast_object_list(box, 0, device=torch.device("cpu"))
+        if isinstance(box[0], SoundsightError):
+            raise box[0]
         return box[0]
+
+    def require_batch(self, size: int) -> None:
+        if size < self.size:
+            remedy = "Start fewer, raise --batch-size, or add footage."
+            raise SoundsightError(f"A batch of {size} is too few for {self.size} processes. {remedy}")
 
     def gather(self, rows: Tensor) -> Tensor:
         """Every process's rows in order, with their gradients. Shares may differ in length."""

@@ -79,7 +79,13 @@ class _Size(Spec):
 
     hours: NonNegativeFloat = 0.0
     minutes: NonNegativeFloat = 0.0  # on a GPU, any time is enough
+    hurried: PositiveFloat | None = None  # and then only on a CPU that is given under so many minutes
     settings: Settings
+
+    def applies(self, hours: float, minutes: float | None, gpu: bool) -> bool:
+        if self.hurried and (gpu or (minutes or math.inf) >= self.hurried):
+            return False
+        return hours >= self.hours and (gpu or (minutes or 0) >= self.minutes)
 
 
 class _Choices(Spec):
@@ -103,7 +109,7 @@ def load_recipe(
         own = dict(choices.networks[network.lower()])
         settings = merged(merged(settings, choices.networks.get(own.pop("like", ""), {})), own)
     for size in choices.sizes:
-        if hours >= size.hours and (gpu or (minutes or 0) >= size.minutes):
+        if size.applies(hours, minutes, gpu):
             settings = merged(settings, size.settings)
     return validated(Recipe, settings, recipe)
 

@@ -65,6 +65,8 @@ class StoreFeed:
         recording, augmentation = self._moments.recording, self._recipe.augmentation
         own = self._ranks.share(len(seen))
         stacks = [self._to_crop.fit(self._inputs.stack_at(recording(m.video), m.time)) for m in seen[own]]
+        if self._ranks.size > 1:  # or each would change its share of the sounds alike
+            rng = rng.spawn(self._ranks.size)[self._ranks.rank]
         windows = [augmentation.sound(self._inputs, recording(m.video), m.time, rng) for m in heard[own]]
         known = differ(np.array([m.row for m in seen], MOMENT), np.array([m.row for m in heard], MOMENT), self._apart)
         return Batch(torch.from_numpy(np.stack(stacks)), torch.from_numpy(np.stack(windows)), known)

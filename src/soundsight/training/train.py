@@ -1,6 +1,6 @@
 """From a store to a saved model."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -61,6 +61,7 @@ def train(
 
     def plan() -> Split | None:
         """None if the work is done."""
+        held.enter_context(folders.claim(folder, "model"))
         videos = videos_to_train_on(opened)
         if copies := sum(video.trainable for video in opened.videos) - len(videos):
             note(f"Left out of training as copies of others: {count(copies, 'video')}.")
@@ -75,7 +76,7 @@ def train(
             return replace(split, held_out=unseen)
         return split
 
-    with join(place) as (ranks, place), folders.claim(folder, "model") if ranks.leads else nullcontext():
+    with join(place) as (ranks, place), ExitStack() as held:
         if split := ranks.from_leader(plan):
             chosen = _fitted(recipe_for(seconds_of(split.train) / 3600, request.minutes), opened, batch_size, ranks)
             _carry_out(Trainer(opened, split, chosen, request, folder / job.WORK, place, start, ranks), folder)
@@ -99,8 +100,5 @@ def _fitted(recipe: Recipe, store: Store, batch_size: int | None, ranks: Ranks) 
         problem = f"{store.folder} holds {store.sampling}, and this recipe needs {recipe.sampling}."
         raise SoundsightError(f"{problem} Prepare a store with --recipe {recipe.name}.")
     sampler = recipe.sampler.model_copy(update={"batch_size": batch_size or recipe.sampler.batch_size})
-    if sampler.batch_size < ranks.size:
-        raise SoundsightError(
-            f"A batch of {sampler.batch_size} is too few for {ranks.size} processes. Raise --batch-size."
-        )
+    ranks.require_batch(sampler.batch_size)
     return recipe.model_copy(update={"sampler": sampler})
