@@ -89,8 +89,14 @@ def claim(folder: Path, kind: Kind) -> Iterator[None]:
         except OSError as error:
             if error.errno not in DISK_FULL:
                 raise
-            remedy = "Make room, then repeat the command; finished work is kept."
-            raise SoundsightError(f"Cannot write {folder}: {error.strerror}. {remedy}") from None
+            raise SoundsightError(cannot_write(folder, error)) from None
+
+
+def cannot_write(folder: Path, error: OSError) -> str:
+    remedy = "Make room" if error.errno in DISK_FULL else "Check that the disk is writable"
+    return (
+        f"Cannot write {folder}: {error.strerror or error}. {remedy}, then repeat the command; finished work is kept."
+    )
 
 
 def sweep(folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,11 +10,18 @@ from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
 _SECONDS_BETWEEN_LOG_LINES = 10
+_UNPRINTABLE = {"Cc", "Cs", "Zl", "Zp"}  # controls, the bytes of a non-UTF-8 file name, and line breaks
+_BIDI_CONTROLS = set("\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def is_printable(text: str) -> bool:
+    """Unlike `str.isprintable`, this allows the spaces and joiners that ordinary names have."""
+    return text.isprintable() or not any(c in _BIDI_CONTROLS or unicodedata.category(c) in _UNPRINTABLE for c in text)
 
 
 def printable(text: object) -> str:
     """`text` with control characters and the bytes of a non-UTF-8 file name spelled out."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
+    return "".join(c if is_printable(c) or c == "\n" else ascii(c)[1:-1] for c in str(text))
 
 
 def note(text: str) -> None:

@@ -99,6 +99,55 @@ def test_a_whole_store_is_kept_when_much_footage_is_added(footage, tmp_path, mon
     assert round(run.index.video("added.mp4").duration) == 90
 
 
+@pytest.fixture
+def run_on_usb(tmp_path, monkeypatch, untrained_model):
+    """Eight videos under footage/usb, which is enough for a sample. Training and the report are left out."""
+    module = import_module("soundsight.app.run")
+    monkeypatch.setattr(module, "train", lambda *_, **__: untrained_model)
+    monkeypatch.setattr(module, "write_report", lambda *_, **__: None)
+    for number in range(8):
+        write_video(tmp_path / f"footage/usb/{number}.mp4", 12, 0.1 + number / 10)
+    (tmp_path / "footage/notes.txt").write_text("notes")
+    return lambda **options: soundsight.run(tmp_path / "footage", tmp_path / "out", **OPTIONS | options)
+
+
+def readable(part):
+    return [video.name for video in part.videos if video.readable]
+
+
+def test_an_unplugged_drive_costs_neither_the_sample_nor_the_index(run_on_usb, tmp_path):
+    first, usb, out = run_on_usb(), tmp_path / "footage/usb", tmp_path / "out"
+    before = recordings(out)
+    usb.rename(tmp_path / "unplugged")
+    usb.mkdir()
+    for retrain in (False, True):
+        run = run_on_usb(retrain=retrain)
+        assert (run.store.is_sample, recordings(out), len(readable(run.index))) == (True, before, 8)
+    store = soundsight.prepare(usb.parent, out / "store", recipe="scratch", workers=1)
+    assert store.is_sample
+    assert readable(soundsight.index(store, first.model, out / "index")) == readable(first.index)
+    (tmp_path / "unplugged").replace(usb)
+    assert (readable(run_on_usb().store), recordings(out)) == (readable(first.store), before)
+
+
+def test_a_sample_survives_a_renamed_folder(run_on_usb, tmp_path):
+    first = run_on_usb()
+    (tmp_path / "footage/usb").rename(tmp_path / "footage/2019")
+    run = run_on_usb()
+    assert readable(run.store) == [name.replace("usb", "2019") for name in readable(first.store)]
+    (tmp_path / "footage/2019").rename(tmp_path / "footage/old")
+    whole = soundsight.prepare(tmp_path / "footage", tmp_path / "out/store", recipe="scratch", workers=1)
+    assert readable(whole) == [f"old/{number}.mp4" for number in range(8)]
+
+
+@pytest.mark.parametrize("minutes", [0.05, 0.1])
+def test_drawing_again_gives_the_same_sample_of_short_videos(run_on_usb, monkeypatch, minutes):
+    monkeypatch.setattr(sample, "PIECE_SECONDS", 30)
+    first = readable(run_on_usb(minutes=minutes).store)
+    assert len(first) == 40 * minutes
+    assert readable(run_on_usb(minutes=minutes, retrain=True).store) == first
+
+
 def test_the_sample_shrinks_to_the_disk_and_too_little_disk_is_refused(footage, tmp_path, monkeypatch):
     monkeypatch.setattr(room, "_LEAST_SAMPLE", 8)
     sizes = footprint_of(load_recipe("scratch"))

@@ -14,6 +14,7 @@ from soundsight.app.report.examples import Examples
 from soundsight.app.scenes import SAMPLE_RATE, SIZE, Scene, voice
 from soundsight.data.video import Video
 from soundsight.media import Source, VideoWriter, decode_jpeg, write_wav
+from soundsight.models.timeline import onsets_of
 from soundsight.training.split import split_footage
 
 SCENE = Scene(np.random.default_rng(0))
@@ -134,3 +135,16 @@ def test_long_lists_are_capped_and_still_count_every_file():
 def test_an_axis_spans_its_values_with_a_few_ticks(values):
     ticks = Axis.spanning(values, 0.01).ticks
     assert ticks[0] <= values[0] <= values[1] <= ticks[-1] and 2 <= len(ticks) <= 8
+
+
+def test_a_contact_model_is_shown_at_its_hits(contact_store, contact_model, tmp_path):
+    queries = Examples(contact_store, contact_model, soundsight.index(contact_store, contact_model, tmp_path)).queries
+    inputs = contact_model.inputs
+    assert len(queries) > 2
+    for query in queries:
+        assert query.time == inputs.on_grid(onsets_of(query.recording).nearest(query.time, 1 / inputs.frame_rate))
+
+
+def test_a_name_with_an_unusual_space_is_in_the_commands(footage, untrained_model):
+    SCENE.write(footage / "10.00\u202fAM.mp4", SOUND)
+    assert f"--image '{footage}/10.00 AM.mp4'" in page_of(footage, untrained_model).text

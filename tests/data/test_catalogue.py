@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from soundsight.data.catalogue import Catalogue
+from soundsight.data.changes import Survey
 from soundsight.data.entry import Entry
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
@@ -35,14 +36,14 @@ def catalogue(tmp_path):
     catalogue = Catalogue(tmp_path, "index")
     catalogue.create()
     videos = [video("a"), video("b"), video("sub/c")]
-    catalogue.follow(videos, ROOT, ROOT)
+    catalogue.follow(Survey(videos, ROOT, ROOT))
     catalogue.put((video, {"rows": [i, i + 1]}) for i, video in enumerate(videos))
     return catalogue
 
 
 def test_follow_drops_what_is_gone_or_changed(catalogue):
     catalogue.put([(Video.unread(entry("hung"), "skipped", "hung", retry=True), None)])
-    changes = catalogue.follow([entry("a"), entry("b", "edited"), entry("d"), entry("hung")], ROOT, ROOT)
+    changes = catalogue.follow(Survey([entry("a"), entry("b", "edited"), entry("d"), entry("hung")], ROOT, ROOT))
     assert [names(part) for part in (changes.unchanged, changes.changed, changes.new, changes.gone)] == [
         ["a"],
         ["b", "hung"],
@@ -54,7 +55,9 @@ def test_follow_drops_what_is_gone_or_changed(catalogue):
 
 
 def test_what_cannot_be_reached_is_kept(catalogue):
-    changes = catalogue.follow([entry("a", "?", unreachable="gone"), entry("sub", unreachable="locked")], ROOT, ROOT)
+    changes = catalogue.follow(
+        Survey([entry("a", "?", unreachable="gone"), entry("sub", unreachable="locked")], ROOT, ROOT)
+    )
     assert names(changes.out_of_reach) == names(catalogue.videos()) == ["a", "sub/c"]
 
 
@@ -70,14 +73,14 @@ def test_what_cannot_be_reached_is_kept(catalogue):
 )
 def test_other_footage_is_refused(catalogue, things, origin):
     with pytest.raises(SoundsightError, match=r"no footage|another --out"):
-        catalogue.follow(things, origin, ROOT if origin.name == "a" else origin)
+        catalogue.follow(Survey(things, origin, ROOT if origin.name == "a" else origin))
     assert len(catalogue.videos()) == 3
 
 
 def test_moved_and_copied_footage_is_followed(catalogue):
     new = Path("/new")
     changes = catalogue.follow(
-        [entry("a", root=new), entry("b", "new date", new), entry("sub/c", "too", new)], new, new
+        Survey([entry("a", root=new), entry("b", "new date", new), entry("sub/c", "too", new)], new, new)
     )
     assert names(changes.pending) == ["b", "sub/c"]
     assert [video.path for video in catalogue.videos()] == [new / "a"]
@@ -115,6 +118,6 @@ def test_any_file_name_comes_back(tmp_path_factory, raw):
     catalogue = Catalogue(tmp_path_factory.mktemp("odd %41?#"), "store")
     catalogue.create()
     row = replace(video(name, reason=name), source=Source(ROOT / name, audio=Path("/mic") / name, channel=2))
-    catalogue.follow([row], ROOT, ROOT)
+    catalogue.follow(Survey([row], ROOT, ROOT))
     catalogue.put([(row, name)])
     assert catalogue.rows() == [(row, name)]

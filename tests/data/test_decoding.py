@@ -2,14 +2,13 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 from data.helpers import SAMPLING, CrashingEntry, HangingEntry, loaded_modules, work_slowly, write_video
 
 from soundsight.data import pool
-from soundsight.data.decoding import decode_entries, decode_entry
+from soundsight.data.decoding import decode_entry, decode_in_pool, decoding_pool
 from soundsight.data.entry import Entry
 from soundsight.data.pool import WorkerPool
 from soundsight.errors import SoundsightError
@@ -34,7 +33,8 @@ def test_a_crash_and_a_hang_cost_only_their_own_files(tmp_path, monkeypatch):
     good = Source(write_video(tmp_path / "good.mp4"))
     entries = [HangingEntry("hang", good), CrashingEntry("crash", good), Entry("good", good)]
     (out := tmp_path / "out").mkdir()
-    results = {video.name: (video, path) for video, path in decode_entries(entries, SAMPLING, out, workers=2)}
+    with decoding_pool(2, len(entries)) as workers:
+        results = {video.name: (video, path) for video, path in decode_in_pool(workers, entries, SAMPLING, out)}
     for name, reason in [("hang", "no progress"), ("crash", "crashed")]:
         video, path = results[name]
         assert (video.status, video.retry, path) == ("skipped", True, None)
@@ -56,8 +56,8 @@ def test_steady_work_outlasts_the_patience_and_loads_no_torch():
 def test_decoding_waits_for_its_consumer(tmp_path):
     source = Source(write_video(tmp_path / "a.mp4"))
     entries = [Entry(str(number), source) for number in range(12)]
-    with closing(decode_entries(entries, SAMPLING, tmp_path, workers=1)) as decoded:
-        for _, path in decoded:
+    with decoding_pool(1, len(entries)) as workers:
+        for _, path in decode_in_pool(workers, entries, SAMPLING, tmp_path):
             assert len(list(tmp_path.glob("[!.]*.arrow"))) <= 2
             path.unlink()
     assert not list(tmp_path.glob("*.arrow"))

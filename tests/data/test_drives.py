@@ -1,5 +1,6 @@
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from data.helpers import SAMPLING, touch, write_video
@@ -60,3 +61,28 @@ def test_files_moved_out_of_a_folder_are_not_kept_twice(follow, tmp_path):
     follow()
     (tmp_path / "footage/drive/day/c.mp4").rename(tmp_path / "footage/c.mp4")
     assert follow() == ["a.mp4", "c.mp4", "drive/b.mp4"]
+
+
+def test_an_index_learns_of_drives_from_its_store(untrained_model, tmp_path, monkeypatch):
+    footage = tmp_path / "footage"
+    for seconds, name in enumerate(ALL, 1):
+        write_video(footage / name, seconds)
+    with monkeypatch.context() as patch:
+        patch.setattr(os.path, "ismount", lambda path: path == footage / "drive")
+        store = soundsight.prepare(footage, tmp_path / "store", recipe="scratch", workers=1)
+    soundsight.index(store, untrained_model, tmp_path / "index")
+    shutil.rmtree(footage / "drive")
+    assert [video.name for video in soundsight.index(footage, untrained_model, tmp_path / "index").videos] == ALL
+
+
+@pytest.mark.parametrize("leave", [Path.mkdir, lambda path: path.symlink_to("nowhere")], ids=["empty", "broken link"])
+def test_an_index_keeps_a_drive_that_its_store_never_saw(untrained_model, tmp_path, leave):
+    footage = tmp_path / "footage"
+    for seconds, name in enumerate(ALL, 1):
+        write_video(footage / name, seconds)
+    soundsight.index(footage, untrained_model, tmp_path / "index", workers=1)
+    shutil.rmtree(footage / "drive")
+    leave(footage / "drive")
+    store = soundsight.prepare(footage, tmp_path / "store", recipe="scratch", workers=1)
+    index = soundsight.index(store, untrained_model, tmp_path / "index")
+    assert [video.name for video in index.videos if video.readable] == ALL

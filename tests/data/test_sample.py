@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -6,7 +7,8 @@ import numpy as np
 import pytest
 
 from soundsight.data.entry import Entry
-from soundsight.data.sample import draw, named
+from soundsight.data.sample import draw, earlier_pieces
+from soundsight.data.video import Video
 from soundsight.media import Source
 
 
@@ -34,7 +36,10 @@ def test_a_sample_is_spread_over_the_videos_and_their_length(seed):
     assert {piece.path for piece in pieces} == {entry.path for entry in entries}
     longest = sorted((piece.start, piece.end) for piece in pieces if piece.size == 36000)
     assert all(0 <= after[0] - before[1] < 3600 for before, after in pairwise([(0, 0), *longest, (36000, 0)]))
-    assert named([piece.name for piece in pieces], entries) == pieces
+    rows = [Video.unread(piece, "ok", "") for piece in pieces]
+    assert earlier_pieces(rows, entries) == pieces
+    renamed = [replace(entry, name=f"new/{entry.name}") for entry in entries]
+    assert earlier_pieces(rows, renamed) == [replace(piece, name=f"new/{piece.name}") for piece in pieces]
 
 
 def test_a_larger_sample_holds_a_smaller_and_added_footage_moves_no_piece():

@@ -137,3 +137,14 @@ def test_the_commands_print_json_and_a_plain_table(oddments, tmp_path):
     result = run("search", tmp_path, "--sound", footage / "long.mp4", "--at", 4.5, "--find", "sounds", "--json")
     hits = oddments.search(sound=footage / "long.mp4", at=4.5, find="sounds")
     assert json.loads(result.stdout) == [hit.as_json() for hit in hits]
+
+
+def test_arrays_and_a_pattern_of_images_are_not_called_missing(untrained_model, tmp_path, capsys):
+    frames = np.random.default_rng(0).integers(0, 255, (2, 32, 32, 3), np.uint8)
+    for number, frame in enumerate(frames):
+        Image.fromarray(frame).save(tmp_path / f"rgb_{number}.png")
+    episodes = [soundsight.read(frames, fps=1), soundsight.read(tmp_path / "rgb_*.png", fps=1)]
+    store = soundsight.prepare(episodes, tmp_path / "store", recipe="scratch", workers=1)
+    hits = soundsight.index(store, untrained_model, tmp_path / "index").search(image=frames[0])
+    assert len({hit.video for hit in hits}) == 2
+    assert "not there" not in capsys.readouterr().err

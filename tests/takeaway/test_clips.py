@@ -11,6 +11,7 @@ from media_files import RATE, beep, number_of, numbered, onset, write_media
 import soundsight
 from soundsight.app.takeaway.clips import cut_clip, span_of
 from soundsight.app.takeaway.hits_csv import hits_csv
+from soundsight.cli.search import search
 from soundsight.media import Decoder, Frame, Source
 
 AWKWARD = "=cmd|' C calc'!A0 <script>.mp4"
@@ -93,3 +94,43 @@ def test_a_name_stays_text_in_csv_and_a_score_stays_a_number(name):
 
 def test_no_hits_give_a_header():
     assert hits_csv([]) == "video,start,end,score,time,name\n"
+
+
+@pytest.mark.parametrize("letter", "\u202f\u3000\xa0\u200c\u200d")
+def test_spaces_and_joiners_stay_in_a_name(letter):
+    assert f"\na{letter}b.mp4," in hits_csv([hit_of(f"a{letter}b.mp4", 1, 2)])
+
+
+@pytest.mark.parametrize("letter", ["\x1b", "\x85", "\udce9", "\u2028", "\u2029", "\u202e", "\u2066", "\u200f"])
+def test_controls_in_a_name_are_spelled_out(letter):
+    assert f"\na{ascii(letter)[1:-1]}b.mp4," in hits_csv([hit_of(f"a{letter}b.mp4", 1, 2)])
+
+
+def test_nothing_is_written_through_a_link_in_the_footage(untrained_model, tmp_path):
+    footage = tmp_path / "footage"
+    write_media(tmp_path / "drive" / "a.mp4")
+    footage.mkdir()
+    (footage / "link").symlink_to(tmp_path / "drive")
+    store = soundsight.prepare(footage, tmp_path / "store", recipe="scratch", workers=1)
+    index, hits = soundsight.index(store, untrained_model, tmp_path / "index"), [hit_of("link/a.mp4", 0, 1)]
+    for write in (
+        lambda out: soundsight.cut_clips(hits, out, index=index),
+        lambda out: soundsight.export_vectors(index, out / "all.npz"),
+        lambda out: soundsight.index(store, untrained_model, out),
+    ):
+        with pytest.raises(soundsight.SoundsightError, match="inside the footage"):
+            write(footage / "link" / "out")
+    assert soundsight.cut_clips(hits, footage / ".." / "clips", index=index)
+
+
+def test_a_missing_video_is_named_and_costs_only_its_own_clip(untrained_model, tmp_path, capsys):
+    kept = write_media(tmp_path / "footage" / "kept.mp4", 1, picture=numbered)
+    gone = write_media(tmp_path / "footage" / "gone.mp4", 1)
+    index = soundsight.index(kept.parent, untrained_model, tmp_path / "index", workers=1)
+    gone.unlink()
+    search(index.folder, image=kept, clips=tmp_path / "clips", as_csv=True)
+    printed, notes = capsys.readouterr()
+    assert [row["name"] for row in csv.DictReader(io.StringIO(printed))] == ["kept.mp4", "gone.mp4"]
+    assert [path.name for path in (tmp_path / "clips").iterdir()] == ["01-kept-0.0s.mp4"]
+    for part in (f"{gone} is not there now", "Left out 02-gone", "Wrote 1 clip "):
+        assert part in notes

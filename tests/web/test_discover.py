@@ -1,4 +1,5 @@
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -53,3 +54,12 @@ def test_a_large_archive_is_shortlisted_by_its_stored_vectors(archive, connect, 
         progress = finished(client)
     assert progress["scored"] == 5 < progress["screened"]
     assert "dub.mp4" in [found["video"]["name"] for found in progress["videos"]]
+
+
+@pytest.mark.parametrize(("step", "failed"), [("score_video", 2), ("agreement", 1)])
+def test_a_failing_disk_does_not_look_like_none_found(archive, connect, monkeypatch, step, failed):
+    monkeypatch.setattr(dubbed, "SHORTLIST", 2)
+    monkeypatch.setattr(dubbed, step, Mock(side_effect=OSError(5, "Input/output error")))
+    with connect(archive.out) as client:
+        progress = finished(client)
+    assert (progress["failed"], "Input/output error" in progress["problem"]) == (failed, True)

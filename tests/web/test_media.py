@@ -102,6 +102,7 @@ def test_footage_that_has_gone_plays_from_the_store_or_is_named(archive, scene_m
         for part in ("original", "preview/0", "maps/0", "thumbnail?time=0"):
             assert "duet.mp4 is not there now" in bare.get(f"{base}/{part}").json()["error"]
         assert bare.get(f"/api/search?video={archive.id('duet.mp4')}&time=1").json()["hits"]
+        assert "duet.mp4 is not there now" in whole.get(f"{base}/clip?start=0&end=2&time=1").json()["error"]
         copy = saved(whole.get(f"{base}/preview/0"), tmp_path / "copy.mp4")
         assert (copy.duration, copy.sound(0, 3).std() > 0.01) == (pytest.approx(3, abs=0.1), True)
         assert any(moment["box"] for moment in whole.get(f"{base}/maps/0").json()["moments"])

@@ -114,6 +114,11 @@ def test_a_mistake_gets_a_message(client, archive, query, status, words):
     assert (answer.status_code, words in answer.json()["error"]) == (status, True)
 
 
+def test_a_mistake_names_no_option_of_the_command(client, archive):
+    answer = client.post("/api/uploads?at=99", content=(archive.folder / "other.wav").read_bytes())
+    assert answer.json()["error"].endswith("nothing at 99 s. Give a time within it.")
+
+
 def test_every_route_is_documented(client):
     manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
     paths = client.get("/api/openapi.json").json()["paths"]

@@ -9,10 +9,12 @@ from soundsight import folders
 from soundsight.app.footprint import footprint_of
 from soundsight.data import sample
 from soundsight.data.catalogue import Catalogue
+from soundsight.data.changes import compare, survey_of
 from soundsight.data.decoding import decoding_pool
 from soundsight.data.entry import Entry
 from soundsight.data.estimate import Estimate, estimate
 from soundsight.data.footage import Footage, Sample
+from soundsight.data.video import Video
 from soundsight.data.visits import share_at_once
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
@@ -40,7 +42,9 @@ class Room:
         """What to prepare: all that was found, or a sample. Raises if the disk is too small for either."""
         stored, indexed = self._fingerprints("store"), self._fingerprints("index")
         trains = self.retrain or not self._has_learned()
-        standing = self._standing_sample(found, stored, trains)
+        catalogue = Catalogue(self.folder / "store", "store")
+        sampled = catalogue.videos() if stored and catalogue.sample else []
+        standing = self._standing_sample(found, catalogue, sampled, trains)
         to_store = [] if standing else _lacking(found.entries, stored)
         to_index = _lacking(found.entries, indexed)
         if not (to_store or to_index or trains):
@@ -51,25 +55,32 @@ class Room:
             cost = estimate(pool, new, read_sampling(self.recipe))
             length = _share(cost, new, to_store).duration
             waiting = _share(cost, new, to_index).size * share_at_once(to_index, pool.workers)
-            seconds = self._seconds_to_store(length, cost, _share(cost, new, to_index).duration, waiting, trains)
+            # What the store has whole, it keeps. That costs nothing, and the footage may be out of reach one day.
+            whole = {entry.name: entry for entry in found.entries if stored.get(entry.name) == entry.fingerprint}
+            taken = sum(row.duration for row in sampled if row.name in whole) if length else 0
+            seconds = self._seconds_to_store(length, taken, cost, _share(cost, new, to_index).duration, waiting, trains)
             if standing or seconds >= length:
                 return standing or found
-            # What the store has whole, it keeps. That costs nothing, and the footage may be out of reach one day.
-            whole = [entry for entry in found.entries if stored.get(entry.name) == entry.fingerprint]
             drawn = []
-            if trains or not any(entry.needs_opening for entry in whole):
+            if trains or not any(entry.needs_opening for entry in whole.values()):
                 note(
                     f"About {spell_duration(length)} of footage is more than training has time or disk for. It gets "
                     f"a sample of {spell_duration(seconds)}, spread over all of it; then everything is indexed."
                 )
-                drawn = sample.draw(pool, to_store, seconds)
+                # From all of the footage, so that the draw does not depend on what an earlier one has stored.
+                pieces = sample.draw(pool, found.entries, seconds)
+                drawn = [piece for piece in pieces if sample.whole_name(piece.name) not in whole]
             else:
                 note(f"About {spell_duration(length)} of new footage is indexed without being stored.")
-        earlier = [piece for piece in sample.named(stored, found.entries) if piece.unreachable]
-        return _only(found, whole + drawn + earlier, Sample(minutes=self.minutes))
+        return _only(found, [*whole.values(), *drawn], Sample(minutes=self.minutes))
 
-    def _seconds_to_store(self, length: float, cost: Estimate, to_index: float, waiting: float, trains: bool) -> float:
-        """All of `length`, or as much as there is time and disk for. Says what the run needs of the disk."""
+    def _seconds_to_store(
+        self, length: float, taken: float, cost: Estimate, to_index: float, waiting: float, trains: bool
+    ) -> float:
+        """All of `length`, or as much as there is time and disk for. Says what the run needs of the disk.
+
+        `taken` is the rest of the footage, which an earlier sample holds whole.
+        """
         wanted = self.minutes * _SAMPLE_PER_MINUTE if self.minutes else math.inf
         hours = min(length, wanted) / 3600
         sizes = footprint_of(load_recipe(self.recipe, hours=hours, minutes=self.minutes, gpu=self.gpu))
@@ -85,7 +96,7 @@ class Room:
             }
 
         free, seconds = shutil.disk_usage(self.folder).free, length
-        if length and (length > max(_ALWAYS_WHOLE, 2 * wanted) or sum(needs(length).values()) > free):
+        if length and (length + taken > max(_ALWAYS_WHOLE, 2 * wanted) or sum(needs(length).values()) > free):
             fitting = (free - sum(needs(0).values())) / max(store + cache, 1)
             seconds = min(length, wanted, max(fitting, _LEAST_SAMPLE))
         parts = ", ".join(f"{spell_size(size)} {part}" for part, size in needs(seconds).items() if size)
@@ -99,13 +110,13 @@ class Room:
             note(f"Disk: up to {spell_size(total)} of the {spell_size(free)} free ({parts}).")
         return seconds
 
-    def _standing_sample(self, found: Footage, stored: dict[str, str], trains: bool) -> Footage | None:
+    def _standing_sample(self, found: Footage, catalogue: Catalogue, rows: list[Video], trains: bool) -> Footage | None:
         """The store's sample, unless it is to be drawn again. Added footage must not unsettle a model."""
-        catalogue = Catalogue(self.folder / "store", "store")
-        drawn = catalogue.sample if stored and len(stored) >= catalogue.expected else None
+        drawn = catalogue.sample if rows and len(rows) >= catalogue.expected else None
         if drawn is None or self.retrain or (trains and drawn["minutes"] != self.minutes):
             return None
-        if not (pieces := sample.named(stored, found.entries)):
+        pieces = sample.earlier_pieces(rows, found.entries)
+        if not pieces and not compare(rows, survey_of(found), catalogue.mounts).out_of_reach:
             return None
         note("Keeping the sample that training has. --retrain draws it again from all the footage.")
         return _only(found, pieces, drawn)
@@ -131,4 +142,4 @@ def _share(cost: Estimate, entries: list[Entry], some: list[Entry]) -> Estimate:
 def _only(found: Footage, pieces: list[Entry], drawn: Sample) -> Footage:
     """With whatever cannot be reached, so that its pieces are not taken to be gone."""
     by_name = {entry.name: entry for entry in pieces + [entry for entry in found.entries if entry.unreachable]}
-    return replace(found, entries=[by_name[name] for name in sorted(by_name)], sample=drawn)
+    return replace(found, entries=[by_name[name] for name in sorted(by_name)], sample=drawn, sampled=found.entries)

@@ -52,15 +52,15 @@ def search(
         note(f"{opened.folder} is not finished, so some of the footage was not searched.")
     if not hits:
         note(f"{opened.folder} holds no {find}.")
-    if clips is not None:
-        files = soundsight.cut_clips(hits, clips, index=opened, longest=longest)
-        note(f"Wrote {count(len(files), 'clip')} in {clips}.")
     if as_json:
         print_json([hit.as_json() for hit in hits])
     elif as_csv:
         print(hits_csv(hits), end="")
     elif hits:
         print(_table(hits))
+    if clips is not None:
+        files = soundsight.cut_clips(hits, clips, index=opened, longest=longest)
+        note(f"Wrote {count(len(files), 'clip')} in {clips}.")
 
 
 def _table(hits: list["Hit"]) -> str:

@@ -1,66 +1,31 @@
-"""A SQLite file that says what became of each entry of some footage, and keeps up with that footage."""
+"""A SQLite file that says what became of each entry of some footage."""
 
 import json
-import os
 import re
 import sqlite3
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path, PurePosixPath
-from typing import Any, Generic, Literal, TypeVar
+from pathlib import Path
+from typing import Any, Literal
 
 from soundsight import folders
+from soundsight.data.changes import Changes, Survey, compare, is_same_footage, other_footage, survey_of
 from soundsight.data.entry import Entry, relative_name
 from soundsight.data.footage import Footage, Sample
+from soundsight.data.sample import Thing
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.media import Source
-from soundsight.progress import count, note
-
-Thing = TypeVar("Thing", Entry, Video)
 
 FILE_NAME = "catalogue.sqlite"
 _SECONDS_TO_WAIT_FOR_LOCK = 60
 _NOT_DAMAGE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_BUSY)
-_EMPTY = "is empty, as when its drive is unplugged. To drop them, delete that folder"
-_UNPLUGGED = "was a drive and is not there. To drop them, make a folder of that name with any file in it"
-_MOST_FOLDERS_NAMED = 10
 # SQLite's text must be UTF-8 and file names need not be, so names are bytes and the rest is ASCII JSON.
 _TABLES = """
 CREATE TABLE videos (name BLOB PRIMARY KEY, fields TEXT NOT NULL, location TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 """
-
-
-@dataclass(frozen=True)
-class Changes(Generic[Thing]):
-    """How footage differs from a catalogue."""
-
-    new: list[Thing]
-    changed: list[Thing]  # with those whose failure may have passed
-    unchanged: list[Thing]
-    gone: list[Video]
-    out_of_reach: list[Video]  # rows that are kept because nobody can tell whether they are gone
-    away: Counter[str] = field(default_factory=Counter)  # how many of those lie in each absent drive, with the remedy
-
-    @property
-    def pending(self) -> list[Thing]:
-        return sorted(self.new + self.changed, key=lambda thing: thing.name)
-
-    def announce(self, folder: Path, was_idle: bool = True) -> None:
-        """Tell the user what following the footage has done to `folder`."""
-        if self.gone:
-            note(f"Dropped {count(len(self.gone), 'file')} no longer in the footage.")
-        named = self.away.most_common(_MOST_FOLDERS_NAMED)
-        for drive, files in named:
-            note(f"Kept {count(files, 'file')}: {drive} and repeat the command.")
-        if others := len(self.out_of_reach) - sum(files for _, files in named):
-            note(f"Kept {count(others, 'file')} that cannot be reached now.")
-        if was_idle and not self.pending:
-            note(f"{folder} is up to date.")
 
 
 class Catalogue:
@@ -100,6 +65,16 @@ class Catalogue:
         """What the rows were drawn for, if they are only a sample of the footage."""
         return self._fact("sample")
 
+    @property
+    def empty(self) -> set[str]:
+        """The folders of the footage that had no files."""
+        return set(self._fact("empty") or ())
+
+    @property
+    def mounts(self) -> set[str]:
+        """The folders of the footage that are drives of their own, plugged in or not."""
+        return set(self._fact("mounts") or ())
+
     def rows(self) -> list[tuple[Video, Any]]:
         """Every video with its location, by name, as of one moment."""
         with self.transaction() as database:
@@ -130,57 +105,35 @@ class Catalogue:
             _delete(database, names)
 
     def follow_footage(self, footage: Footage) -> Changes[Entry]:
-        """`follow`, keeping the rows of drives that seem to be unplugged."""
-        root = footage.root
-        unplugged = {name for name in self._fact("mounts") or () if not os.path.lexists(root / name)}
-        away = dict.fromkeys(footage.empty, _EMPTY) | dict.fromkeys(unplugged, _UNPLUGGED)
-        facts = {"mounts": sorted(unplugged.union(footage.mounts)), "sample": footage.sample}
-        return self.follow(footage.entries, footage.path, root, away, **facts)
+        return self.follow(survey_of(footage))
 
-    def follow(
-        self, things: Sequence[Thing], origin: Path, root: Path, away: Mapping[str, str] = {}, **facts: object
-    ) -> Changes[Thing]:
+    def follow(self, survey: Survey[Thing]) -> Changes[Thing]:
         """Drop the rows that are gone or changed, and return the changes; the owner then puts the pending ones.
 
-        `origin` is where the things were found. Footage that is empty or quite different is refused.
-        `away` names the folders whose rows are kept, each with the reason.
+        Footage that is empty or quite different is refused.
         """
-        folder = self.path.parent
-        if not things:
-            raise SoundsightError(f"There is no footage in {origin}, so {folder} is left as it is.")
-        videos = self.videos()
-        changes = _compare(videos, things, root, away)
-        if not self._is_same_footage(videos, changes, origin, root):
-            raise other_footage(folder, self.kind, self.origin, origin)
+        folder, videos = self.path.parent, self.videos()
+        if not survey.everything:
+            raise SoundsightError(f"There is no footage in {survey.origin}, so {folder} is left as it is.")
+        changes = compare(videos, survey, self.mounts)
+        if not is_same_footage(videos, self.origin, self.root, survey, changes):
+            raise other_footage(folder, self.kind, self.origin, survey.origin)
         expected = len(changes.pending) + len(changes.unchanged) + len(changes.out_of_reach)
+        facts = {
+            "empty": sorted(survey.empty),
+            "mounts": sorted(survey.unplugged(self.mounts).union(survey.mounts)),
+            # Rows that are out of reach are still only a sample of their drive.
+            "sample": survey.sample or (self.sample if changes.out_of_reach else None),
+        }
         with self.transaction(write=True) as database:
             _delete(database, [row.name for row in changes.gone] + [thing.name for thing in changes.changed])
-            _write_facts(database, origin, root, expected, **facts)
+            _write_facts(database, survey.origin, survey.root, expected, **facts)
         return changes
 
     def expect(self, rows: int, root: Path) -> None:
         """Mark the work as unfinished, for things that come one by one and can be followed only after the last."""
         with self.transaction(write=True) as database:
             _write_facts(database, root, root, rows)
-
-    def _is_same_footage(self, videos: list[Video], changes: Changes[Thing], origin: Path, root: Path) -> bool:
-        """In the same place, one known recording is proof enough. Anywhere else it takes half of them."""
-        moved, old_root = origin != self.origin, self.root
-        if not changes.gone and not changes.changed and not changes.out_of_reach:
-            return True
-        things = changes.pending + changes.unchanged
-        fingerprints = {thing.fingerprint for thing in things}
-        # A copy keeps its size though not its date, and cameras give different files the same names.
-        files = {(relative_name(thing.path, root), moved and thing.size) for thing in things}
-        out_of_reach = set() if moved else {video.name for video in changes.out_of_reach}
-        known = [
-            video.fingerprint in fingerprints
-            or (relative_name(video.path, old_root), moved and video.size) in files
-            or video.name in out_of_reach
-            for video in videos
-            if video.readable
-        ]
-        return sum(known) >= (len(known) / 2 if moved else min(len(known), 1))
 
     def _fact(self, key: str) -> Any:
         with self.transaction() as database:
@@ -207,37 +160,6 @@ class Catalogue:
                 remedy = "Check that the disk is writable and has room, then repeat the command."
                 raise SoundsightError(f"Cannot use {self.path}: {error}. {remedy}") from None
             raise folders.damaged(self.path, self.kind, error) from None
-
-
-def other_footage(folder: Path, kind: folders.Kind, was: object, now: Path) -> SoundsightError:
-    return SoundsightError(
-        f"{folder} was made from other footage ({was}) than is now in {now}, and would lose it. "
-        f"Use another --out, or delete the {kind} to start again."
-    )
-
-
-def _compare(videos: list[Video], things: Sequence[Thing], root: Path, away: Mapping[str, str]) -> Changes[Thing]:
-    known = {video.name: video for video in videos}
-    unreachable = {thing.name for thing in things if isinstance(thing, Entry) and thing.unreachable}
-    changes = Changes[Thing]([], [], [], [], [])
-    for thing in things:
-        row = known.pop(thing.name, None)
-        if row is None:
-            changes.new.append(thing)
-        elif row.readable and thing.name in unreachable:
-            changes.out_of_reach.append(row)
-        elif row.fingerprint != thing.fingerprint or row.retry:
-            changes.changed.append(thing)
-        else:
-            changes.unchanged.append(thing)
-    arrivals = {thing.fingerprint for thing in changes.new}  # a folder is also empty once its files have been moved
-    for name, row in known.items():
-        above = [str(folder) for folder in reversed(PurePosixPath(name).parents)]
-        drive = None if row.fingerprint in arrivals else next((folder for folder in above if folder in away), None)
-        if drive:
-            changes.away[f"{root / drive} {away[drive]}"] += 1
-        (changes.out_of_reach if drive or unreachable.intersection(above) else changes.gone).append(row)
-    return changes
 
 
 def read_fact(database: sqlite3.Connection, key: str) -> Any:

@@ -1,6 +1,6 @@
 """Decoding many entries at once, each in a process that may fail without stopping the others."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -11,7 +11,7 @@ from soundsight.data.pool import Lost, Report, WorkerPool, usable_cores
 from soundsight.data.recording import Sampling, write_recording
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
-from soundsight.folders import DISK_FULL
+from soundsight.folders import DISK_FULL, cannot_write
 from soundsight.media import Clip, MediaError, Source, find_sidecar, probe
 from soundsight.media.numbered import is_sequence, numbered_images
 from soundsight.media.probing import looks_like_footage
@@ -23,18 +23,6 @@ _NOT_FOOTAGE = {"image": "a still image", "other": "not video or sound"}
 
 class _WriteError(SoundsightError):
     """No fault of the footage, so it ends the work."""
-
-
-def decode_entries(
-    entries: Iterable[Entry], sampling: Sampling, folder: Path, workers: int | None = None
-) -> Iterator[Decoded]:
-    """Yield each entry's row as it finishes, with its recording in `folder` if it has one.
-
-    No more than two recordings a worker wait for the consumer. Closing the iterator ends the workers.
-    """
-    entries = list(entries)
-    with decoding_pool(workers, len(entries)) as pool:
-        yield from decode_in_pool(pool, entries, sampling, folder)
 
 
 def check_workers(workers: int | None) -> None:
@@ -55,8 +43,9 @@ def decode_in_pool(
     advance: Callable[[float], None] = lambda size: None,
     byte_rate: float = 0.0,
 ) -> Iterator[Decoded]:
-    """`decode_entries` in a pool that has other work too.
+    """Yield each entry's row as it finishes, with its recording in `folder` if it has one.
 
+    No more than two recordings a worker wait for the consumer.
     `advance` hears of the bytes of footage just read; within a file, going by the usual `byte_rate` a second.
     """
     for entry in entries:
@@ -106,8 +95,7 @@ def write_errors(folder: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno not in DISK_FULL and Path(error.filename or "").parent != folder:
             raise
-        remedy = "Make room or use another --out, then repeat the command; finished work is kept."
-        raise _WriteError(f"Cannot write {folder}: {error.strerror}. {remedy}") from None
+        raise _WriteError(cannot_write(folder, error)) from None
 
 
 def recording_path(entry: Entry, folder: Path) -> Path:

@@ -55,6 +55,11 @@ def stamps_of(path: Path) -> list[tuple[int, ...]]:
     return [stamp(path.stat())]
 
 
+def is_there(path: Path) -> bool:
+    """Of a pattern for numbered images, whether its folder is."""
+    return os.path.exists(path.parent if "*" in path.name and is_sequence(path) else path)  # noqa: PTH110 (never raises)
+
+
 def why_not_a_file(status: os.stat_result) -> str | None:
     if stat.S_ISREG(status.st_mode):
         return None

@@ -16,6 +16,11 @@ ROOT = Path("<episodes>")
 _REMEDY = "Give a path, or clips from `soundsight.read`: in a dict by name, a list or a generator."
 
 
+def is_of_arrays(path: Path) -> bool:
+    """Whether `path` only names an episode, which never had a file."""
+    return path.is_relative_to(ROOT)
+
+
 def episode_entries(episodes: Episodes) -> Iterator[Entry]:
     """One at a time, so that a generator's arrays are never all in memory. A clip with no name gets its position."""
     if not isinstance(episodes, Iterable):

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import defaultdict, deque
-from collections.abc import Hashable, Set
+from collections.abc import Hashable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -21,7 +21,6 @@ from soundsight.media.numbered import find_series
 from soundsight.media.probing import VIDEO_SUFFIXES
 from soundsight.progress import note
 
-_OUTPUT_KINDS = ("store", "model", "index", "run")
 _LITTER = {"thumbs.db", "desktop.ini", "lost+found", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
 
 Files = dict[Path, os.stat_result]
@@ -35,11 +34,12 @@ class Sample(TypedDict):
 class Footage:
     path: Path  # the folder, file or manifest; absolute
     root: Path  # the folder that names are relative to
-    entries: list[Entry]  # by name; never empty
+    entries: list[Entry]  # by name; only a sample may have none
     searched: Set[Path] = frozenset()  # the real path of each folder that was listed
     empty: Set[str] = frozenset()  # the names of folders with no file at any depth
     mounts: Set[str] = frozenset()  # the names of folders that are drives of their own
     sample: Sample | None = None  # if the entries are only a sample of what is there
+    sampled: Sequence[Entry] = ()  # and then, all that is there
 
     def refuse_output(self, out: PathLike) -> None:
         """Raise if `out` lies inside a footage folder."""
@@ -47,9 +47,17 @@ class Footage:
 
 
 def refuse_inside(out: PathLike, real_folders: Set[Path], root: Path) -> None:
-    real = Path(out).resolve()
-    if not real_folders.isdisjoint([real, *real.parents]):
-        raise SoundsightError(f"{out} is inside the footage, {root}. Give a place outside it.")
+    """A link in the footage leads to more footage, so each folder on the way to `out` counts too."""
+    way = Path(os.path.normpath(Path(out).absolute())).parents
+    for real in map(Path.resolve, [Path(out), *way]):
+        if not real_folders.isdisjoint([real, *real.parents]):
+            raise SoundsightError(f"{out} is inside the footage, {root}. Give a place outside it.")
+
+
+def refuse_inside_origin(out: PathLike, origin: Path | None) -> None:
+    """For the footage of a store or an index, which is not listed again."""
+    if origin and origin.is_dir():
+        refuse_inside(out, {origin.resolve()}, origin)
 
 
 def find_footage(footage: PathLike) -> Footage:
@@ -94,7 +102,7 @@ def _walk(root: Path) -> tuple[Files, list[Entry], dict[Path, Path]]:
                 real = path.resolve()
                 if real in entered or real in root.parents:
                     obstacles.append(_ignored(root, path, "a link to a folder that is already covered"))
-                elif (kind := folders.kind_of(path)) not in _OUTPUT_KINDS:
+                elif (kind := folders.kind_of(path)) is None:
                     entered[real] = path
                     for child in sorted(path.iterdir(), key=lambda child: child.name):
                         if not child.name.startswith(".") and child.name.lower() not in _LITTER:

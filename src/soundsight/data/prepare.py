@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from soundsight import folders
-from soundsight.data.catalogue import Catalogue, other_footage
+from soundsight.data.catalogue import Catalogue
+from soundsight.data.changes import Survey, other_footage
 from soundsight.data.cluster import Cluster, Task, connect, entries_of
 from soundsight.data.decoding import Decoded, decode_in_pool, decoding_pool, recording_path, write_errors
 from soundsight.data.entry import Entry
@@ -47,7 +48,7 @@ def prepare_store(
             changes, is_idle = catalogue.follow_footage(found), True
         else:
             entries, is_idle = _decode_arrays(found, sampling, folder, catalogue)
-            changes = catalogue.follow(entries, ROOT, ROOT)
+            changes = catalogue.follow(Survey(entries, ROOT, ROOT))
         if changes.gone or changes.changed or not is_idle:
             _reconcile(folder, catalogue)
         changes.announce(folder, is_idle)

@@ -6,14 +6,19 @@ So a larger sample holds a smaller one, and only the files that it may take from
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
+from typing import TypeVar
 
 from soundsight.data.entry import Entry, digest
 from soundsight.data.pool import Lost, Report, WorkerPool
+from soundsight.data.video import Video
 from soundsight.media import Clip, probe
 from soundsight.media.probing import looks_like_footage
+
+Thing = TypeVar("Thing", Entry, Video)
 
 PIECE_SECONDS = 30
 _MARK = "#sample="
@@ -44,21 +49,44 @@ def draw(pool: WorkerPool, entries: Iterable[Entry], seconds: float) -> list[Ent
             return pieces or [_piece(entry, math.floor(entry.start)) for entry in queue[:1]]
 
 
-def named(names: Iterable[str], entries: Iterable[Entry]) -> list[Entry]:
-    """The pieces of an earlier sample, as far as their files are still among `entries`."""
+def earlier_pieces(rows: Sequence[Video], entries: Sequence[Entry]) -> list[Entry]:
+    """The pieces of an earlier sample, as far as their files are still among `entries`, under any name."""
     by_name, pieces = {entry.name: entry for entry in entries}, []
-    for name in names:
-        whole, _, start = name.rpartition(_MARK)
-        if name in by_name:
-            pieces.append(by_name[name])
-        elif (entry := by_name.get(whole)) and start.isdecimal() and int(start) < (entry.end or math.inf):
-            pieces.append(_piece(entry, int(start)))
+    renamed = by_fingerprint([row for row in rows if row.readable and whole_name(row.name) not in by_name], entries)
+    for row in rows:
+        start = None if row.name in by_name else _start_of(row.name)
+        entry = by_name.get(row.name if start is None else whole_name(row.name)) or renamed.get(row.name)
+        if entry and (start is None or start < (entry.end or math.inf)):
+            pieces.append(entry if start is None else _piece(entry, start))
     return pieces
+
+
+def by_fingerprint(rows: Iterable[Video], things: Sequence[Thing]) -> dict[str, Thing]:
+    """For the name of each row, the thing that it is or is a piece of, whatever that is called now."""
+    wholes, by_size = {thing.fingerprint: thing for thing in things}, defaultdict(list)
+    for thing in things:
+        by_size[thing.size].append(thing)
+    found: dict[str, Thing] = {}
+    pieces: dict[tuple[int, int], dict[str, Thing]] = {}  # only files of a piece's size are tried at its start
+    for row in rows:
+        candidates = wholes
+        if row.fingerprint not in wholes and (start := _start_of(row.name)) is not None:
+            if (row.size, start) not in pieces:
+                pieces[row.size, start] = {digest(thing.fingerprint, start): thing for thing in by_size[row.size]}
+            candidates = pieces[row.size, start]
+        if row.fingerprint in candidates:
+            found[row.name] = candidates[row.fingerprint]
+    return found
 
 
 def whole_name(name: str) -> str:
     """The name of the file that a piece is from."""
     return name.rpartition(_MARK)[0] or name
+
+
+def _start_of(name: str) -> int | None:
+    whole, _, start = name.rpartition(_MARK)
+    return int(start) if whole and start.isdecimal() else None
 
 
 def _pieces(entry: Entry, length: float) -> Iterator[tuple[float, str, Entry, float]]:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue
-from soundsight.data.footage import refuse_inside
+from soundsight.data.footage import refuse_inside_origin
 from soundsight.data.recording import Recording, Sampling
 from soundsight.data.video import Video, summarise
 from soundsight.errors import SoundsightError
@@ -42,6 +42,8 @@ class Store:
         self.videos = [video for video, _ in rows]
         self.unfinished = max(catalogue.expected - len(rows), 0)  # entries that `prepare` has yet to reach
         self.is_sample = catalogue.sample is not None  # as `run` makes of a large archive
+        self.empty, self.mounts = catalogue.empty, catalogue.mounts
+        self._fingerprints = {video.name: video.fingerprint for video, location in rows if location}
         self._files = {video.name: location for video, location in rows if location}
         self._open = lru_cache(_OPEN_RECORDINGS)(Recording)
 
@@ -49,6 +51,10 @@ class Store:
         if video.name not in self._files:
             raise SoundsightError(f"{self.folder} has no recording of {video.name}: {video.reason or 'not prepared'}.")
         return self._open(self.folder / self._files[video.name])
+
+    def copy_of(self, video: Video) -> Recording | None:
+        """The recording of the very file that `video`, a row of an index, was made from."""
+        return self.open(video) if self._fingerprints.get(video.name) == video.fingerprint else None
 
     def path_of(self, video: Video) -> Path | None:
         """Where its recording is, if it has one."""
@@ -71,8 +77,7 @@ class Store:
 
     def refuse_output(self, out: PathLike) -> None:
         """Raise if `out` lies inside the footage that this store was prepared from."""
-        if self.origin.is_dir():
-            refuse_inside(out, {self.origin}, self.origin)
+        refuse_inside_origin(out, self.origin)
 
     def summary(self) -> str:
         trainable = [video for video in self.videos if video.trainable]

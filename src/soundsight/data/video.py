@@ -51,6 +51,11 @@ class Video:
         return self.status in ("ok", "partial")
 
     @property
+    def unreachable(self) -> bool:
+        """Whether it could not even be looked at. It may be a folder."""
+        return self.retry and not self.fingerprint
+
+    @property
     def trainable(self) -> bool:
         return self.has_picture and self.has_sound
 

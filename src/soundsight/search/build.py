@@ -10,6 +10,7 @@ import torch
 
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue
+from soundsight.data.changes import Survey
 from soundsight.data.cluster import Task, connect
 from soundsight.data.entry import Entry
 from soundsight.data.footage import Footage
@@ -79,7 +80,7 @@ def _follow(
     """What is to be embedded: from the store, and from the footage. A store of a sample may hold some files whole."""
     folder = catalogue.path.parent
     if isinstance(source, Store):
-        changes = catalogue.follow(source.videos, source.origin, source.root)
+        changes = catalogue.follow(Survey(source.videos, source.origin, source.root, source.empty, source.mounts))
         changes.announce(folder)
         return changes.pending, []
     found = catalogue.follow_footage(source)
@@ -96,8 +97,7 @@ def _disk_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        remedy = "Check that the disk is writable and has room, then repeat the command; finished work is kept."
-        raise SoundsightError(f"Cannot write {folder}: {error.strerror or error}. {remedy}") from None
+        raise SoundsightError(folders.cannot_write(folder, error)) from None
 
 
 def open_or_begin(folder: Path, model: Model, replace: bool) -> Catalogue:

@@ -11,6 +11,9 @@ from numpy.typing import ArrayLike
 
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue
+from soundsight.data.entry import is_there
+from soundsight.data.episodes import is_of_arrays
+from soundsight.data.footage import refuse_inside_origin
 from soundsight.data.video import Video, summarise
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
@@ -30,6 +33,8 @@ from soundsight.search.vectors import MODALITIES, Modality, Vectors
 
 FORMAT_VERSION = 1
 MODEL = "model"
+MISSING_REMEDY = "Connect its drive, or, if it has moved or been deleted, index the footage again."
+_MOST_MISSING_NAMED = 5
 _REACH = 0.51  # seconds; a row further than this from a moment does not stand for it
 
 
@@ -81,6 +86,10 @@ class Index:
     def is_stale(self) -> bool:
         """Whether the folder has been updated since it was opened."""
         return _stamp(self._catalogue) != self._stamp
+
+    def refuse_output(self, out: PathLike) -> None:
+        """Raise if `out` lies inside the footage that was indexed."""
+        refuse_inside_origin(out, self._catalogue.origin)
 
     def video(self, name: str) -> Video:
         return self._listing[self._file(name)]
@@ -154,8 +163,7 @@ class Index:
         code = code._replace(cells=None).map(lambda part: F.normalize(part.float())[0].cpu())
         query = self._within(code) if by == find else self._across(code)
         hits = find_hits(self._rows(find), query, k, self.model.inputs.span)
-        if hits and not hits[0].video.exists():
-            note(f"{hits[0].video} is not there now. If the footage has moved, index it again from its new place.")
+        _note_missing(hits)
         return hits
 
     def hear(self, sound: SoundLike, at: float | None, sample_rate: int) -> Code:
@@ -163,7 +171,7 @@ class Index:
         if is_silent(windows[0]):  # the loudest comes first
             name = sound.source.path if isinstance(sound, Clip) else sound
             name = name if isinstance(name, str | Path) else "The sound"
-            when, remedy = ("", "another sound") if at is None else (f" at {at:g} s", "another --at")
+            when, remedy = ("", "another sound") if at is None else (f" at {at:g} s", "another moment")
             raise SoundsightError(f"{name} is silent{when}, so there is nothing to search for. Give {remedy}.")
         return self.model.encode_sound(windows)
 
@@ -197,6 +205,15 @@ class Index:
         if (verdict := self.model.card.training.verdict) != "learned":
             note(f"The model's training ended with '{verdict}', so these hits may be no better than chance. {remedy}")
         return {"embeddings": code.embedding.numpy()}
+
+
+def _note_missing(hits: list[Hit]) -> None:
+    paths = dict.fromkeys(hit.video for hit in hits)
+    missing = [path for path in paths if not is_of_arrays(path) and not is_there(path)]
+    for path in missing[:_MOST_MISSING_NAMED]:
+        note(f"{path} is not there now. {MISSING_REMEDY}")
+    if others := missing[_MOST_MISSING_NAMED:]:
+        note(f"The same goes for {count(len(others), 'more file')} among the hits.")
 
 
 def _check_side(option: str, side: str) -> None:

@@ -1,10 +1,9 @@
 """Searches and heatmaps for the report, from moments chosen by a rule that cannot see how they turn out."""
 
 import math
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -12,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 from soundsight.analysis.paint import paint
-from soundsight.data.entry import Entry
-from soundsight.data.recording import Recording, write_recording
+from soundsight.data.parts import decoded_part
+from soundsight.data.recording import Recording
 from soundsight.data.sample import whole_name
 from soundsight.data.store import Store
 from soundsight.data.video import Video
@@ -22,6 +21,7 @@ from soundsight.media import encode_jpeg, encode_mp3
 from soundsight.media.types import Pixels
 from soundsight.models.inputs import is_silent
 from soundsight.models.model import Model
+from soundsight.models.timeline import onsets_of
 from soundsight.search.index import Index
 from soundsight.training.job import footage_digest
 from soundsight.training.split import Segment, split_footage, videos_to_train_on
@@ -64,7 +64,6 @@ class Examples:
     def __init__(self, store: Store, model: Model, index: Index) -> None:
         self._store, self._model, self._index = store, model, index
         readable = [video for video in store.videos if video.readable]
-        self._stored = {(video.name, video.fingerprint) for video in readable}
         self.is_one_video = len({video.path for video in index.videos if video.readable}) == 1
 
         split = split_footage(videos_to_train_on(store))
@@ -72,10 +71,7 @@ class Examples:
         videos = split.videos or readable
         segments = split.held_out or [Segment(n, video.start, video.end) for n, video in enumerate(videos)]
         chosen = np.linspace(0, len(segments), min(_MOMENTS, len(segments)), endpoint=False).astype(int)
-        self.queries = [
-            Spot(video := videos[segment.video], store.open(video), (segment.start + segment.end) / 2)
-            for segment in (segments[number] for number in chosen)
-        ]
+        self.queries = [self._query(videos[segments[number].video], segments[number]) for number in chosen]
 
     def searches(self, given: Given, wanted: Wanted) -> list[tuple[Tile, list[Tile]]]:
         """Each query with its hits, best first."""
@@ -93,6 +89,13 @@ class Examples:
             ]
             rows.append([self._heatmap(spot, heard) for heard in (spot, *others[:1])])
         return rows
+
+    def _query(self, video: Video, segment: Segment) -> Spot:
+        """The middle of the segment. For a model of events that is usually a pause, so it gets the nearest onset."""
+        inputs, recording, time = self._model.inputs, self._store.open(video), (segment.start + segment.end) / 2
+        if inputs.events and (onset := onsets_of(recording).nearest(time, segment.end - time)) is not None:
+            time = inputs.on_grid(onset)
+        return Spot(video, recording, time)
 
     def _hits(self, query: Spot, given: Given, wanted: Wanted) -> list[Tile]:
         inputs = self._model.inputs
@@ -114,14 +117,12 @@ class Examples:
     @contextmanager
     def _visit(self, video: Video, time: float) -> Iterator[Spot]:
         """From the store, or else from a few seconds of the footage. Raises if that is out of reach."""
-        if (video.name, video.fingerprint) in self._stored:
-            yield Spot(video, self._store.open(video), time)
+        if stored := self._store.copy_of(video):
+            yield Spot(video, stored, time)
             return
         start, end = max(math.floor(time) - _MARGIN, video.start), min(time + _MARGIN, video.end)
-        with tempfile.TemporaryDirectory(prefix="soundsight-", ignore_cleanup_errors=True) as folder:
-            path = Path(folder, "recording.arrow")
-            part = write_recording(Entry(video.name, video.source, start=start, end=end), self._store.sampling, path)
-            yield Spot(part, Recording(path), time)
+        with decoded_part(video.source, start, end, self._store.sampling) as part:
+            yield Spot(replace(video, frame_count=len(part.frame_times)), part, time)
 
     def _is_audible(self, spot: Spot) -> bool:
         return not is_silent(self._model.inputs.window_at(spot.recording, spot.time))

@@ -17,7 +17,7 @@ from soundsight.data.video import summarise
 from soundsight.evaluation.audit import audit
 from soundsight.folders import PathLike
 from soundsight.models.model import Model
-from soundsight.progress import count, printable, spell_duration
+from soundsight.progress import count, is_printable, printable, spell_duration
 from soundsight.search.index import Index
 
 
@@ -52,7 +52,7 @@ def write_report(path: PathLike, store: Store, model: Model, index: Index, *, sy
 
 def _commands(examples: Examples, model: Model, index: Index) -> dict[str, str]:
     """What to try next, on the user's own files."""
-    typable = [query for query in examples.queries if query.video.trainable and str(query.video.path).isprintable()]
+    typable = [query for query in examples.queries if query.video.trainable and is_printable(str(query.video.path))]
     video, at = (typable[0].video.path, f"{typable[0].time:.1f}") if typable else ("VIDEO", "1.0")
     search = ["search", index.folder.absolute()]
     locate = ["locate", video, "--model", model.folder.absolute()]

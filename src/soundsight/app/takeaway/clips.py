@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image
 
 from soundsight import progress
-from soundsight.app.takeaway.place import refuse_inside_footage
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, Clip, Decoder, Frame, Source, VideoWriter, refuse_foreign_file, write_wav
 from soundsight.media.display import fit
+from soundsight.media.errors import MediaError
 from soundsight.media.frame_choice import ROUNDING
 from soundsight.search.hits import Hit
 from soundsight.search.index import Index, open_index
@@ -26,12 +26,12 @@ _LONGEST_STEM = 40  # letters, of up to four bytes each
 def cut_clips(hits: Iterable[Hit], out: PathLike, *, index: Index | PathLike, longest: float = LONGEST) -> list[Path]:
     """Write each of an index's hits into the folder `out`, as MP4, or as WAV if it has no picture. Gives the files.
 
-    A hit of over `longest` seconds gives that many around its best moment.
+    A hit of over `longest` seconds gives that many around its best moment. One that cannot be read gives a note.
     """
     if not longest > 0:
         raise SoundsightError(f"--longest is {longest:g}. Give a number of seconds above 0.")
     index, folder, hits = index if isinstance(index, Index) else open_index(index), Path(out), list(hits)
-    refuse_inside_footage(folder, index.folder)
+    index.refuse_output(folder)
     videos, spans = [index.video(hit.name) for hit in hits], [span_of(hit, longest) for hit in hits]
     paths = [
         folder / _file_name(rank, len(hits), video.path, start, "mp4" if video.has_picture else "wav")
@@ -39,13 +39,18 @@ def cut_clips(hits: Iterable[Hit], out: PathLike, *, index: Index | PathLike, lo
     ]
     for path in paths:
         refuse_foreign_file(path)
+    written: dict[Path, Hit] = {}
     with progress.track("Cutting", len(hits)) as advance:
-        for video, span, path in zip(videos, spans, paths, strict=True):
-            cut_clip(video.source, *span, path)
+        for hit, video, span, path in zip(hits, videos, spans, paths, strict=True):
+            try:
+                cut_clip(video.source, *span, path)
+                written[path] = hit
+            except MediaError as error:
+                progress.note(f"Left out {path.name}: {error}")
             advance(1)
-    if shortened := sum(hit.end - hit.start > longest for hit in hits):
+    if shortened := sum(hit.end - hit.start > longest for hit in written.values()):
         progress.note(f"Cut {progress.count(shortened, 'long hit')} to the best {longest:g} s. --longest sets that.")
-    return paths
+    return list(written)
 
 
 def span_of(hit: Hit, longest: float = LONGEST) -> tuple[float, float]:

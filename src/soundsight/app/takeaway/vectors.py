@@ -1,10 +1,9 @@
 """An index's embeddings as Parquet or NumPy, written a piece at a time."""
 
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +11,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from soundsight import folders, progress
-from soundsight.app.takeaway.place import refuse_inside_footage
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
-from soundsight.media.writing import TAG
+from soundsight.media.writing import TAG, refuse_foreign_file
 from soundsight.search.index import Index, open_index
 from soundsight.search.vectors import MODALITIES, Modality
 
@@ -37,10 +35,10 @@ def export_vectors(index: Index | PathLike, out: PathLike) -> int:
     write = {".parquet": _write_parquet, ".npz": _write_npz}.get(path.suffix.lower())
     if write is None:
         raise SoundsightError(f"{path} names no known format. Give --out a file that ends in .parquet or .npz.")
-    if os.path.lexists(path) and not _is_ours(path):
-        raise SoundsightError(f"{path} exists and soundsight did not make it. Move it away, or use another --out.")
+    if not _is_our_parquet(path):
+        refuse_foreign_file(path)
     index = index if isinstance(index, Index) else open_index(index)
-    refuse_inside_footage(path, index.folder)
+    index.refuse_output(path)
     if not (pieces := list(_pieces(index))):
         raise SoundsightError(f"{index.folder} holds no embeddings. Index footage that can be read.")
     if index.unfinished:
@@ -113,15 +111,13 @@ def _write_npz(path: Path, pieces: list[_Piece], files: dict[str, list[str]], mo
                     file.write(_column(name, group).tobytes())
 
 
-def _is_ours(path: Path) -> bool:
+def _is_our_parquet(path: Path) -> bool:
     if not path.is_file():
         return False
     try:
         with path.open("rb") as file:
-            if path.suffix.lower() == ".npz":
-                return ZipFile(file).comment == TAG.encode()
             return (pq.read_schema(file).metadata or {}).get(b"comment") == TAG.encode()
-    except (BadZipFile, OSError, pa.ArrowException):
+    except (OSError, pa.ArrowException):
         return False
 
 

@@ -2,7 +2,6 @@
 
 import math
 from concurrent.futures import CancelledError
-from contextlib import suppress
 from dataclasses import replace
 from threading import Event, Thread
 
@@ -62,12 +61,16 @@ class Dubbed:
         return {"video": describe(whole), "time": (found.video.start + found.video.end) / 2, **figures}
 
     def _work(self) -> None:
-        with suppress(CancelledError):
+        try:
             for video in sorted(self._candidates, key=self._screen)[:SHORTLIST]:
                 try:
                     self._matches.append(self._score(video))
-                except SoundsightError as error:
+                except (SoundsightError, OSError) as error:
                     self._problems.append(str(error))
+        except CancelledError:
+            pass
+        except Exception as error:  # a thread that just ends would look as if it had found none
+            self._problems.append(f"The search ended early ({error!r}).")
 
     def _screen(self, video: Video) -> float:
         self._end_if_stopping()

@@ -1,22 +1,23 @@
 """The footage that is served: an index, its videos by id, and the store beside it."""
 
 import hashlib
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
 from soundsight.app.web import stand_in
 from soundsight.app.web.errors import MissingError
-from soundsight.data.entry import Entry
-from soundsight.data.recording import Recording, Sampling, write_recording
+from soundsight.data.entry import is_there
+from soundsight.data.episodes import is_of_arrays
+from soundsight.data.parts import decoded_part
+from soundsight.data.recording import Recording, Sampling
 from soundsight.data.store import Store
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.media import Clip, Source
 from soundsight.progress import printable
-from soundsight.search.index import open_index
+from soundsight.search.index import MISSING_REMEDY, open_index
 
 Shelf = Literal["indexed", "skipped"]
 
@@ -41,9 +42,8 @@ def describe(video: Video) -> dict[str, object]:
 
 def why_missing(video: Video) -> str | None:
     for path in (video.path, video.source.audio):
-        if path and not path.exists():
-            remedy = "Connect its drive, or, if the footage has moved, index it again from its new place."
-            return printable(f"{path} is not there now. {remedy}")
+        if path and not is_there(path):
+            return printable(f"{path} is not there now. {MISSING_REMEDY}")
     return None
 
 
@@ -61,7 +61,6 @@ class Library:
         self._store: Store | None = None
         with suppress(SoundsightError):  # the footage can give all that a store can
             self._store = Store(self.index.folder.absolute().parent / "store")
-        self._stored = {row.fingerprint for row in self._store.videos if row.readable} if self._store else set()
 
     @property
     def has_learned(self) -> bool:
@@ -85,6 +84,12 @@ class Library:
             raise MissingError(problem)
         return stand_in.stand_in(video, stored)
 
+    def best_source(self, video: Video) -> Source:
+        """For a file to keep. The store's sparse copy will do only for arrays, of which there is no other."""
+        if not is_of_arrays(video.path) and (problem := why_missing(video)):
+            raise MissingError(problem)
+        return self.source(video)
+
     def can_read(self, video: Video) -> bool:
         return why_missing(video) is None or self._copy(video) is not None
 
@@ -96,9 +101,9 @@ class Library:
 
     def stored(self, video: Video) -> Recording | None:
         """The store's recording of the very file that was indexed."""
-        if self._store and video.fingerprint in self._stored:
+        if self._store:
             with suppress(SoundsightError):
-                return self._store.open(video)
+                return self._store.copy_of(video)
         return None
 
     @contextmanager
@@ -110,9 +115,5 @@ class Library:
         with self.decoded(video, start, end, sampling) as part:
             yield part
 
-    @contextmanager
-    def decoded(self, video: Video, start: float, end: float, sampling: Sampling) -> Iterator[Recording]:
-        with tempfile.TemporaryDirectory(prefix="soundsight-", ignore_cleanup_errors=True) as folder:
-            path = Path(folder, "recording.arrow")
-            write_recording(Entry(video.name, self.source(video), start=start, end=end), sampling, path)
-            yield Recording(path)
+    def decoded(self, video: Video, start: float, end: float, sampling: Sampling) -> AbstractContextManager[Recording]:
+        return decoded_part(self.source(video), start, end, sampling)

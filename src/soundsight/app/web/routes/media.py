@@ -63,7 +63,7 @@ async def clip(request: Request, site: TheSite, video_id: str, start: Time, end:
     if end <= start:
         raise SoundsightError(f"{video.name} has nothing there. Give a part of {video.start:g} to {video.end:g} s.")
     span = span_of(Hit(video.path, start, end, 0.0, time, video.name))
-    source = await site.lanes.lookups.run(request, site.library.source, video)
+    source = await site.lanes.lookups.run(request, site.library.best_source, video)
     folder = tempfile.TemporaryDirectory(prefix="soundsight-clip-")  # after an error, it goes with its last reference
     path = Path(folder.name, "clip.mp4" if video.has_picture else "clip.wav")
     await site.lanes.clips.run(request, cut_clip, source, *span, path)
