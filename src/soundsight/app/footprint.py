@@ -29,10 +29,10 @@ def footprint_of(recipe: Recipe) -> Footprint:
     with torch.random.fork_rng(devices=[]):
         network = Network(recipe.architecture).eval()
     stack = np.zeros((inputs.frames + sampler.run - 1, 3, inputs.picture_size, inputs.picture_size), np.uint8)
-    picture = extract(network.picture, [stack], cpu)
-    sound = extract(network.sound, [np.zeros(inputs.window_samples, np.float32)], cpu)
+    window = np.zeros(inputs.window_samples, np.float32)
+    picture, sound = extract(network.picture, [stack], cpu), extract(network.sound, [window], cpu)
     with torch.no_grad():
-        codes = network.picture.encode(_as_input(picture)), network.sound.encode(_as_input(sound))
+        codes = network.picture(torch.from_numpy(stack[None])), network.sound(torch.from_numpy(window[None]))
     learned = sum(value.nbytes for value in network.learned_state().values())
     moment = picture.nbytes + sound.nbytes * sampler.sounds_per_moment * sampler.run
     return Footprint(
@@ -41,8 +41,3 @@ def footprint_of(recipe: Recipe) -> Footprint:
         cache=moment * sampler.moments_per_second if sampler.cached else 0.0,
         index=bytes_of_a_second([code.take([0]) for code in codes]),
     )
-
-
-def _as_input(cached: np.ndarray) -> torch.Tensor:
-    values = torch.from_numpy(cached)
-    return values.float() if values.is_floating_point() else values

@@ -147,5 +147,5 @@ def _overlapping(samples: Callable[[int, int], Samples], length: int, size: int)
 
 def _checked(at: float, duration: float, name: Path) -> float:
     if not 0 <= at <= duration + _CLOCK_SLACK:
-        raise SoundsightError(f"{name} lasts {duration:.2f} s, so there is nothing at {at:g} s. Give --at within it.")
+        raise SoundsightError(f"{name} lasts {duration:.2f} s, so there is nothing at {at:g} s. Give a time within it.")
     return min(at, duration)

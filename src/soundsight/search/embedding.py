@@ -88,7 +88,7 @@ class Embedder:
         for time in times:
             if video.has_picture:
                 stack = inputs.stack_at(recording, time)
-                seen = None if inputs.events else thumbnail(stack)
+                seen = None if inputs.events or len(times) == 1 else thumbnail(stack)
                 if seen is None or last_seen is None or not is_unchanged(last_seen, seen):
                     last_seen, place = seen, self._queues["frames"].put(inputs.fit(stack))
                 rows["frames"].append(_Row(time, place))

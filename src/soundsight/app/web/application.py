@@ -60,5 +60,4 @@ async def _as_json(_: Request, error: Exception) -> JSONResponse:
         status, message = error.status_code, error.detail
     elif isinstance(error, OSError):  # a full disk, a pulled drive
         status, message = 500, f"{error}. Put that right and try again."
-    message = message.replace("Give --at ", "Give a time ")  # a request has no options
     return JSONResponse({"error": printable(message)}, status)
