@@ -3,6 +3,8 @@ NEWER_PYTHON ?= python3.13
 BIN := .venv/bin
 CHROMIUM ?= $(shell command -v chromium || command -v chromium-browser || command -v google-chrome)
 
+MAKEFLAGS += --jobs=2  # Chromium installs while the linters run
+
 .PHONY: demo test test-newer lint browser
 
 demo: .venv/installed

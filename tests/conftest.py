@@ -1,7 +1,10 @@
 """Footage and models that many tests share. Tests must not change them."""
 
+from functools import partial
+
 import pytest
 import torch
+from filelock import FileLock
 
 import soundsight
 from soundsight.app.scenes import write_footage
@@ -11,32 +14,48 @@ torch.set_num_threads(1)  # tests run side by side, one to a core
 
 
 @pytest.fixture(scope="session")
-def scene_footage(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("scenes")
-    write_footage(folder, 100)
-    return folder
+def made_once(tmp_path_factory, request):
+    """Gives the folder that `make` has filled. The first of the test processes to need it makes it for all."""
+    own = tmp_path_factory.getbasetemp()
+    root = own.parent if hasattr(request.config, "workerinput") else own
+
+    def made(name, make):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / f"{name}.done").exists():
+                make(root / name)
+                (root / f"{name}.done").touch()
+        return root / name
+
+    return made
 
 
 @pytest.fixture(scope="session")
-def scene_store(scene_footage, tmp_path_factory):
-    return soundsight.prepare(scene_footage, tmp_path_factory.mktemp("store"), recipe="scratch")
+def scene_footage(made_once):
+    return made_once("scenes", lambda out: write_footage(out, 100))
 
 
 @pytest.fixture(scope="session")
-def scene_model(scene_store, tmp_path_factory):
-    return soundsight.train(scene_store, tmp_path_factory.mktemp("model"), recipe="scratch", steps=250, batch_size=32)
+def scene_store(scene_footage, made_once):
+    return soundsight.Store(made_once("scene-store", partial(soundsight.prepare, scene_footage, recipe="scratch")))
 
 
 @pytest.fixture(scope="session")
-def contact_store(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("episodes")
-    write_episodes(folder / "footage", 28, seconds=5)
-    return soundsight.prepare(folder / "footage", folder / "store", recipe="contact", workers=1)
+def scene_model(scene_store, made_once):
+    train = partial(soundsight.train, scene_store, recipe="scratch", steps=250, batch_size=32)
+    return soundsight.load(made_once("scene-model", train))
 
 
 @pytest.fixture(scope="session")
-def contact_model(contact_store, tmp_path_factory):
-    return soundsight.train(contact_store, tmp_path_factory.mktemp("contact"), recipe="contact", steps=150)
+def contact_store(made_once):
+    episodes = made_once("episodes", lambda out: write_episodes(out, 28, seconds=5))
+    prepare = partial(soundsight.prepare, episodes, recipe="contact", workers=1)
+    return soundsight.Store(made_once("contact-store", prepare))
+
+
+@pytest.fixture(scope="session")
+def contact_model(contact_store, made_once):
+    train = partial(soundsight.train, contact_store, recipe="contact", steps=150)
+    return soundsight.load(made_once("contact-model", train))
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,8 @@ from release.shell import run_script
 from release.stand_ins import write_small_recipes, write_stand_ins
 
 import soundsight
-from soundsight.cli.commands import app, main
+from soundsight.cli.commands import app
+from soundsight.cli.main import main
 from soundsight.data.decoding import decoding_pool
 from soundsight.data.footage import find_footage
 from soundsight.training import recipe_files

@@ -1,11 +1,13 @@
 """Several processes that train as one. Together they take the batch, and get the gradients, of a single process."""
 
+import gc
 import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stderr
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -85,6 +87,8 @@ def join(device: torch.device) -> Iterator[tuple[Ranks, torch.device]]:
     if not dist.is_available() or not dist.is_torchelastic_launched() or dist.is_initialized():
         yield ALONE, device
         return
+    # Imported later, as an optimiser would, this keeps the group for good, and its threads can abort Python's exit.
+    import_module("torch.distributed.nn")
     if device == torch.device("cuda"):
         torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
     dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
@@ -93,6 +97,7 @@ def join(device: torch.device) -> Iterator[tuple[Ranks, torch.device]]:
         with nullcontext() if ranks.leads else redirect_stderr(io.StringIO()):  # one log is enough
             yield ranks, device
     finally:
+        gc.collect()  # a dead DDP wrapper holds the group too
         dist.destroy_process_group()
 
 
