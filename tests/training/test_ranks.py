@@ -1,5 +1,4 @@
 import runpy
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -26,12 +25,8 @@ speed = 0""",
 
 
 @pytest.fixture(scope="module")
-def store(scene_footage, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ranks")
-    (folder / "footage").mkdir()
-    for video in sorted(scene_footage.glob("*.mp4"))[:10]:
-        shutil.copy(video, folder / "footage")
-    return soundsight.prepare(folder / "footage", folder / "store", recipe="scratch", workers=1).folder
+def store(store_of_scenes):
+    return store_of_scenes(10).folder
 
 
 def torchrun(*arguments):

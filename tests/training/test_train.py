@@ -23,12 +23,8 @@ def train(store, out, **options):
 
 
 @pytest.fixture(scope="module")
-def store(scene_footage, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("few")
-    (folder / "footage").mkdir()
-    for video in sorted(scene_footage.glob("*.mp4"))[:20]:
-        shutil.copy(video, folder / "footage")
-    return soundsight.prepare(folder / "footage", folder / "store", recipe="scratch")
+def store(store_of_scenes):
+    return store_of_scenes(20)
 
 
 def interrupt(monkeypatch, owner, method, after):

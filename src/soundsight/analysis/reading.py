@@ -1,6 +1,5 @@
 """Opening and decoding the one video that `locate`, `sync` or `embed` is about."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from soundsight import progress
 from soundsight.data.entry import Entry
+from soundsight.data.parts import scratch_recording
 from soundsight.data.recording import Recording, Sampling, write_recording
 from soundsight.data.video import note_problem
 from soundsight.errors import SoundsightError
@@ -47,8 +47,7 @@ def require_both_sides(seen: Clip, heard: Clip) -> None:
 def decoded(clip: Clip, sampling: Sampling, end: float | None = None) -> Iterator[Recording]:
     """The pictures wait on disk, so a long video takes little memory."""
     entry = Entry(str(clip.source.path), clip.source, end=end)
-    with tempfile.TemporaryDirectory(prefix="soundsight-", ignore_cleanup_errors=True) as folder:
-        path = Path(folder, "recording.arrow")
+    with scratch_recording() as path:
         with progress.track("Reading", clip.duration if end is None else end) as advance:
             done = 0.0
 

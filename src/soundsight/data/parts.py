@@ -11,8 +11,14 @@ from soundsight.media import Source
 
 
 @contextmanager
-def decoded_part(source: Source, start: float, end: float, sampling: Sampling) -> Iterator[Recording]:
+def scratch_recording() -> Iterator[Path]:
+    """A place for one recording, which goes with the block. Windows may refuse while it is still mapped."""
     with tempfile.TemporaryDirectory(prefix="soundsight-", ignore_cleanup_errors=True) as folder:
-        path = Path(folder, "recording.arrow")
+        yield Path(folder, "recording.arrow")
+
+
+@contextmanager
+def decoded_part(source: Source, start: float, end: float, sampling: Sampling) -> Iterator[Recording]:
+    with scratch_recording() as path:
         write_recording(Entry(source.path.name, source, start=start, end=end), sampling, path)
         yield Recording(path)

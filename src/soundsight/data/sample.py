@@ -84,6 +84,11 @@ def whole_name(name: str) -> str:
     return name.rpartition(_MARK)[0] or name
 
 
+def spreading_stride(slots: int) -> int:
+    """A step that visits each of `slots` places once, and is spread over them from the first."""
+    return next(step for step in count(max(round(slots * _GOLDEN), 1)) if math.gcd(step, slots) == 1)
+
+
 def _start_of(name: str) -> int | None:
     whole, _, start = name.rpartition(_MARK)
     return int(start) if whole and start.isdecimal() else None
@@ -96,7 +101,7 @@ def _pieces(entry: Entry, length: float) -> Iterator[tuple[float, str, Entry, fl
     if slots < 2:
         yield _rank(entry, 0), entry.name, entry, length
         return
-    stride = next(step for step in count(round(slots * _GOLDEN)) if math.gcd(step, slots) == 1)
+    stride = spreading_stride(slots)
     offset = int(_chance("place", entry) * slots)
     for number in range(slots):
         piece = _piece(entry, first + (offset + number * stride) % slots * PIECE_SECONDS)

@@ -65,7 +65,7 @@ class Inputs(Spec):
 
     def on_grid(self, time: float) -> float:
         """The middle of the frame that is shown at `time`, in footage of this rate."""
-        return (time * self.frame_rate // 1 + 0.5) / self.frame_rate
+        return middle_of_frame(time, self.frame_rate)
 
     def window_at(self, recording: Recording, time: float) -> Samples:
         return self.cut(partial(recording.sound, sample_rate=self.sample_rate), time, recording.start, recording.end)
@@ -95,6 +95,10 @@ class Inputs(Spec):
         size = (across * self.picture_size, down * self.picture_size)
         resized = [Image.fromarray(frame).resize(size, Image.Resampling.BILINEAR, reducing_gap=3) for frame in stack]
         return np.array(resized).transpose(0, 3, 1, 2)
+
+
+def middle_of_frame(time: float, frame_rate: float) -> float:
+    return (time * frame_rate // 1 + 0.5) / frame_rate
 
 
 def nearest(times: Times, wanted: Times | float) -> NDArray[np.intp]:

@@ -16,7 +16,7 @@ from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import Clip, load_image, read, to_mono
 from soundsight.media.types import Pixels, Samples
-from soundsight.models.inputs import Inputs
+from soundsight.models.inputs import Inputs, middle_of_frame
 from soundsight.progress import note
 
 Item = TypeVar("Item")
@@ -55,7 +55,7 @@ def moment_of(clip: Clip, inputs: Inputs, at: float | None) -> float | None:
     """`at`, or for a model of events the middle of the frame that is shown then, where picture and sound line up."""
     if at is None or not (inputs.events and clip.frame_rate and 0 <= at <= clip.duration):
         return at
-    return min((at * clip.frame_rate // 1 + 0.5) / clip.frame_rate, clip.duration)
+    return min(middle_of_frame(at, clip.frame_rate), clip.duration)
 
 
 def as_windows(

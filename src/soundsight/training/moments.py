@@ -1,19 +1,17 @@
 """The moments of a store that training looks at."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
 
 import numpy as np
 
 from soundsight.data.recording import Recording
+from soundsight.data.sample import spreading_stride
 from soundsight.data.store import Store
 from soundsight.models.inputs import nearest
 from soundsight.training.split import Segment, Split
 
 _NEARBY = 10  # seconds
-_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ class Moments:
         for depth in range(self.counts.max(initial=0)):
             for number in order[self.counts[order] > depth].tolist():
                 slots = int(self.counts[number])
-                stride = next(step for step in count(max(round(slots * _GOLDEN), 1)) if math.gcd(step, slots) == 1)
+                stride = spreading_stride(slots)
                 yield number, ((number + depth * stride) % slots + 0.5) / slots
 
     def at(self, number: int, share: float) -> Moment | None:
