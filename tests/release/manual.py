@@ -29,3 +29,4 @@ def blocks_of(page):
         elif token.type in ("fence", "code_block"):
             named = re.search(r"saved\s+as\s+`(.+?)`", paragraph)
             yield Block(token.info or "sh", token.content, f"{page.name}:{token.map[0] + 1}", named and named[1])
+            paragraph = ""  # a paragraph names only the first block below it

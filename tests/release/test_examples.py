@@ -32,34 +32,28 @@ from soundsight.training.recipe import load_recipe
 # Blocks that are only parsed, each known by some of its words.
 NOT_RUN = {
     "README.md": {"make test": "it runs this test; test_installing.py runs the demo"},
-    "cluster.md": {
-        "ray start": "it needs several machines; tests/cluster starts Ray on one",
-        "ray symmetric-run": "it needs SLURM",
-        "torchrun --standalone": "it is for four GPUs; tests/training/test_ranks.py runs torchrun",
-        "srun torchrun": "it needs SLURM",
-    },
-    "export.md": {
-        "InferenceSession": "an export is slow, so tests/takeaway/test_export.py runs this block on its own",
+    "figures.md": {"python benchmarks/": "it measures for minutes, on real footage"},
+    "models.md": {
+        "InferenceSession": "an export is slow, so the tests of ONNX export run this block on their own",
         "hf upload": "it writes to Hugging Face",
     },
-    "figures.md": {"python benchmarks/": "it measures for minutes, on real footage"},
-    "paper.md": {"python benchmarks/": "it trains for days, on AudioSet"},
-    "speed.md": {"python benchmarks/": "it measures for minutes, on real footage"},
+    "research.md": {"python benchmarks/": "it trains for days, on AudioSet"},
+    "training.md": {
+        "ray start": "it needs several machines; tests/cluster starts Ray on one",
+        "ray symmetric-run": "it needs SLURM",
+        "torchrun --standalone": "it is for four GPUs; the tests of distributed training run torchrun",
+        "srun torchrun": "it needs SLURM",
+    },
 }
 # What a page takes to be there already, as a copy of part of what the README's `run` writes. Guides get nothing.
 GIVEN = {
-    "api.md": {"out": ""},
-    "audit.md": {"out": "", "model": "model", "store": "store"},
-    "evaluation.md": {"out": "", "one": "model", "another": "model", "ave": "model", "l3": "model"},
     "locate.md": {"out": ""},
-    "match.md": {"out": ""},
-    "paper.md": {"out": ""},
-    "reference.md": {"out": ""},
+    "models.md": {"out": ""},
     "search.md": {"out/model": "model"},
     "training.md": {"new-store": "store"},
     "web.md": {"out": ""},
 }
-GUIDES = ("README.md", "archive.md", "research.md", "robots.md")
+GUIDES = ("README.md", "guide.md", "research.md", "robots.md")
 USUAL_PORT, STEPS = "8765", "2"
 
 
