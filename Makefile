@@ -42,6 +42,6 @@ endif
 
 .venv-newer/installed:
 	$(NEWER_PYTHON) -m venv .venv-newer
-	.venv-newer/bin/pip install --quiet --no-compile av filelock hypothesis numpy pebble pillow pillow-heif pyarrow \
+	.venv-newer/bin/pip install --quiet --no-compile av filelock hypothesis lazy-loader numpy pebble pillow pillow-heif pyarrow \
 		pydantic pytest pytest-xdist rich scipy
 	touch $@

@@ -16,8 +16,8 @@ import numpy as np
 import soundsight
 from quality import model_name
 from soundsight.app.strikes import FRAME_RATE, SAMPLE_RATE, SIZE, Strikes, write_episodes
+from soundsight.data.onsets import Onsets
 from soundsight.models.found import contains
-from soundsight.models.onsets import Onsets
 
 OFFSETS_EACH, SCENES, HALF_WIDTH = 4, 40, 384
 
@@ -132,7 +132,7 @@ def main():
         shown = {path: Shown(path) for path in hits}
         figures["two-way choice"] = two_way_choice(model, shown, hits, rng)
         figures["side by side"] = side_by_side(model, shown, hits, rng)
-        figures |= offsets(model, hits, rng) if model.inputs.events else {}
+        figures |= offsets(model, hits, rng) if model.inputs.task.compares_timing else {}
     print(f"{recipe}. Chance is .5 for a choice or a side, and for an offset .08 within 80 ms and .04 within 40 ms.")
     for name, value in figures.items():
         print(f"{name:32} {value:.3f}")

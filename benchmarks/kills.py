@@ -37,15 +37,15 @@ COMMANDS = {
 # The command line, made hasty. Its first line of output says that the imports are over.
 LAUNCH = """
 import sys
-from soundsight.cli.interrupts import ending_on_interrupt
+from soundsight.cli.main import ending_on_interrupt
 from soundsight.cli.main import main
 
 with ending_on_interrupt():
     if sys.argv[1] != "prepare":
         from soundsight.search import embedding, shards
-        from soundsight.training import extraction, loop
+        from soundsight.training import cache, loop
 
-        loop._SECONDS_BETWEEN_CHECKPOINTS = extraction._SECONDS_BETWEEN_COMMITS = shards._SECONDS_PER_SHARD = 0.05
+        loop._SECONDS_BETWEEN_CHECKPOINTS = cache._SECONDS_BETWEEN_COMMITS = shards._SECONDS_PER_SHARD = 0.05
         embedding._BATCHES_TO_GATHER = 1
     print(flush=True)
 main()

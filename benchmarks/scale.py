@@ -25,7 +25,7 @@ from pathlib import Path
 
 import soundsight
 from soundsight import folders
-from soundsight.app.footprint import footprint_of
+from soundsight.app.disk_budget import footprint_of
 from soundsight.app.scenes import write_footage
 from soundsight.data.catalogue import Catalogue
 from soundsight.data.decoding import recording_path

@@ -1,4 +1,4 @@
-"""Time each step beside its alternative, and rewrite the table in docs/speed.md.
+"""Time each step beside its alternative, and rewrite the table in docs/figures.md.
 
     python benchmarks/speed.py DATA WORK [STEP ...]
 
@@ -13,7 +13,7 @@ from pathlib import Path
 from speed_inputs import Inputs
 from speed_table import STEPS, record, write_table
 
-PAGE = Path(__file__).parents[1] / "docs/speed.md"
+PAGE = Path(__file__).parents[1] / "docs/figures.md"
 
 
 def main():

@@ -9,12 +9,12 @@ from torch.utils.data import DataLoader
 
 import soundsight
 from quality import footage_of
+from soundsight.data.moments import Moments
 from soundsight.data.pool import usable_cores
-from soundsight.models.network import Code, Network
-from soundsight.training.moments import Moments
+from soundsight.data.split import split_footage, videos_to_train_on
+from soundsight.models.network import EncoderOutput, Network
+from soundsight.training.loaders import StoreLoader
 from soundsight.training.recipe import load_recipe
-from soundsight.training.split import split_footage, videos_to_train_on
-from soundsight.training.store_feed import StoreFeed
 from speed_table import timed
 
 _WARM_UP = 12  # steps; from this many on, a run scores its held-out footage equally often
@@ -45,7 +45,7 @@ def plain_step(store, device, batch_size, steps):
     recipe, split = load_recipe("paper"), split_footage(videos_to_train_on(store))
     recipe = recipe.model_copy(update={"sampler": recipe.sampler.model_copy(update={"batch_size": batch_size})})
     moments = Moments(store, split, split.train, recipe.sampler.moments_per_second)
-    feed = StoreFeed(moments, recipe, Network(recipe.architecture), torch.device("cpu"), seed=0)
+    feed = StoreLoader(moments, recipe, Network(recipe.architecture), torch.device("cpu"), seed=0)
     parts = [(step, part) for step in range(_WARM_UP + steps) for part in range(feed.batches_per_step)]
     loader = DataLoader(
         parts,
@@ -62,7 +62,7 @@ def plain_step(store, device, batch_size, steps):
         for batch in islice(batches, feed.batches_per_step):
             pictures, sounds, differ = batch.to(device)
             seen, heard = network.picture.encode(pictures), network.sound.encode(sounds)
-            loss = recipe.objective(network.scorer(seen, heard), Code(seen.embedding), heard, differ, 0.0)
+            loss = recipe.objective(network.scorer(seen, heard), EncoderOutput(seen.embedding), heard, differ, 0.0)
             (loss / feed.batches_per_step).backward()
         optimiser.step()
         loss.item()  # waits for the device

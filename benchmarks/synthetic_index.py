@@ -27,10 +27,9 @@ import soundsight
 from soundsight import folders
 from soundsight.data.video import Video
 from soundsight.media import Source
-from soundsight.models.timeline import encode_blanks
+from soundsight.models.encode import encode_blanks
 from soundsight.search.build import open_or_begin
-from soundsight.search.shards import ShardWriter
-from soundsight.search.vectors import MODALITIES, Vectors
+from soundsight.search.shards import MODALITIES, ShardWriter, Vectors
 
 TOPICS = 2000
 SHOT_SECONDS = 6

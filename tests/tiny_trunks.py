@@ -1,22 +1,37 @@
-"""Small DINOv2 and Whisper models with random weights, written by `transformers` as the real ones are."""
+"""Small models with random weights, written by `transformers` in the same way as the real ones."""
+
+import json
 
 import torch
 
+TRANSFORMER = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+
+
+def save(model, folder, preprocessor=None):
+    """Save `model`, changed so that no bias is zero and no gain is one. `preprocessor` is a dict or an extractor."""
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.05 * torch.randn_like(parameter))
+    model.eval().save_pretrained(folder)
+    if isinstance(preprocessor, dict):
+        (folder / "preprocessor_config.json").write_text(json.dumps(preprocessor))
+    elif preprocessor:
+        preprocessor.save_pretrained(folder)
+    return model
+
 
 def write_trunks(folder):
+    """Write DINOv2, Whisper, and the recipe `tiny.toml` that uses them. Returns the two models."""
     from transformers import Dinov2Config, Dinov2Model, WhisperConfig, WhisperForConditionalGeneration
 
     torch.manual_seed(0)
-    dino = Dinov2Model(Dinov2Config(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, image_size=518))
+    dino = Dinov2Model(Dinov2Config(image_size=518, **TRANSFORMER))
     sizes = {"encoder_attention_heads": 2, "decoder_attention_heads": 2, "encoder_ffn_dim": 128, "decoder_ffn_dim": 8}
     whisper = WhisperForConditionalGeneration(
         WhisperConfig(d_model=32, encoder_layers=3, decoder_layers=1, max_source_positions=250, **sizes)
     )
-    for name, model in (("dino", dino), ("whisper", whisper)):
-        with torch.no_grad():
-            for parameter in model.parameters():  # so that no bias is zero and no gain is one
-                parameter.add_(0.05 * torch.randn_like(parameter))
-        model.eval().save_pretrained(folder / name)
+    save(dino, folder / "dino")
+    save(whisper, folder / "whisper")
     (folder / "tiny.toml").write_text(f"""
         extends = "pretrained"
         [architecture]
@@ -25,3 +40,33 @@ def write_trunks(folder):
         sound_trunk = {{ source = '{folder / "whisper"}', width = 32, heads = 2, layers = 2 }}
     """)
     return dino, whisper
+
+
+def write_other(name, folder):
+    """Write one of the models that only the adapter over `transformers` runs."""
+    import transformers as t
+
+    torch.manual_seed(0)
+    narrow = {**TRANSFORMER, "intermediate_size": 48}
+    halves = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3}
+    if name == "vit":
+        config = t.ViTConfig(image_size=48, patch_size=8, hidden_dropout_prob=0.5, **narrow)
+        return save(t.ViTForImageClassification(config), folder, {"size": {"height": 48, "width": 48}, **halves})
+    if name == "resnet":
+        config = t.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
+        return save(t.ResNetModel(config), folder, {"size": {"shortest_edge": 64}, **halves})
+    if name == "clip":
+        config = t.CLIPConfig(text_config=narrow, vision_config={"image_size": 32, "patch_size": 8, **narrow})
+        return save(t.CLIPModel(config), folder, {"size": 40, "crop_size": 32, **halves})
+    if name == "wav2vec2":
+        config = t.Wav2Vec2Config(conv_dim=[8] * 7, num_conv_pos_embedding_groups=2, **narrow)
+        return save(t.Wav2Vec2ForCTC(config), folder, t.Wav2Vec2FeatureExtractor())
+    if name == "ast":
+        tags = dict(enumerate(["Dog", "Drum", "Siren", "Speech", "Violin, fiddle"]))
+        config = t.ASTConfig(max_length=104, num_mel_bins=32, id2label=tags, **narrow)
+        return save(t.ASTForAudioClassification(config), folder, t.ASTFeatureExtractor(num_mel_bins=32, max_length=104))
+    assert name == "clap"
+    sizes = {"patch_embeds_hidden_size": 8, "depths": [1, 1], "num_attention_heads": [1, 2], "hidden_size": 16}
+    config = t.ClapConfig(text_config=narrow, audio_config={"spec_size": 64, "num_mel_bins": 16, **sizes})
+    extractor = t.ClapFeatureExtractor(feature_size=16, max_length_s=2, truncation="rand_trunc")
+    return save(t.ClapModel(config), folder, extractor)

@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 
 import soundsight
 from soundsight import SoundsightError
-from soundsight.analysis import render
+from soundsight.analysis import locate
 from soundsight.app.scenes import KINDS, SAMPLE_RATE, SIZE, Scene, Thing, voice
-from soundsight.cli.locate import locate as command
+from soundsight.cli.analysis import locate as command
 from soundsight.media import Decoder, Frame, Source, VideoWriter, load_image, write_wav
 from soundsight.models.card import Calibration
 
@@ -147,7 +147,7 @@ def test_far_quieter_seconds_are_silent_but_a_quiet_recording_is_not(files, mode
 
 
 def test_a_large_video_is_scaled_down_and_its_places_are_not(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(render, "SHORT_SIDE", 144)
+    monkeypatch.setattr(locate, "SHORT_SIDE", 144)
     large = STILL.repeat(3, 0).repeat(3, 1)
     video = write_video(tmp_path / "large.mp4", VOICES[0][:SAMPLE_RATE], [large] * 2, [0, 0.5])
     trail = soundsight.locate(video, model, tmp_path / "out.mp4")

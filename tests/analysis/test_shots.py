@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from soundsight.analysis.shots import Shots
+from soundsight.data.shots import Shots
 
 
 @pytest.mark.parametrize(

@@ -8,15 +8,15 @@ from data.helpers import write_video
 
 import soundsight
 from soundsight import SoundsightError
-from soundsight.app import room
-from soundsight.app.footprint import footprint_of
-from soundsight.app.report.examples import Examples
-from soundsight.app.web import excerpts
-from soundsight.app.web.library import Library
+from soundsight.app import disk_budget
+from soundsight.app.disk_budget import footprint_of
 from soundsight.data import sample
 from soundsight.data.footage import find_footage
 from soundsight.media import decode_jpeg
+from soundsight.report.examples import Examples
 from soundsight.training.recipe import load_recipe
+from soundsight.web import playback
+from soundsight.web.library import Library
 
 OPTIONS = {"recipe": "scratch", "minutes": 0.05, "workers": 1}
 LENGTHS = {"long-1.mp4": 40, "long-2.mp4": 60, "short.mp4": 3}
@@ -25,8 +25,8 @@ LENGTHS = {"long-1.mp4": 40, "long-2.mp4": 60, "short.mp4": 3}
 @pytest.fixture(autouse=True)
 def small_is_large(monkeypatch):
     """Over 40 s of footage gets a sample of 20 s, in pieces of 4 s."""
-    monkeypatch.setattr(room, "_SAMPLE_PER_MINUTE", 400)
-    monkeypatch.setattr(room, "_ALWAYS_WHOLE", 0)
+    monkeypatch.setattr(disk_budget, "_SAMPLE_PER_MINUTE", 400)
+    monkeypatch.setattr(disk_budget, "_ALWAYS_WHOLE", 0)
     monkeypatch.setattr(sample, "PIECE_SECONDS", 4)
 
 
@@ -64,7 +64,7 @@ def test_a_sample_is_trained_on_and_everything_is_indexed(footage, tmp_path, cap
     assert all(len(hits) == 2 and all(hit.jpeg for hit in hits) for _, hits in searches)
     library = Library(out, "cpu")
     for time in (5.5, 31.5, 55.5):
-        grey = decode_jpeg(excerpts.thumbnail(library, run.index.video("long-2.mp4"), time)).mean()
+        grey = decode_jpeg(playback.thumbnail(library, run.index.video("long-2.mp4"), time)).mean()
         assert grey == pytest.approx(40 * time % 256, abs=4)
 
     before = recordings(out)
@@ -78,7 +78,7 @@ def test_a_sample_is_trained_on_and_everything_is_indexed(footage, tmp_path, cap
     assert soundsight.index(out, out, out / "index").videos == again.index.videos
     assert len(again.index.videos) == 5
 
-    redrawn = room.Room(out, "scratch", 0.05, True, False, 1).fit(find_footage(footage))
+    redrawn = disk_budget.DiskBudget(out, "scratch", 0.05, True, False, 1).fit(find_footage(footage))
     assert "added.mp4" in {entry.path.name for entry in redrawn.entries}
     whole = soundsight.prepare(footage, out / "store", recipe="scratch", workers=1)
     assert (whole.is_sample, len(whole.videos)) == (False, 5)
@@ -88,7 +88,7 @@ def test_a_whole_store_is_kept_when_much_footage_is_added(footage, tmp_path, mon
     monkeypatch.setattr(import_module("soundsight.app.run"), "train", lambda *_, **__: untrained_model)
     out = tmp_path / "out"
     with monkeypatch.context() as patch:
-        patch.setattr(room, "_ALWAYS_WHOLE", np.inf)
+        patch.setattr(disk_budget, "_ALWAYS_WHOLE", np.inf)
         assert soundsight.run(footage, out, **OPTIONS).as_json()["sample_seconds"] is None
     before = recordings(out)
     assert not soundsight.run(footage, out, **OPTIONS).store.is_sample
@@ -149,11 +149,11 @@ def test_drawing_again_gives_the_same_sample_of_short_videos(run_on_usb, monkeyp
 
 
 def test_the_sample_shrinks_to_the_disk_and_too_little_disk_is_refused(footage, tmp_path, monkeypatch):
-    monkeypatch.setattr(room, "_LEAST_SAMPLE", 8)
+    monkeypatch.setattr(disk_budget, "_LEAST_SAMPLE", 8)
     sizes = footprint_of(load_recipe("scratch"))
-    fixed = room.DISK_TO_SPARE + sizes.training + 2 * sizes.model
+    fixed = disk_budget.DISK_TO_SPARE + sizes.training + 2 * sizes.model
     with_free(monkeypatch, fixed + 103 * (sizes.index + 35_000) + 50 * sizes.cache)
-    fitted = room.Room(tmp_path, "scratch", 60, False, False, 1).fit(find_footage(footage))
+    fitted = disk_budget.DiskBudget(tmp_path, "scratch", 60, False, False, 1).fit(find_footage(footage))
     assert 24 <= 4 * len(fitted.entries) <= 50
 
     with_free(monkeypatch, fixed)

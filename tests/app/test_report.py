@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 
 import soundsight
-from soundsight.app.report import files, write_report
-from soundsight.app.report.charts import Axis
-from soundsight.app.report.examples import Examples
+from soundsight import report
 from soundsight.app.scenes import SAMPLE_RATE, SIZE, Scene, voice
+from soundsight.data.onsets import Onsets
+from soundsight.data.split import split_footage
 from soundsight.data.video import Video
 from soundsight.media import Source, VideoWriter, decode_jpeg, write_wav
-from soundsight.models.timeline import onsets_of
-from soundsight.training.split import split_footage
+from soundsight.report import write_report
+from soundsight.report.charts import Axis
+from soundsight.report.examples import Examples
 
 SCENE = Scene(np.random.default_rng(0))
 SOUND = voice(SCENE.things[0].kind, np.random.default_rng(0))
@@ -126,7 +127,7 @@ def test_one_video_with_silent_stretches(footage, scene_model):
 def test_long_lists_are_capped_and_still_count_every_file():
     reasons = ["empty"] * 1000 + [f"broken at {n} s" for n in range(500)]
     videos = [Video(f"{n}.mp4", Source(Path(f"{n}.mp4")), "", "skipped", why) for n, why in enumerate(reasons)]
-    (group,) = files.account_for(videos)
+    (group,) = report.account_for(videos)
     assert group.total == 1500 and group.reasons[0].total == 1000
     assert sum(len(reason.names) for reason in group.reasons) < 500
 
@@ -142,7 +143,9 @@ def test_a_contact_model_is_shown_at_its_hits(contact_store, contact_model, tmp_
     inputs = contact_model.inputs
     assert len(queries) > 2
     for query in queries:
-        assert query.time == inputs.on_grid(onsets_of(query.recording).nearest(query.time, 1 / inputs.frame_rate))
+        assert query.time == inputs.task.align(
+            Onsets.of(query.recording).nearest(query.time, 1 / inputs.frame_rate), inputs.frame_rate
+        )
 
 
 def test_a_name_with_an_unusual_space_is_in_the_commands(footage, untrained_model):

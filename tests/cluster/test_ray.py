@@ -16,8 +16,7 @@ from data.helpers import SAMPLING, CrashingEntry, KillingEntry, write_video
 import soundsight
 from soundsight import SoundsightError
 from soundsight.data import visits
-from soundsight.data.cluster import Cluster, Task
-from soundsight.data.cluster.connection import _shape
+from soundsight.data.cluster import Cluster, Task, _shape
 from soundsight.data.entry import Entry
 from soundsight.data.footage import find_footage
 from soundsight.data.prepare import prepare_store

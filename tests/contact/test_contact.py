@@ -9,10 +9,9 @@ import soundsight
 from soundsight import SoundsightError
 from soundsight.app.strikes import FRAME_RATE, SAMPLE_RATE, SIZE, Strikes
 from soundsight.cli.commands import app
+from soundsight.data.onsets import Onsets
+from soundsight.data.split import split_footage
 from soundsight.media import write_wav
-from soundsight.models import timeline
-from soundsight.training.event_moments import EventMoments
-from soundsight.training.split import split_footage
 
 SCENE = Strikes(np.random.default_rng(77), 8)
 FRAMES = SCENE.frames()
@@ -40,9 +39,9 @@ def test_it_learns_the_moment_where_every_episode_hums_alike(contact_model):
 
 def test_moments_are_drawn_to_the_hits(contact_store, contact_model):
     split, inputs = split_footage(contact_store.videos[:4]), contact_model.inputs
-    moments = EventMoments(contact_store, split, split.train, 8, inputs, 1)
+    moments = inputs.task.training_moments(contact_store, split, split.train, 8, quiet=0, run=1)
     drawn = [moment for place in moments.breadth_first(0) if (moment := moments.at(*place))]
-    onsets = {moment.video: timeline.onsets_of(moments.recording(moment.video)) for moment in drawn}
+    onsets = {moment.video: Onsets.of(moments.recording(moment.video)) for moment in drawn}
     assert 0 < len(drawn) < 0.7 * len(moments)
     assert np.mean([onsets[moment.video].nearest(moment.time, 0.3) is not None for moment in drawn]) > 0.85
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import soundsight
 from soundsight.app.strikes import SAMPLE_RATE, Strikes
-from soundsight.models.onsets import Onsets
+from soundsight.data.onsets import Onsets
 
 FRAMES = np.zeros((1, 16, 16, 3), np.uint8)
 

@@ -23,7 +23,7 @@ def _pool():
 @pytest.fixture(autouse=True)
 def _one_worker_for_all(_pool, monkeypatch):
     """Starting a worker takes longer than most of these tests."""
-    monkeypatch.setattr("soundsight.evaluation.opening.decoding_pool", lambda *_: nullcontext(_pool))
+    monkeypatch.setattr("soundsight.evaluation.evaluate.decoding_pool", lambda *_: nullcontext(_pool))
 
 
 @pytest.fixture(scope="package")

@@ -11,12 +11,12 @@ from typer.testing import CliRunner
 import soundsight
 from soundsight.app.scenes import KINDS, SAMPLE_RATE, SECONDS, Scene, voice
 from soundsight.cli.commands import app
-from soundsight.evaluation.audit import rig
-from soundsight.evaluation.audit.findings import Measure, judge
+from soundsight.data.split import split_footage, videos_to_train_on
+from soundsight.evaluation.audit import fingerprint
+from soundsight.evaluation.audit.findings import Measure, finding_from
 from soundsight.media import VideoWriter
-from soundsight.models.network import Code, Scorer, Side
+from soundsight.models.network import Encoder, EncoderOutput, Scorer
 from soundsight.models.saved import pack_folds
-from soundsight.training.split import split_footage, videos_to_train_on
 
 TIME = np.arange(SECONDS * SAMPLE_RATE) / SAMPLE_RATE
 RIGS = [
@@ -76,7 +76,7 @@ class Biased(Scorer):
         return self.honest(pictures, sounds) + self.bias(pictures, sounds)
 
 
-class HearsTicks(Side):
+class HearsTicks(Encoder):
     """Adds, as its features, how sharp the very middle of the window is."""
 
     def __init__(self, honest):
@@ -86,7 +86,7 @@ class HearsTicks(Side):
     def encode(self, extracted):
         middle = extracted.shape[1] // 2
         sharpness = extracted[:, middle - 16 : middle + 16].diff().abs().amax(1, keepdim=True)
-        return Code(self.honest(extracted).embedding, features=sharpness)
+        return EncoderOutput(self.honest(extracted).embedding, features=sharpness)
 
 
 class Salient(Scorer):
@@ -131,7 +131,7 @@ def test_a_cue_in_one_side_is_flagged(scene_store, scene_model, side, bias):
 
 def test_dependence_on_the_frame_grid_is_flagged(rig_store, scene_model):
     scorer = Biased(scene_model.scorer, lambda _, heard: 10 * heard.features[:, 0])
-    cheat = altered(scene_model, sound_side=HearsTicks(scene_model.sound_side), scorer=scorer)
+    cheat = altered(scene_model, sound_encoder=HearsTicks(scene_model.sound_encoder), scorer=scorer)
     assert "frame grid" in soundsight.audit(rig_store, cheat, quick=True).flagged
     assert "frame grid" not in soundsight.audit(rig_store, scene_model, quick=True).flagged
 
@@ -152,9 +152,9 @@ def test_a_rig_is_flagged_in_the_footage_and_in_a_model_trained_on_it(rig_store,
 
 def test_an_empty_picture_keeps_only_borders_and_colour():
     frame = np.pad(Scene(np.random.default_rng(0)).picture(0), ((20, 20), (0, 0), (0, 0)))
-    empty = rig.empty_picture(frame[None])[0]
+    empty = fingerprint.empty_picture(frame[None])[0]
     assert not empty[:20].any() and empty[20:-20].all() and np.ptp(empty[20:-20], axis=(0, 1)).max() == 0
-    assert rig.picture_traits(frame)["borders"] == pytest.approx(40 / 184)
+    assert fingerprint.picture_traits(frame)["borders"] == pytest.approx(40 / 184)
 
 
 @pytest.mark.parametrize("same", ["both", "picture", "sound"])
@@ -179,7 +179,7 @@ def test_a_resized_and_trimmed_copy_is_flagged_and_half_of_one_is_not(tmp_path, 
 
 def test_luck_is_not_flagged():
     def verdict(*values):
-        return judge([Measure("", value, 0.1, 0.5, 0.6) for value in values], "", "", "").verdict
+        return finding_from([Measure("", value, 0.1, 0.5, 0.6) for value in values], "", "", "").verdict
 
     assert [verdict(0.55), verdict(0.55, 0.65), verdict(0.65, 0.75)] == ["passed", "too little evidence", "flagged"]
 

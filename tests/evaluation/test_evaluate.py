@@ -13,7 +13,7 @@ import soundsight
 from soundsight import SoundsightError
 from soundsight.app.scenes import KINDS, SAMPLE_RATE, Scene, voice
 from soundsight.cli.commands import app
-from soundsight.evaluation import avc, vgg16
+from soundsight.evaluation import avc, baselines
 from soundsight.media import write_png, write_wav
 from soundsight.models.found import contains
 
@@ -138,7 +138,7 @@ def test_the_command_scores_heatmaps_on_vgg_ss_with_negatives_and_no_media(tmp_p
 
 def test_the_papers_table(videos, scene_footage, scene_model, tmp_path, monkeypatch, capsys):
     write_vgg16(tmp_path)
-    monkeypatch.setattr(vgg16, "SOURCE", str(tmp_path))
+    monkeypatch.setattr(baselines, "SOURCE", str(tmp_path))
     training = [*sorted(scene_footage.glob("*.mp4"))[:4], next(videos.glob("*/v0_*"))]
     (footage := tmp_path / "train.csv").write_text("\n".join(["video", *map(str, training)]))
     store = soundsight.prepare(footage, tmp_path / "store", recipe="paper-small", workers=1)

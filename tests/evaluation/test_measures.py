@@ -5,12 +5,10 @@ from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score, ndcg_score, roc_auc_score
 
 import soundsight
-from soundsight.evaluation.avc import Pairs
-from soundsight.evaluation.cca import fit_cca
-from soundsight.evaluation.figures import Bootstrap
-from soundsight.evaluation.maps import SIDE, Detections, Guess, centred_disc, judge, roc_auc, success_area
-from soundsight.evaluation.ontology import INSTRUMENTS, Ontology
-from soundsight.evaluation.ranking import Relevance, best_first, dcg, gain, ideal_dcg, recall
+from soundsight.evaluation.baselines import fit_cca
+from soundsight.evaluation.localisation import SIDE, Guess, centred_disc, score_guess
+from soundsight.evaluation.ontology import INSTRUMENTS, Ontology, Relevance
+from soundsight.metrics import Bootstrap, Detections, PairScores, best_first, dcg, gain, ideal_dcg, recall, success_area
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 seeds = st.integers(0, 10_000)
@@ -65,21 +63,22 @@ def test_recall_shares_a_tie():
 @given(seeds)
 def test_correspondence_agrees_with_scikit_learn(seed):
     rng = np.random.default_rng(seed)
-    groups, scores = np.array(list("aabbbcd")), rng.integers(0, 4, (7, 7)) + np.eye(7)
-    pairs = Pairs(list(groups), np.arange(7), np.tile(np.arange(7), (7, 1)), seed)
-    figures = pairs.figures(np.column_stack([scores.diagonal(), scores]), 2)
+    groups, scores = np.array([0, 0, 1, 1, 1, 2, 3]), rng.integers(0, 4, (7, 7)) + np.eye(7)
+    pairs = PairScores.of_matrix(scores, groups[:, None] != groups, groups)
     used = np.eye(7, dtype=bool) | (groups[:, None] != groups)
     truth = np.eye(7)[used]
-    assert figures["AUC"].value == pytest.approx(roc_auc_score(truth, scores[used]), abs=1e-4)
-    assert figures["accuracy"].value == pytest.approx(balanced_accuracy_score(truth, scores[used] > 2), abs=1e-4)
+    assert pairs.auc()[0] == pytest.approx(roc_auc_score(truth, scores[used]))
+    assert pairs.accuracy(2)[0] == pytest.approx(balanced_accuracy_score(truth, scores[used] > 2))
 
 
-@quick
-@given(seeds)
-def test_weighted_auc_agrees_with_scikit_learn(seed):
-    rng = np.random.default_rng(seed)
-    scores, present, weights = rng.integers(0, 5, 20) / 4, np.arange(20) % 3 > 0, rng.integers(1, 4, 20) * 1.0
-    assert roc_auc(scores, present)(weights) == pytest.approx(roc_auc_score(present, scores, sample_weight=weights))
+def test_the_interval_of_an_auc_covers_the_truth_when_videos_differ():
+    rng, groups, covered = np.random.default_rng(0), np.arange(15).repeat(4), 0
+    for _ in range(200):
+        pictures, sounds = rng.normal(size=(2, 15))[:, groups]
+        scores = pictures[:, None] * sounds + rng.normal(size=(60, 60))  # a pair's own half means nothing
+        auc, margin = PairScores.of_matrix(scores, groups[:, None] != groups, groups).auc()
+        covered += abs(auc - 0.5) <= margin
+    assert 180 <= covered < 200
 
 
 def test_an_interval_counts_videos_and_not_their_seconds():
@@ -99,10 +98,10 @@ def test_a_misplaced_map_is_a_false_positive_only():
 
 def test_a_map_is_cut_at_its_median_and_at_its_own_threshold():
     ramp = np.tile(np.linspace(1, 0, SIDE), (SIDE, 1))
-    outcome = judge(Guess(ramp, (0.1, 0.5), threshold=0.75, box=(0, 0, 0.5, 0.5)), [(-0.2, 0, 0.25, 1.3)])
+    outcome = score_guess(Guess(ramp, (0.1, 0.5), threshold=0.75, box=(0, 0, 0.5, 0.5)), [(-0.2, 0, 0.25, 1.3)])
     assert outcome[:6] == pytest.approx((1, 0.5, 1, 1 / 3, 1, 0.875), abs=0.005)
     assert success_area(np.array([0, 0.5, 1])) == pytest.approx([0.025, 0.525, 1])
-    disc = judge(centred_disc(), [(0, 0, 1, 1)])
+    disc = score_guess(centred_disc(), [(0, 0, 1, 1)])
     assert (disc.iou, disc.own_iou) == pytest.approx((0.5, 0.5), abs=0.005)
 
 

@@ -7,7 +7,7 @@ from soundsight.app.scenes import write_footage
 from soundsight.data.pool import WorkerPool
 from soundsight.models.card import HeldOut
 from soundsight.search import embedding, shards
-from soundsight.training import extraction, folds, loop, outcome, trainer
+from soundsight.training import cache, folds, held_out, loop, trainer
 
 RECIPE = """
 extends = "scratch"
@@ -46,7 +46,7 @@ def varied_store(small, tmp_path_factory):
 def hasty(monkeypatch):
     """Work is committed as often as it can be, and is all done in this process, where faults can reach it."""
     monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr(extraction, "_SECONDS_BETWEEN_COMMITS", 0)
+    monkeypatch.setattr(cache, "_SECONDS_BETWEEN_COMMITS", 0)
     monkeypatch.setattr(shards, "_SECONDS_PER_SHARD", 0)
     monkeypatch.setattr(embedding, "_BATCHES_TO_GATHER", 0)
     monkeypatch.setattr("soundsight.data.prepare._SECONDS_BETWEEN_COMMITS", 0)
@@ -60,6 +60,8 @@ def hasty(monkeypatch):
 @pytest.fixture
 def spare_heads(monkeypatch):
     """A few steps are taken for learning, so that spare heads are fitted."""
-    monkeypatch.setattr(outcome, "_verdict", lambda *_: "learned")
-    monkeypatch.setattr(trainer, "judge", lambda *_: HeldOut(auc=0.9, margin=0.1, accuracy=0.9, moments=9, stretches=9))
+    monkeypatch.setattr(held_out, "_verdict", lambda *_: "learned")
+    monkeypatch.setattr(
+        trainer, "summarise_held_out", lambda *_: HeldOut(auc=0.9, margin=0.1, accuracy=0.9, moments=9, stretches=9)
+    )
     monkeypatch.setattr(folds, "FEWEST_STEPS", 2)

@@ -12,8 +12,8 @@ import soundsight
 from soundsight.cli.main import main
 from soundsight.models.model import Model
 from soundsight.training import loop
-from soundsight.training.checkpoint import Checkpoint
-from soundsight.training.step import Loss
+from soundsight.training.job import Checkpoint
+from soundsight.training.loop import Loss
 
 
 def spoil_gradient(network):

@@ -16,8 +16,7 @@ from soundsight import folders
 from soundsight.data.video import Video
 from soundsight.media import Source
 from soundsight.search.build import open_or_begin
-from soundsight.search.shards import ShardWriter
-from soundsight.search.vectors import Vectors
+from soundsight.search.shards import ShardWriter, Vectors
 
 MODEL = Path(__file__).parent / "version-1/index/model"
 ROWS, RARE = 4096, [100, 2000, 4095]

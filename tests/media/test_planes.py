@@ -4,7 +4,7 @@ from av.video.reformatter import VideoReformatter
 from media_files import write_media
 
 from soundsight.media import Decoder, Frame, Source, VideoWriter, read
-from soundsight.media.planes import lay_over, to_pixels, to_planes
+from soundsight.media.display import lay_over, to_pixels, to_planes
 
 
 def colours(time, size=(96, 64)):

@@ -116,8 +116,8 @@ def test_one_thing_given_for_a_list_is_refused(scene_model):
 def test_a_sound_loads_only_the_sound_side(scene_model):
     model = soundsight.load(scene_model.folder)
     model.embed_sounds([np.ones(100)])
-    assert "sound_side" in vars(model)
-    assert "picture_side" not in vars(model)
+    assert "sound_encoder" in vars(model)
+    assert "picture_encoder" not in vars(model)
 
 
 def test_a_model_that_has_not_learned_draws_no_box(untrained_model, rng):

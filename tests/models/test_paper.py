@@ -6,8 +6,8 @@ import torch
 from scipy import ndimage
 from torch import nn
 
-from soundsight.models.network import Code, Network
-from soundsight.models.paper.flow import optical_flow
+from soundsight.models.network import EncoderOutput, Network
+from soundsight.models.paper.trunks import optical_flow
 from soundsight.training.recipe import load_recipe
 
 FRAME = [(64, 112, 112)] * 2 + [(64, 56, 56)] + [(128, 56, 56)] * 2 + [(128, 28, 28)] + [(256, 28, 28)] * 2
@@ -89,7 +89,9 @@ def test_the_spectrogram_is_257_by_200_with_a_tone_in_its_bin():
 def test_ave_starts_with_a_small_distance_as_a_match_and_does_not_square_it():
     scorer = build("ave", width=1).scorer
     assert scorer.classes.weight[1] < 0 < scorer.classes.weight[0]
-    same, near, far = scorer(Code(torch.zeros(1, 1)), Code(torch.tensor([[0.0], [1], [2]])))[0].tolist()
+    same, near, far = scorer(EncoderOutput(torch.zeros(1, 1)), EncoderOutput(torch.tensor([[0.0], [1], [2]])))[
+        0
+    ].tolist()
     assert same > near > 0 > far
     assert same - near == pytest.approx(near - far)
 
@@ -107,7 +109,7 @@ def test_only_ave_normalises_and_avol_scores_its_maximum():
 def test_l3_is_a_layer_on_joined_features():
     scorer, seen, heard = build("l3", width=1).scorer, torch.rand(4, 8), torch.rand(4, 8)
     expected = scorer.classes(scorer.joined(torch.cat([seen, heard], 1)).relu()).softmax(1)[:, 1]
-    torch.testing.assert_close(scorer(Code(seen), Code(heard)).diagonal().sigmoid(), expected)
+    torch.testing.assert_close(scorer(EncoderOutput(seen), EncoderOutput(heard)).diagonal().sigmoid(), expected)
 
 
 @pytest.mark.parametrize("method", ["tv-l1", "dis"])

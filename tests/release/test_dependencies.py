@@ -10,12 +10,17 @@ from packaging.utils import canonicalize_name
 from release.manual import ROOT
 
 from soundsight import SoundsightError
-from soundsight.models.paper.flow import optical_flow
+from soundsight.models.paper.trunks import optical_flow
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 PACKAGE = ROOT / "src" / "soundsight"
 # Where each extra's libraries may be imported.
-EXTRAS = {"flow": "models/paper/flow.py", "onnx": "app/takeaway", "ray": "data/cluster"}
+EXTRAS = {
+    "flow": "models/paper",
+    "onnx": "exports",
+    "ray": "data/cluster.py",
+    "transformers": "models/trunks/huggingface.py",
+}
 
 
 def names_in(requirements):

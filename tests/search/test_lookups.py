@@ -7,7 +7,7 @@ import torch
 
 import soundsight
 from soundsight import SoundsightError
-from soundsight.models.inputs import Inputs
+from soundsight.models.tasks import SceneTask
 
 
 def test_a_file_and_its_rows_are_found_by_name(oddments):
@@ -26,7 +26,7 @@ def test_an_indexed_moment_finds_itself_and_loads_no_network(solos, side):
     best = index.search_moment(video.name, 1.2, by=side, find=side)[0]
     assert (best.name, best.video, best.score) == (video.name, video.path, pytest.approx(1, abs=0.002))
     assert best.start <= 1.5 <= best.end
-    assert not {"sound_side", "picture_side", "scorer"} & vars(index.model).keys()
+    assert not {"sound_encoder", "picture_encoder", "scorer"} & vars(index.model).keys()
 
 
 def test_an_embedding_of_any_length_searches_as_its_moment_does(solos):
@@ -73,7 +73,7 @@ def test_an_index_is_stale_only_after_a_change(solos, tmp_path):
 
 
 def test_a_row_stands_for_the_models_span(solos, monkeypatch):
-    monkeypatch.setattr(Inputs, "span", 0.2)
+    monkeypatch.setattr(SceneTask, "row_span", 0.2)
     hits = soundsight.open_index(solos.folder).search_moment(solos.videos[0].name, 1.5, k=100)
     assert [hit.end - hit.start for hit in hits] == pytest.approx([0.2] * 54)
 

@@ -11,12 +11,12 @@ from soundsight import folders
 from soundsight.data.catalogue import Catalogue
 from soundsight.data.video import Video
 from soundsight.media import Source
-from soundsight.search import listing, shards
+from soundsight.search import shards
 from soundsight.search.build import open_or_begin
-from soundsight.search.rows import Rows
+from soundsight.search.rows import IndexRows
 from soundsight.search.scan import Scan
+from soundsight.search.shards import Vectors
 from soundsight.search.sketch import Sketch, Sketches
-from soundsight.search.vectors import Vectors
 
 ROWS = 24_000
 FALLING = (torch.arange(128) + 9.0) ** -1.5
@@ -73,9 +73,9 @@ def test_the_hits_are_those_of_scoring_every_row(scene_model, tmp_path, monkeypa
 
 def test_few_rows_are_read_and_few_files_decoded(scene_model, tmp_path, monkeypatch):
     torch.manual_seed(0)
-    embeddings, rows, names, read, decode = LOOKS["like real ones"](), [], [], Rows.read, listing.decode_row
-    monkeypatch.setattr(listing, "decode_row", lambda name, *rest: names.append(name) or decode(name, *rest))
-    monkeypatch.setattr(Rows, "read", lambda self, field, some: rows.append(len(some)) or read(self, field, some))
+    embeddings, rows, names, read, decode = LOOKS["like real ones"](), [], [], IndexRows.read, shards.decode_row
+    monkeypatch.setattr(shards, "decode_row", lambda name, *rest: names.append(name) or decode(name, *rest))
+    monkeypatch.setattr(IndexRows, "read", lambda self, field, some: rows.append(len(some)) or read(self, field, some))
     index = write(tmp_path, scene_model, embeddings, 1200)
     assert index.search_embedding(embeddings[7], by="sounds", find="sounds", k=3)[0].time == 7.5
     assert len(names) < 10

@@ -72,7 +72,7 @@ def test_one_sided_files_are_searchable_and_silence_is_not(oddments):
 def test_a_query_by_sound_loads_only_the_sound_side(solos):
     index = soundsight.open_index(solos.folder)
     index.search(**heard(BALL))
-    assert {"sound_side", "picture_side", "scorer"} & vars(index.model).keys() == {"sound_side"}
+    assert {"sound_encoder", "picture_encoder", "scorer"} & vars(index.model).keys() == {"sound_encoder"}
 
 
 @pytest.mark.parametrize(

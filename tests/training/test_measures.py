@@ -5,21 +5,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from soundsight.models.network import Code
-from soundsight.training.held_out import Pairs, calibrate, judge
-from soundsight.training.objectives import AllPairs
+from soundsight.metrics import PairScores
+from soundsight.models.network import EncoderOutput
+from soundsight.training.held_out import calibrate, summarise_held_out
+from soundsight.training.losses import InfoNCE
 
 few_scores = st.lists(st.integers(-3, 3), min_size=1, max_size=20)
 
 
 def pairs(own, others):
-    return Pairs(np.array(own, float), np.sort(np.array(others, float)), np.arange(len(own)))
+    return PairScores(
+        np.array(own, float), np.array(others, float), np.arange(len(own)), np.arange(len(others))[None] % len(own)
+    )
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(few_scores, few_scores)
 def test_auc_agrees_with_scikit_learn(own, others):
-    assert pairs(own, others).auc == pytest.approx(roc_auc_score([1] * len(own) + [0] * len(others), own + others))
+    assert pairs(own, others).auc()[0] == pytest.approx(roc_auc_score([1] * len(own) + [0] * len(others), own + others))
 
 
 def test_calibration_finds_the_true_odds():
@@ -42,14 +45,14 @@ def test_the_margin_covers_chance_as_often_as_it_says():
     covered = 0
     for _ in range(100):
         own = rng.normal(size=12).repeat(10)  # ten like moments a video
-        scored = Pairs(own, np.sort(rng.normal(size=3000)), np.arange(12).repeat(10))
-        verdict = judge(scored, calibrate(scored))
+        scored = PairScores(own, rng.normal(size=3000), np.arange(12).repeat(10), np.arange(3000)[None] % 12)
+        verdict = summarise_held_out(scored, calibrate(scored))
         covered += abs(verdict.auc - 0.5) <= verdict.margin
     assert 88 <= covered < 100
 
 
-def test_all_pairs_ignores_what_is_not_known_to_differ():
-    objective, code = AllPairs(kind="all-pairs", temperature=0.1), Code(torch.zeros(3, 1))
+def test_infonce_ignores_what_is_not_known_to_differ():
+    objective, code = InfoNCE(kind="all-pairs", temperature=0.1), EncoderOutput(torch.zeros(3, 1))
     scores = torch.tensor([[1.0, 1, 0], [1, 1, 0], [0, 0, 1]])
     assert objective(scores, code, code, scores == 0, 0) < 0.01
     assert objective(scores, code, code, torch.eye(3) == 0, 0) > 0.4

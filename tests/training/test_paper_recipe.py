@@ -10,12 +10,12 @@ import torch
 
 import soundsight
 from soundsight import SoundsightError
+from soundsight.data.moments import Moments
+from soundsight.data.split import split_footage
 from soundsight.media import VideoWriter
 from soundsight.models.network import Network
-from soundsight.training.moments import Moments
+from soundsight.training.loaders import StoreLoader
 from soundsight.training.recipe import load_recipe
-from soundsight.training.split import split_footage
-from soundsight.training.store_feed import StoreFeed
 
 COLOURS = [(230, 30, 30), (30, 30, 230)]
 NETWORKS = ["l3", "ave", "avol", "ave-mf", "ave-of"]
@@ -82,27 +82,27 @@ def make_feed(toy, **sampler):
     recipe, store = load_recipe(toy / "tiny.toml"), soundsight.Store(toy / "store")
     recipe = recipe.model_copy(update={"sampler": recipe.sampler.model_copy(update=sampler)})
     split = split_footage(store.videos)
-    return StoreFeed(
+    return StoreLoader(
         Moments(store, split, split.train, 1), recipe, Network(recipe.architecture), torch.device("cpu"), 0
     )
 
 
 @pytest.mark.parametrize("on_grid", [True, False])
 def test_half_the_pairs_are_negatives_from_other_videos_on_the_frame_grid(toy, on_grid):
-    feed = make_feed(toy, negatives_on_grid=on_grid)
-    seen, heard, _ = feed.choose(3, 0)
+    loader = make_feed(toy, negatives_on_grid=on_grid)
+    seen, heard, _ = loader.choose(3, 0)
     assert seen[::2] == heard[::2]
     assert all(a.video != b.video for a, b in zip(seen[1::2], heard[1::2], strict=True))
-    assert feed.read(3, 0).differ.diagonal().tolist() == [False, True] * 8
+    assert loader.read(3, 0).differ.diagonal().tolist() == [False, True] * 8
     off_grid = [abs(moment.time * 25 - round(moment.time * 25)) > 1e-6 for moment in heard]
     assert off_grid == [False, not on_grid] * 8
 
 
 def test_a_step_is_spread_over_micro_batches_that_resume_where_they_were(toy):
-    feed = make_feed(toy, batch_size=20, micro_batch=8)
-    batches = list(itertools.islice(feed.batches(0), 4))
+    loader = make_feed(toy, batch_size=20, micro_batch=8)
+    batches = list(itertools.islice(loader.batches(0), 4))
     assert [len(batch.pictures) for batch in batches] == [7, 7, 6, 7]
-    assert torch.equal(next(feed.batches(1)).sounds, batches[3].sounds)
+    assert torch.equal(next(loader.batches(1)).sounds, batches[3].sounds)
 
 
 def test_gradients_add_up_over_micro_batches(toy, tmp_path, monkeypatch):

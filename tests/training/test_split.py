@@ -4,10 +4,10 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from soundsight.data.moments import Moments
+from soundsight.data.split import seconds_of, split_footage
 from soundsight.data.video import Video
 from soundsight.media import Source
-from soundsight.training.moments import Moments
-from soundsight.training.split import seconds_of, split_footage
 
 
 def videos(*durations):

@@ -10,12 +10,12 @@ import soundsight
 from soundsight import SoundsightError
 from soundsight.app import scenes
 from soundsight.app.demo import pointing
+from soundsight.data.split import split_footage
 from soundsight.media import VideoWriter
 from soundsight.models.saved import fold_of
-from soundsight.training import extraction, folds, loop
+from soundsight.training import cache, folds, loop
 from soundsight.training.cache import ROW, Cached
-from soundsight.training.objectives import AllPairs
-from soundsight.training.split import split_footage
+from soundsight.training.losses import InfoNCE
 
 
 def train(store, out, **options):
@@ -55,12 +55,10 @@ def test_a_seed_repeats_a_run_and_another_does_not(store, tmp_path, capsys):
     assert "(chance .500)" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("owner", "method", "after"), [(loop.Loop, "_step", 13), (extraction.Extraction, "advance", 3)]
-)
+@pytest.mark.parametrize(("owner", "method", "after"), [(loop.Loop, "_step", 13), (cache.Extraction, "advance", 3)])
 def test_a_resumed_run_ends_as_an_unbroken_one(store, tmp_path, monkeypatch, capsys, owner, method, after):
     monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr(extraction, "_SECONDS_BETWEEN_COMMITS", 0)
+    monkeypatch.setattr(cache, "_SECONDS_BETWEEN_COMMITS", 0)
     whole = train(store, tmp_path / "whole").card
     interrupt(monkeypatch, owner, method, after)
     with pytest.raises(KeyboardInterrupt):
@@ -138,9 +136,9 @@ def test_a_few_long_unrelated_videos_are_not_told_apart_by_luck(tmp_path):
 def test_spare_heads_serve_the_training_videos_and_never_saw_them(scene_model, scene_store):
     split = split_footage(scene_store.videos)
     trained = [split.videos[segment.video] for segment in split.train]
-    siblings = {scene_model.unacquainted_with(video) for video in trained}
+    siblings = {scene_model.model_without(video) for video in trained}
     assert len(siblings - {None, scene_model}) == 3
-    assert scene_model.unacquainted_with(replace(trained[0], size=1)) is scene_model
+    assert scene_model.model_without(replace(trained[0], size=1)) is scene_model
     rng = np.random.default_rng(0)
     assert all(pointing(sibling, 10, rng)[0] > 0.7 for sibling in siblings)
 
@@ -202,8 +200,8 @@ def test_one_long_video_is_enough(tmp_path):
 
 
 def test_a_loss_that_is_not_finite_does_not_spoil_the_model(store, tmp_path, monkeypatch, capsys):
-    real = AllPairs.__call__
-    monkeypatch.setattr(AllPairs, "__call__", lambda *given: real(*given) * (torch.nan if given[-1] > 0.5 else 1))
+    real = InfoNCE.__call__
+    monkeypatch.setattr(InfoNCE, "__call__", lambda *given: real(*given) * (torch.nan if given[-1] > 0.5 else 1))
     model = train(store, tmp_path)
     assert model.card.training.steps == 12
     assert np.isfinite(model.embed_sounds([np.arange(99.0)])).all()

@@ -17,10 +17,10 @@ from playwright.sync_api import expect, sync_playwright
 
 import soundsight
 from soundsight.app.scenes import KINDS, SAMPLE_RATE, Scene, voice
-from soundsight.app.web.application import create_app
-from soundsight.app.web.guard import Access
-from soundsight.app.web.library import id_of
 from soundsight.media import write_png, write_wav
+from soundsight.web.guard import Access
+from soundsight.web.library import id_of
+from soundsight.web.server import create_app
 
 PATIENCE = 120  # seconds; only a failure waits this long
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")

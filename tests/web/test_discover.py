@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import soundsight
-from soundsight.analysis.discover import cluster
-from soundsight.app.web import dubbed
+from soundsight.web import dubbed
+from soundsight.web.clusters import cluster
 
 
 def finished(client):

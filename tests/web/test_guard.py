@@ -3,7 +3,7 @@ import socket
 import pytest
 
 import soundsight
-from soundsight.app.web.guard import Access
+from soundsight.web.guard import Access
 
 TOKEN = "a long secret"
 

@@ -7,10 +7,10 @@ import pytest
 from media_files import number_of, numbered, onset, remux, write_media
 
 import soundsight
-from soundsight.app.web import previews
-from soundsight.app.web.playable import type_as_it_is
 from soundsight.data.video import Video
 from soundsight.media import Source, decode_jpeg
+from soundsight.web import playback
+from soundsight.web.playback import type_as_it_is
 
 
 def saved(answer, path):
@@ -66,16 +66,16 @@ def test_preview_pieces_clips_and_thumbnails_keep_the_clock(client, archive, tmp
 def test_the_preview_cache_drops_what_was_used_longest_ago(tmp_path):
     video = replace(as_video(write_media(tmp_path / "a.mp4", 24, picture=numbered, audio=None)), end=24.0)
     (tmp_path / "cache").mkdir()
-    size = previews.Previews(tmp_path / "cache").make(video, video.source, 0).stat().st_size
-    cache = previews.Previews(tmp_path / "cache", int(1.5 * size))
+    size = playback.Previews(tmp_path / "cache").make(video, video.source, 0).stat().st_size
+    cache = playback.Previews(tmp_path / "cache", int(1.5 * size))
     for piece in (1, 0, 2):
         cache.make(video, video.source, piece)
     assert [cache.cached(video, video.source, piece) is not None for piece in range(3)] == [True, False, True]
 
 
 def test_search_answers_while_more_previews_wait_than_there_are_threads(archive, connect, monkeypatch):
-    begun, may_end, write = Event(), Event(), previews.cut_clip
-    monkeypatch.setattr(previews, "cut_clip", lambda *job: (begun.set(), may_end.wait(), write(*job)))
+    begun, may_end, write = Event(), Event(), playback.cut_clip
+    monkeypatch.setattr(playback, "cut_clip", lambda *job: (begun.set(), may_end.wait(), write(*job)))
     video = archive.id("duet.mp4")
     with connect(archive.out) as client, ThreadPoolExecutor(51) as pool:
         try:

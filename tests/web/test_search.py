@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from soundsight.app.scenes import SIZE
-from soundsight.app.web import uploads
+from soundsight.web import queries
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_a_clicked_object_finds_its_own_sound_though_another_is_heard(client, ar
 
 
 def test_an_upload_over_the_limit_is_refused_whether_or_not_it_says_its_size(client, scratch, monkeypatch):
-    monkeypatch.setattr(uploads, "MOST_BYTES", 1000)
+    monkeypatch.setattr(queries, "MOST_BYTES", 1000)
     for body in (bytes(1001), iter([bytes(600), bytes(600)])):
         answer = client.post("/api/uploads", content=body)
         assert (answer.status_code, "over the limit" in answer.json()["error"]) == (413, True)
@@ -120,7 +120,7 @@ def test_a_mistake_names_no_option_of_the_command(client, archive):
 
 
 def test_every_route_is_documented(client):
-    manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "web.md").read_text()
     paths = client.get("/api/openapi.json").json()["paths"]
     words = {word for path in paths for word in path.split("/")[2:] if not word.startswith("{")}
     assert "search" in words

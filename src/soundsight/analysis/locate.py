@@ -4,24 +4,28 @@ import math
 import time
 from pathlib import Path
 
-from soundsight.analysis.paint import paint
+from soundsight import progress
+from soundsight.analysis.paint import glow, paint
 from soundsight.analysis.reading import open_clip, require_both_sides
-from soundsight.analysis.render import SHORT_SIDE, render
-from soundsight.analysis.trail import MAPS_PER_SECOND, Trail, follow
+from soundsight.analysis.trail import Trail, follow
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
-from soundsight.media import Clip, read, refuse_foreign_file, write_png
-from soundsight.media.display import fit
+from soundsight.media import SAMPLE_RATE, Clip, Decoder, Frame, VideoWriter, read, refuse_foreign_file, write_png
+from soundsight.media.display import fit, to_pixels
 from soundsight.media.writing import write_arrays
 from soundsight.models.found import Found
 from soundsight.models.model import Model, load
 from soundsight.models.queries import as_stack, as_windows, moment_of
+from soundsight.models.tasks import MAPS_PER_SECOND
 from soundsight.progress import note, spell_duration, spell_size
 
 _LONG_VIDEO = 10.0  # seconds from which the work starts with an estimate
 # Rough rates for that estimate, on one core.
 _PIXELS_READ_PER_SECOND, _PIXELS_PAINTED_PER_SECOND = 400e6, 100e6
 _RECORDING_BYTES_PER_SECOND, _MP4_BYTES_PER_PIXEL = 130_000, 0.017
+
+
+SHORT_SIDE = 1080
 
 
 def locate(
@@ -50,7 +54,7 @@ def locate(
         _check_output(out, is_one_picture, [seen.source.path, heard.source.path])
     model = load(model, device)
     model.require_maps()
-    model.warn_unless_fit("it lights little or nothing", seen.frame_rate)
+    model.warn_unless_reliable("it lights little or nothing", seen.frame_rate)
     if is_one_picture:
         return _in_picture(seen, heard, model, out, at)
     clip = seen if sound is None else open_clip(seen, sound, channel, offset)
@@ -74,7 +78,7 @@ def _in_picture(seen: Clip, heard: Clip, model: Model, out: Path | None, at: flo
     stack, rate = as_stack(seen, model.inputs, at), model.inputs.sample_rate
     # For a video, `at` is first of all the picture's time: another sound that is over by then is heard whole.
     is_whole = at is None or (not seen.is_still and heard is not seen and at > heard.duration)
-    found = model.locate(stack, heard if is_whole else as_windows(heard, model.inputs, rate, at)[0], rate)
+    found = model.locate_windows(stack, as_windows(heard, model.inputs, rate, None if is_whole else at))
     if out and _wants_arrays(out):
         write_arrays(out, heatmap=found.heatmap, peak=found.peak, score=found.score)
     elif out:
@@ -111,3 +115,22 @@ def _note_estimate(clip: Clip, duration: float, model: Model, is_painted: bool) 
     disk = max(duration * _RECORDING_BYTES_PER_SECOND, painted * _MP4_BYTES_PER_PIXEL)
     length, wait = spell_duration(duration), spell_duration(max(seconds, 1))
     note(f"Locating in {length} of video: about {wait}, and {spell_size(disk)} of disk.")
+
+
+def render(clip: Clip, trail: Trail, out: Path, end: float) -> None:
+    """Write every frame before `end` at its own time, with the clip's sound."""
+    size, frame_rate = fit(clip.size, SHORT_SIDE), clip.frame_rate or MAPS_PER_SECOND
+    with (
+        Decoder(clip.source, None, SHORT_SIDE, SAMPLE_RATE, end=end, as_planes=True) as decoder,
+        VideoWriter(out, size, frame_rate, SAMPLE_RATE, quick=True) as video,
+        progress.track("Painting", end) as advance,
+    ):
+        done = 0.0
+        for piece in decoder:
+            if isinstance(piece, Frame):
+                found = trail.at(piece.time, to_pixels(piece.pixels) if trail.is_near_cut(piece.time) else None)
+                video.add_planes(piece.time, piece.pixels, glow(found) if found.present else None)
+                advance(piece.time - done)
+                done = piece.time
+            else:
+                video.add_sound(piece.samples)

@@ -1,17 +1,103 @@
 """Finding the videos whose sound does not belong to their picture."""
 
 import tempfile
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
+from typing import Literal, NamedTuple
 
-from soundsight.analysis.match_scores import Match, score_video
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from soundsight.data.moments import moment_times
 from soundsight.data.recording import Recording
+from soundsight.data.shots import Thumbnail, is_unchanged
 from soundsight.data.store import Store
 from soundsight.data.video import Video, note_problem
 from soundsight.data.visits import Advance, Visitor, open_footage_or_store
 from soundsight.folders import PathLike
+from soundsight.models.encode import cut_recording, encode_moments, time_of_a_second
 from soundsight.models.model import Model, load
-from soundsight.models.timeline import time_of_a_second
 from soundsight.progress import count, note
+
+# The model never trained on the video; it did, and heads that did not gave the scores; it did, and has no such heads.
+Basis = Literal["unseen", "other heads", "optimistic"]
+
+_TRIM = 0.2  # of the seconds at either extreme, so that a cutaway or a lucky moment does not decide a video
+
+
+class Second(NamedTuple):
+    start: float
+    end: float
+    score: float | None  # None where it is too quiet to count
+    still: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """One video's scores. They are kept as arrays, since a large archive has millions of seconds."""
+
+    video: Video
+    basis: Basis | None = None
+    scores: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))  # NaN where quiet
+    still: NDArray[np.bool_] = field(default_factory=lambda: np.empty(0, bool))
+
+    def __repr__(self) -> str:
+        return f"<Match of {self.video.name}: {self.reason if self.score is None else format(self.score, '.3f')}>"
+
+    @cached_property
+    def score(self) -> float | None:
+        """The trimmed mean of the audible seconds' probabilities."""
+        audible = np.sort(self.scores[~np.isnan(self.scores)])
+        trimmed = int(len(audible) * _TRIM)
+        return float(audible[trimmed : len(audible) - trimmed].mean()) if len(audible) else None
+
+    @property
+    def stillness(self) -> float | None:
+        """The share of seconds in which the picture does not change. A lone second has nothing to differ from."""
+        return float(self.still.mean()) if len(self.still) > 1 else None
+
+    @property
+    def reason(self) -> str | None:
+        """Why there is no score, or why only part of the video was read."""
+        return (self.video.why_not_trainable or "silent") if self.score is None else self.video.reason
+
+    @property
+    def seconds(self) -> list[Second]:
+        start, end = self.video.start, self.video.end
+        return [
+            Second(start + number, min(start + number + 1, end), None if np.isnan(score) else score, still)
+            for number, (score, still) in enumerate(zip(self.scores.tolist(), self.still.tolist(), strict=True))
+        ]
+
+    def as_json(self) -> dict[str, object]:
+        figures = {"score": self.score, "stillness": self.stillness, "basis": self.basis}
+        place = {"name": self.video.name, "video": str(self.video.path)}
+        return {**place, **figures, "reason": self.reason, "seconds": [second._asdict() for second in self.seconds]}
+
+
+@torch.no_grad()
+def score_video(model: Model, video: Video, recording: Recording, advance: Advance) -> Match:
+    """`video` has both picture and sound. `advance` hears of each share of it that is done."""
+    unbiased = model.model_without(video)
+    basis: Basis = "unseen" if unbiased is model else "other heads" if unbiased else "optimistic"
+    scoring = unbiased or model
+    times, counted = model.inputs.task.scoring_times(recording, moment_times(video.start, video.end))
+    scores: list[float] = []
+    unchanged: list[bool] = []
+    last: list[Thumbnail] = []
+    for moments, pictures, sounds in encode_moments(scoring, cut_recording(model.inputs, recording, times, times)):
+        own = scoring.card.calibration(scoring.scorer(pictures, sounds).diagonal())
+        scores += np.where([moment.is_audible for moment in moments], own.cpu().numpy(), np.nan).tolist()
+        thumbnails = [moment.thumbnail for moment in moments if moment.thumbnail is not None]
+        unchanged += [is_unchanged(*pair) for pair in pairwise(last + thumbnails)]
+        last = thumbnails[-1:]
+        advance(len(moments) / len(times))
+    # Being like either neighbour will do, so that the cuts of a slide show do not count as motion.
+    still = np.logical_or([False, *unchanged], [*unchanged, False])
+    return Match(video, basis, np.where(counted, scores, np.nan).astype(np.float32), still)
 
 
 def match(
@@ -19,10 +105,10 @@ def match(
 ) -> list[Match]:
     """A match for every file of the footage or store: the lowest score first, and those without one last."""
     source, model = open_footage_or_store(footage), load(model, device)
-    sampling = model.inputs.sampling()
+    sampling = model.inputs.task.sampling()
     if isinstance(source, Store):
         source.require_usable(sampling, model.inputs.picture_size, model.folder, "Match")
-    model.warn_unless_fit("its scores are not to be trusted")
+    model.warn_unless_reliable("its scores are not to be trusted")
     matches: list[Match] = []
 
     def visit(video: Video, recording: Recording | None, advance: Advance) -> None:

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from soundsight import progress
 from soundsight.data.entry import Entry
-from soundsight.data.parts import scratch_recording
-from soundsight.data.recording import Recording, Sampling, write_recording
+from soundsight.data.recording import Recording, Sampling, scratch_recording, write_recording
 from soundsight.data.video import note_problem
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike

@@ -1,21 +1,27 @@
 """`sync`: by how much a video's sound lags its picture."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
 from scipy.special import logsumexp
 
-from soundsight.analysis import lags as curves
-from soundsight.analysis.lags import Curves
+from soundsight import progress
 from soundsight.analysis.reading import decoded, open_clip, require_both_sides
+from soundsight.data.onsets import Onsets
 from soundsight.data.recording import Recording
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import Clip
-from soundsight.models import timeline
-from soundsight.models.inputs import Inputs, Times
+from soundsight.media.types import Times
+from soundsight.models.encode import cut_recording, encode_moments
+from soundsight.models.inputs import Inputs
 from soundsight.models.model import Model, load
+from soundsight.models.network import join
 from soundsight.progress import count, note
 
 WIDEST = 30.0  # seconds either way
@@ -32,7 +38,14 @@ _MOST_SOUNDS = 40.0
 _ODDS_UNRELATED = 3.0
 
 
-class Estimate(NamedTuple):
+Curves = NDArray[np.float64]  # (sounds, lags); NaN where the picture has not begun or has ended
+
+_PLACEMENTS = 2  # each sound is heard in windows this many frames either side too, and the scores are averaged
+_MOTION_SIZE = 64
+_CODING_NOISE = 4  # of 255
+
+
+class LagEstimate(NamedTuple):
     offset: float | None  # the best lag, however doubtful; None if there was nothing to compare
     confidence: float
 
@@ -42,8 +55,8 @@ class Sync:
     offset: float | None  # seconds by which the sound is late; None if it cannot be told
     confidence: float  # from 0 to 1
     onsets: int
-    by_model: Estimate | None
-    by_correlation: Estimate
+    by_model: LagEstimate | None
+    by_correlation: LagEstimate
 
     def as_json(self) -> dict[str, object]:
         parts = {"model": self.by_model, "correlation": self.by_correlation}
@@ -79,41 +92,43 @@ def sync(
         raise SoundsightError(f"--within is {within:g}. Give seconds above 0, and {WIDEST:g} at most.")
     clip = open_clip(video, sound, channel, fps=fps)
     require_both_sides(clip, clip)
-    judge = None if model is None else _if_able(load(model, device), clip)
-    with decoded(clip, (judge.inputs if judge else Inputs(events=True, picture_size=128)).sampling()) as recording:
-        return sync_recording(recording, judge, within)
+    timing_model = None if model is None else _if_able(load(model, device), clip)
+    with decoded(
+        clip, (timing_model.inputs if timing_model else Inputs(events=True, picture_size=128)).task.sampling()
+    ) as recording:
+        return sync_recording(recording, timing_model, within)
 
 
 def sync_recording(recording: Recording, model: Model | None, within: float) -> Sync:
-    onsets, shown = timeline.onsets_of(recording), recording.frame_times
+    onsets, shown = Onsets.of(recording), recording.frame_times
     steps = round((max(within, 1) + _BEYOND) / _STEP)
     lags = np.linspace(-steps * _STEP, steps * _STEP, 2 * steps + 1)
     in_reach = (onsets.times > shown[0] - within) & (onsets.times < shown[-1] + within)
     sounds = onsets.times[in_reach]
     if not len(sounds) or len(shown) < 3:
-        return Sync(None, 0.0, len(sounds), None, Estimate(None, 0.0))
+        return Sync(None, 0.0, len(sounds), None, LagEstimate(None, 0.0))
     # A faint onset may be a rattle, or the stick lifting.
     weights = np.minimum(onsets.rises[in_reach] / _CLEAR_RISE, 1) ** 2
-    blend = motion = _standardised(curves.by_motion(recording, sounds, lags))
-    by_model = None
+    blend = motion = _standardised(curves_by_motion(recording, sounds, lags))
+    from_model = None
     if model:
-        learned = _standardised(curves.by_model(model, recording, sounds, lags))
+        learned = _standardised(curves_by_model(model, recording, sounds, lags))
         # Where nothing moves, the model's curve is the coding's flicker, which may keep time with anything.
         learned[~np.nan_to_num(motion).any(1)] = np.nan
-        by_model, blend = weigh(learned, weights, lags, within), _standardised(learned + _MOTION_WEIGHT * motion)
+        from_model, blend = weigh(learned, weights, lags, within), _standardised(learned + _MOTION_WEIGHT * motion)
     offset, confidence = weigh(blend, weights, lags, within)
     answer = offset if confidence >= _SURE else None
-    return Sync(answer, confidence, len(sounds), by_model, weigh(motion, weights, lags, within))
+    return Sync(answer, confidence, len(sounds), from_model, weigh(motion, weights, lags, within))
 
 
-def weigh(scores: Curves, weights: Times, lags: Times, within: float) -> Estimate:
+def weigh(scores: Curves, weights: Times, lags: Times, within: float) -> LagEstimate:
     """The best lag, and its probability against every other lag and against the sound being unrelated.
 
     Each sound's odds are scaled to a mean of 1 over the lags, so unrelated sounds give no lag evidence on average.
     """
     known = ~np.isnan(scores)
     if not np.nan_to_num(scores).any():
-        return Estimate(None, 0.0)
+        return LagEstimate(None, 0.0)
     odds = np.where(known, np.exp(_SHARPNESS * scores), 0)
     odds = np.where(known, odds / (odds.sum(1) / known.sum(1).clip(min=1)).clip(min=1e-9)[:, None], 1)
     evidence = weights @ np.log(_OFF_SCREEN + (1 - _OFF_SCREEN) * odds)
@@ -122,7 +137,9 @@ def weigh(scores: Curves, weights: Times, lags: Times, within: float) -> Estimat
     best = lags[np.where(np.abs(lags) <= within, evidence, -np.inf).argmax()]
     rivals = np.append(evidence, np.log(_ODDS_UNRELATED * len(lags)))
     near = (np.abs(lags - best) <= _SAME_PEAK) & (np.abs(lags) <= within + _STEP)
-    return Estimate(round(float(best), 3) + 0.0, round(float(np.exp(logsumexp(evidence[near]) - logsumexp(rivals))), 3))
+    return LagEstimate(
+        round(float(best), 3) + 0.0, round(float(np.exp(logsumexp(evidence[near]) - logsumexp(rivals))), 3)
+    )
 
 
 def _standardised(scores: Curves) -> Curves:
@@ -134,7 +151,61 @@ def _standardised(scores: Curves) -> Curves:
 
 def _if_able(model: Model, clip: Clip) -> Model | None:
     instead = "cross-correlation is used alone"
-    if not model.inputs.events:
+    if not model.inputs.task.compares_timing:
         note(f"{model.folder} is not a `contact` model and knows nothing of timing, so {instead}.")
         return None
-    return model if model.warn_unless_fit(instead, clip.frame_rate) else None
+    return model if model.warn_unless_reliable(instead, clip.frame_rate) else None
+
+
+def curves_by_model(model: Model, recording: Recording, sounds: Times, lags: Times) -> Curves:
+    """The score of the sound at each time against the picture `lag` seconds before it."""
+    inputs, rate = model.inputs, model.inputs.frame_rate
+    schedule = inputs.task.map_schedule(recording)
+    grid, run = schedule.times, schedule.run
+    reach = int(np.ceil(np.abs(lags).max() * rate)) + 2
+    centres = np.rint((sounds - grid[0]) * rate).astype(int)
+    placed = centres[:, None] + np.arange(-_PLACEMENTS, _PLACEMENTS + 1)
+    steps, rows = np.unique(placed, return_inverse=True)
+    windows = cut_recording(inputs, recording, sound_times=grid[0] + steps / rate)
+    heard = join([batch.sounds for batch in encode_moments(model, windows) if batch.sounds])
+    # Only pairs within reach are scored, so that the work grows with the length and not with its square.
+    band, first = np.full((len(steps), 2 * reach + 1), np.nan), 0
+    with torch.no_grad(), progress.track("Comparing", len(grid)) as advance:
+        for moments, pictures, _ in encode_moments(model, cut_recording(inputs, recording, grid, run=run), run):
+            seen = first + np.arange(len(moments))
+            low, high = np.searchsorted(steps, (seen[0] - reach, seen[-1] + reach + 1))
+            scores = model.scorer(pictures, heard.take(slice(low, high))).cpu().numpy()
+            late = steps[low:high] - seen[:, None]
+            picture, sound = np.nonzero(np.abs(late) <= reach)
+            band[low + sound, late[picture, sound] + reach] = scores[picture, sound]
+            first += len(seen)
+            advance(len(seen))
+    band = band[rows.reshape(placed.shape)].mean(1)
+    return _smoothly(band, lags * rate + reach)
+
+
+def curves_by_motion(recording: Recording, sounds: Times, lags: Times) -> Curves:
+    """How sharply the picture's motion changes `lag` seconds before each sound. Summed over the sounds, this is the
+    cross-correlation of that change with the onsets."""
+    times = recording.frame_times
+    changes = np.fromiter(_changes_of_motion(recording), float)
+    return np.interp(sounds[:, None] - lags, times[1:-1], changes, left=np.nan, right=np.nan)
+
+
+def _changes_of_motion(recording: Recording) -> Iterator[float]:
+    """The size of the second difference over time, for each frame but the two ends."""
+    frames: list[NDArray[np.float32]] = []
+    for index in range(len(recording.frame_times)):
+        small = Image.fromarray(recording.frame(index)).convert("L").resize((_MOTION_SIZE,) * 2, Image.Resampling.BOX)
+        frames = [*frames[-2:], np.asarray(small, np.float32)]
+        if len(frames) == 3:
+            change = np.abs(frames[0] - 2 * frames[1] + frames[2])
+            yield float(np.sqrt((change - _CODING_NOISE).clip(min=0).mean()))
+
+
+def _smoothly(values: Curves, places: Times) -> Curves:
+    """Catmull-Rom interpolation along each row, which puts a peak between frames and leaves a gap a gap."""
+    whole = np.floor(places).astype(int)
+    part = places - whole
+    a, b, c, d = (values[:, whole + shift] for shift in (-1, 0, 1, 2))
+    return b + part / 2 * (c - a + part * (2 * a - 5 * b + 4 * c - d + part * (3 * (b - c) + d - a)))

@@ -1,6 +1,6 @@
 """Following the source of a sound through a video."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,22 +10,20 @@ from numpy.typing import NDArray
 
 from soundsight import progress
 from soundsight.analysis.reading import decoded
-from soundsight.analysis.shots import Shots
 from soundsight.data.recording import Recording
+from soundsight.data.shots import Shots, thumbnail
 from soundsight.media import Clip
-from soundsight.media.types import Pixels
-from soundsight.models import timeline
+from soundsight.media.types import Pixels, Times
+from soundsight.models.encode import cut_recording, encode_moments
 from soundsight.models.found import Found, Map
-from soundsight.models.inputs import nearest
 from soundsight.models.model import Model
-from soundsight.models.network import Code
-from soundsight.models.thumbnails import thumbnail
+from soundsight.models.network import EncoderOutput
+from soundsight.models.tasks import MAPS_PER_SECOND
 
-MAPS_PER_SECOND = 4
 _NEIGHBOUR_WEIGHT = 0.5  # against 1 for a moment's own map
 
 
-class Moment(NamedTuple):
+class TimedFound(NamedTuple):
     time: float
     found: Found
 
@@ -36,12 +34,12 @@ class Trail:
 
     model: Model
     size: tuple[int, int]  # the video's width and height as displayed
-    times: timeline.Times
+    times: Times
     cells: Map  # (moments, rows, columns)
     scores: Map  # (moments,), on the scorer's own scale
     audible: NDArray[np.bool_]
     shots: Shots
-    onsets: timeline.Times | None = None  # for a model of events
+    onsets: Times | None = None  # for a model of events
 
     def __repr__(self) -> str:
         return f"<Trail of {progress.count(len(self), 'moment')}>"
@@ -49,10 +47,10 @@ class Trail:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, number: int) -> Moment:
-        return Moment(float(self.times[number]), self._blend(number, number, 0))
+    def __getitem__(self, number: int) -> TimedFound:
+        return TimedFound(float(self.times[number]), self._blend(number, number, 0))
 
-    def __iter__(self) -> Iterator[Moment]:
+    def __iter__(self) -> Iterator[TimedFound]:
         return (self[number] for number in range(len(self)))
 
     def at(self, time: float, pixels: Pixels | None = None) -> Found:
@@ -74,9 +72,9 @@ class Trail:
         return 0 < after < len(self) and bool(self.shots.cuts[after - 1])
 
     @property
-    def events(self) -> list[Moment]:
+    def events(self) -> list[TimedFound]:
         """Each hit, at the time that its sound begins. Only a model of events finds any."""
-        return [] if self.onsets is None else [Moment(time, self.at(time)) for time in self.onsets.tolist()]
+        return [] if self.onsets is None else [TimedFound(time, self.at(time)) for time in self.onsets.tolist()]
 
     @property
     def heatmaps(self) -> Map:
@@ -95,54 +93,32 @@ class Trail:
 def follow(clip: Clip, model: Model, end: float | None = None) -> Trail:
     """The trail of a video's sound up to `end`."""
     model.require_maps()
-    with decoded(clip, model.inputs.sampling(MAPS_PER_SECOND), end) as recording:
+    with decoded(clip, model.inputs.task.sampling(MAPS_PER_SECOND), end) as recording:
         return follow_recording(recording, model, clip.size)
 
 
 def follow_recording(
-    recording: Recording, model: Model, size: tuple[int, int], keep: list[Code] | None = None
+    recording: Recording, model: Model, size: tuple[int, int], keep: list[EncoderOutput] | None = None
 ) -> Trail:
     """The same for footage that is already decoded, with places in the pixels of a picture of `size`.
 
     The pictures' codes are added to `keep`, for a caller that will try other sounds on them.
     """
-    seen: Iterable[Code]
-    if model.inputs.events:
-        times, onsets = timeline.every_frame(model, recording), timeline.onsets_of(recording)
-        seen = timeline.encode_every_frame(model, recording, keep_shape=True)
-        shots, heard_at, sounding, hits = Shots.unbroken(len(times)), times, onsets.is_sounding(times), onsets.times
-    else:
-        times = timeline.moments(recording.start, recording.end, MAPS_PER_SECOND)
-        seen = (code for code, _ in timeline.encode_pictures(model, recording, times, keep_shape=True))
-        shots = Shots(thumbnail(recording.frame(index)[None]) for index in nearest(recording.frame_times, times))
-        # A window that hangs over a cut, or an end of the video, holds a sound that is not this picture's.
-        heard_at, sounding, hits = shots.keep_inside(times, model.inputs.window / 2), ~recording.is_hushed(times), None
-    cells, scores, audible = _own_maps(model, seen, timeline.encode_sounds(model, recording, heard_at), times, keep)
-    loud = audible & sounding
-    joined = ~shots.cuts & (loud[:-1] == loud[1:])
-    return Trail(model, size, times, _smooth(cells, joined), _smooth(scores, joined), loud, shots, hits)
-
-
-@torch.no_grad()
-def _own_maps(
-    model: Model,
-    seen: Iterable[Code],
-    heard: Iterable[tuple[Code, list[bool]]],
-    times: timeline.Times,
-    keep: list[Code] | None,
-) -> tuple[Map, Map, NDArray[np.bool_]]:
-    """Each picture's map and score under its own sound, and whether that is audible."""
-    cells, scores, audible = [], [], []
+    times, sound_times, sounding, shots, onsets, run = model.inputs.task.map_schedule(recording)
+    moments = cut_recording(model.inputs, recording, times, sound_times, keep_shape=True, run=run)
+    maps, audible = [], []
     with progress.track("Locating", len(times)) as advance:
-        for pictures, (sounds, flags) in zip(seen, heard, strict=True):
-            own = torch.arange(len(flags))  # the scorer pairs every picture with every sound
-            cells.append(model.scorer.maps(pictures, sounds)[own, own].cpu().numpy())
-            scores.append(model.scorer(pictures, sounds)[own, own].cpu().numpy())
-            audible += flags
+        for batch in encode_moments(model, moments, run):
+            assert batch.pictures and batch.sounds
+            maps.append(model.map_pairs(batch.pictures, batch.sounds))
+            audible += [moment.is_audible for moment in batch.moments]
             if keep is not None:
-                keep.append(pictures)
-            advance(len(flags))
-    return np.concatenate(cells), np.concatenate(scores), np.array(audible)
+                keep.append(batch.pictures)
+            advance(len(batch.moments))
+    loud = np.logical_and(audible, sounding)
+    joined = ~shots.cuts & (loud[:-1] == loud[1:])
+    cells, scores = (_smooth(np.concatenate(parts), joined) for parts in zip(*maps, strict=True))
+    return Trail(model, size, times, cells, scores, loud, shots, onsets)
 
 
 def _smooth(values: Map, joined: NDArray[np.bool_]) -> Map:

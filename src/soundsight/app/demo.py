@@ -7,7 +7,6 @@ import numpy as np
 
 from soundsight import folders
 from soundsight.app import scenes
-from soundsight.app.figures import draw_sounds
 from soundsight.app.run import Run, run
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
@@ -15,6 +14,7 @@ from soundsight.media import write_png, write_wav
 from soundsight.models.found import contains
 from soundsight.models.model import Model
 from soundsight.progress import note
+from soundsight.report.figures import draw_sounds
 
 _VIDEOS, _MINUTES = 240, 0.4
 _NEW_SCENES = 100

@@ -5,19 +5,20 @@ import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from soundsight import folders
-from soundsight.app.report import write_report
-from soundsight.app.room import Room
+from soundsight.app.disk_budget import DiskBudget
 from soundsight.data.footage import find_footage
 from soundsight.data.store import Store
 from soundsight.data.video import summarise
 from soundsight.folders import PathLike
 from soundsight.models.devices import choose_device
 from soundsight.models.model import Model
+from soundsight.report import write_report
 from soundsight.search.build import index
 from soundsight.search.index import Index
-from soundsight.training.job import make_request
+from soundsight.training.job import make_request, name_trunks
 from soundsight.training.prepare import prepare
 from soundsight.training.recipe import load_recipe
 from soundsight.training.recipe_files import DEFAULT_RECIPE
@@ -73,6 +74,8 @@ def run(
     out: PathLike,
     *,
     recipe: PathLike = DEFAULT_RECIPE,
+    picture_model: PathLike | None = None,
+    sound_model: PathLike | None = None,
     minutes: float | None = None,
     seed: int = 0,
     workers: int | None = None,
@@ -86,15 +89,15 @@ def run(
     """
     folder = Path(out)
     # A mistake should not wait for the reading.
+    trunks = name_trunks(picture_model, sound_model)
     request = make_request(load_recipe(recipe), recipe, minutes=minutes, seed=seed)
-    room = Room(folder, recipe, request.minutes, retrain, choose_device(device).type != "cpu", workers)
+    budget = DiskBudget(folder, recipe, trunks, request.minutes, retrain, choose_device(device).type != "cpu", workers)
     found = find_footage(footage)
     found.refuse_output(folder)
     with folders.claim(folder, "run"):
-        store = prepare(room.fit(found), folder / "store", recipe=recipe, workers=workers)
-        model = train(
-            store, folder / "model", recipe=recipe, minutes=minutes, seed=seed, device=device, retrain=retrain
-        )
+        store = prepare(budget.fit(found), folder / "store", recipe=recipe, workers=workers)
+        options: dict[str, Any] = {"minutes": minutes, "seed": seed, "device": device, "retrain": retrain, **trunks}
+        model = train(store, folder / "model", recipe=recipe, **options)
         made = index(store, model, folder / "index", workers=workers, device=device, replace=True)
         result = Run(folder, store, model, made)
         write_report(result.report, store, model, result.index, synthetic=synthetic)

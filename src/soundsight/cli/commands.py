@@ -5,19 +5,15 @@ from typing import Annotated
 
 import typer
 
-from soundsight.cli import audit, contact, draw, evaluate, export, learn, locate, match, search, serve
+from soundsight.cli import analysis, evaluate, export, search, train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (learn.demo, learn.run, learn.prepare, learn.train, search.index, search.search, locate.locate):
+for command in (
+    *(train.demo, train.run, train.prepare, train.train, search.index, search.search, search.serve),
+    *(analysis.locate, analysis.match, analysis.sync, analysis.embed, export.export, export.vectors, evaluate.audit),
+):
     app.command()(command)
-app.command()(audit.audit)
-app.command()(match.match)
-app.command()(contact.sync)
-app.command()(contact.embed)
-app.command()(serve.serve)
-app.command()(export.export)
-app.command()(export.vectors)
-app.add_typer(draw.app, name="draw")
+app.add_typer(export.draw, name="draw")
 app.add_typer(evaluate.app, name="evaluate")
 
 

@@ -1,13 +1,18 @@
 """The commands `export` and `vectors`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 import soundsight
-from soundsight.cli.options import Json, print_result
-from soundsight.progress import count
+from soundsight.cli.options import Device, Json, ModelName, print_result
+from soundsight.progress import count, printable
+
+draw = Typer(no_args_is_help=True, help="Draw a search, or one picture under several sounds.", rich_markup_mode=None)
+
+Out = Annotated[Path, Option(help="The PNG to write.")]
+At = Annotated[float | None, Option(help="The moment, in seconds, if a video is given.")]
 
 
 def export(
@@ -28,3 +33,33 @@ def vectors(
     """Write an index's embeddings, with the video and time of each, as Parquet or NumPy."""
     rows = soundsight.export_vectors(index, out)
     print_result(as_json, {"file": str(out), "rows": rows}, f"{out}: {count(rows, 'embedding')}.")
+
+
+@draw.command("search")
+def draw_search(
+    index: Annotated[Path, Argument(help="An index, or the output of `run`.", show_default=False)],
+    out: Out,
+    sound: Annotated[Path | None, Option(help="Query by the sound of this file.")] = None,
+    image: Annotated[Path | None, Option(help="Query by this image or video.")] = None,
+    at: At = None,
+    find: Annotated[Literal["frames", "sounds"], Option(help="What to find.")] = "frames",
+    k: Annotated[int, Option("-k", help="How many hits.")] = 5,
+    device: Device = "auto",
+) -> None:
+    """A query beside its best hits."""
+    soundsight.draw_search(index, out, sound=sound, image=image, at=at, find=find, k=k, device=device)
+    print(printable(out))
+
+
+@draw.command("sounds")
+def draw_sounds(
+    image: Annotated[Path, Argument(help="An image or a video.", show_default=False)],
+    sound: Annotated[list[Path], Option(help="A sound file or a video. Give it once for each.")],
+    model: ModelName,
+    out: Out,
+    at: At = None,
+    device: Device = "auto",
+) -> None:
+    """One picture, lit by each of several sounds."""
+    soundsight.draw_sounds(image, sound, model, out, at=at, device=device)
+    print(printable(out))

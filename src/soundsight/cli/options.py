@@ -1,11 +1,14 @@
 """Options that several commands share, and their JSON output."""
 
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from soundsight.errors import SoundsightError
+from soundsight.exports.tables import Row, inert_csv, one_line
 from soundsight.progress import printable
 
 RECIPES = "pretrained, scratch, contact, paper, paper-small, or a TOML file."
@@ -13,6 +16,8 @@ RECIPES = "pretrained, scratch, contact, paper, paper-small, or a TOML file."
 Footage = Annotated[Path, Argument(help="A folder of videos, one file, or a manifest CSV.", show_default=False)]
 ModelName = Annotated[str, Option("--model", help="A model's folder, the output of `run`, or a Hugging Face id.")]
 Recipe = Annotated[str, Option(help=RECIPES)]
+PictureModel = Annotated[str | None, Option(help="The pretrained picture trunk: a Hugging Face id or a folder.")]
+SoundModel = Annotated[str | None, Option(help="The pretrained sound trunk: a Hugging Face id or a folder.")]
 Minutes = Annotated[float | None, Option(help="The most time that training may take. The default is 5.")]
 Seed = Annotated[int, Option(help="Decides every random choice.")]
 Retrain = Annotated[bool, Option("--retrain", help="Train again and replace the model that is there.")]
@@ -27,6 +32,14 @@ Fps = Annotated[float | None, Option(help="The frames a second of a folder of im
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 
 
+Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
+
+
+def without_format(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a command's `locals()` without `--json`, to pass on to the Python function of the same name."""
+    return {name: value for name, value in options.items() if name != "as_json"}
+
+
 def print_json(value: object) -> None:
     print(json.dumps(value, allow_nan=False))
 
@@ -36,3 +49,24 @@ def print_result(as_json: bool, value: object, text: object) -> None:
         print_json(value)
     else:
         print(printable(text))
+
+
+def print_table(rows: Sequence[Row], formats: Mapping[str, str]) -> None:
+    """The columns that `formats` names, each by its format: "" for text. Those with nothing in them are left out."""
+    columns = []
+    for name, spec in formats.items():
+        cells = [name, *("" if row[name] is None else one_line(format(row[name], spec)) for row in rows)]
+        if any(cells[1:]):
+            width = max(map(len, cells))
+            columns.append([cell.rjust(width) if spec else cell.ljust(width) for cell in cells])
+    for line in zip(*columns, strict=True):
+        print("  ".join(line).rstrip())
+
+
+def print_csv(rows: Sequence[Row]) -> None:
+    print(inert_csv(rows, list(rows[0])), end="")
+
+
+def refuse_two_formats(as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise SoundsightError("--csv and --json both set the format. Give one of them.")

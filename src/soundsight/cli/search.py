@@ -4,12 +4,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
 import soundsight
-from soundsight.app.takeaway.hits_csv import hits_csv
-from soundsight.app.takeaway.spreadsheet import one_line
-from soundsight.cli.options import Device, Json, ModelName, Ray, Workers, print_json, print_result
-from soundsight.cli.tables import Csv, refuse_two_formats
+from soundsight.cli.options import (
+    Csv,
+    Device,
+    Json,
+    ModelName,
+    Ray,
+    Workers,
+    print_json,
+    print_result,
+    refuse_two_formats,
+)
+from soundsight.exports.tables import hits_csv, one_line
 from soundsight.progress import count, note
 
 if TYPE_CHECKING:
@@ -66,3 +75,14 @@ def search(
 def _table(hits: list["Hit"]) -> str:
     lines = [f"{hit.score:6.3f} {hit.start:8.1f} {hit.end:8.1f}  {one_line(hit.video)}" for hit in hits]
     return "\n".join([f"{'score':>6} {'start':>8} {'end':>8}  video", *lines])
+
+
+def serve(
+    folder: Annotated[Path, Argument(help="The output folder of `run`, or an index.", show_default=False)],
+    port: Annotated[int, Option(help="0 takes any free port.")] = 8765,
+    host: Annotated[str, Option(help="The address to listen on. Any but this machine's needs --token.")] = "127.0.0.1",
+    token: Annotated[str | None, Option(envvar="SOUNDSIGHT_TOKEN", help="A secret that visitors must give.")] = None,
+    device: Device = "auto",
+) -> None:
+    """Browse, search and watch footage in a web browser."""
+    soundsight.serve(folder, port=port, host=host, token=token, device=device)

@@ -12,8 +12,7 @@ from typing import TypedDict
 
 from soundsight import folders
 from soundsight.data import manifest
-from soundsight.data.entry import Entry, digest, relative_name, stamp, why_not_a_file
-from soundsight.data.sidecars import Sidecars
+from soundsight.data.entry import Entry, Sidecars, digest, relative_name, stamp, why_not_a_file
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import Source

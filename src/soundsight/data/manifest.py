@@ -6,11 +6,10 @@ from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
 
-from soundsight.data.entry import Entry, digest, stamps_of, why_not_a_file
-from soundsight.data.sidecars import Sidecars
+from soundsight.data.entry import Entry, Sidecars, digest, stamps_of, why_not_a_file
 from soundsight.data.table import Row, read_table
 from soundsight.media import MediaError, Source
-from soundsight.media.limits import MAX_FRAME_RATE, MIN_FRAME_RATE
+from soundsight.media.errors import MAX_FRAME_RATE, MIN_FRAME_RATE
 from soundsight.media.numbered import is_sequence
 from soundsight.media.source import FPS_REMEDY
 

@@ -13,8 +13,7 @@ from soundsight.data.catalogue import Catalogue
 from soundsight.data.changes import Survey, other_footage
 from soundsight.data.cluster import Cluster, Task, connect, entries_of
 from soundsight.data.decoding import Decoded, decode_in_pool, decoding_pool, recording_path, write_errors
-from soundsight.data.entry import Entry
-from soundsight.data.episodes import ROOT, Episodes, episode_entries
+from soundsight.data.entry import ROOT, Entry, Episodes, episode_entries
 from soundsight.data.estimate import announce, estimate
 from soundsight.data.footage import Footage, find_footage
 from soundsight.data.pool import WorkerPool

@@ -3,7 +3,9 @@
 import json
 import math
 import mmap
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,7 +18,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from soundsight import folders
 from soundsight.data.entry import Entry
 from soundsight.data.video import Video
-from soundsight.media import Decoder, Frame, MediaError, Sound, decode_jpeg, encode_jpeg, to_mono
+from soundsight.media import Decoder, Frame, MediaError, Sound, Source, decode_jpeg, encode_jpeg, to_mono
+from soundsight.media.types import Times
 
 # A row is a frame (`data` is a JPEG; no gain) or one second of sound (`data` times `gain` gives the samples).
 _SCHEMA = pa.schema([("time", pa.float64()), ("gain", pa.float32()), ("rms", pa.float32()), ("data", pa.binary())])
@@ -86,6 +89,13 @@ def write_recording(
         has_sound=writer.audible,
         silent=decoder.has_sound and not writer.audible,
     )
+
+
+def nearest(times: Times, wanted: Times | float) -> NDArray[np.intp]:
+    """Return the index in the sorted `times` that is closest to each `wanted` time, in the shape of `wanted`."""
+    after = np.searchsorted(times, wanted).clip(max=len(times) - 1)
+    before = (after - 1).clip(min=0)
+    return np.where(wanted - times[before] <= times[after] - wanted, before, after)
 
 
 def piece_time(piece: Frame | Sound, sample_rate: int) -> float:
@@ -231,3 +241,17 @@ class Recording:
                 pcm = np.frombuffer(block, _PCM)[low - origin : high - origin]
                 np.multiply(pcm, self._gains[row], out=samples[low - first : high - first])
         return samples
+
+
+@contextmanager
+def scratch_recording() -> Iterator[Path]:
+    """A place for one recording, which goes with the block. Windows may refuse while it is still mapped."""
+    with tempfile.TemporaryDirectory(prefix="soundsight-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder, "recording.arrow")
+
+
+@contextmanager
+def decoded_part(source: Source, start: float, end: float, sampling: Sampling) -> Iterator[Recording]:
+    with scratch_recording() as path:
+        write_recording(Entry(source.path.name, source, start=start, end=end), sampling, path)
+        yield Recording(path)

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 from soundsight.errors import SoundsightError
 from soundsight.evaluation.items import Item
 from soundsight.folders import PathLike
+from soundsight.metrics import Floats
 
 ArraysLike = PathLike | NDArray[Any] | Mapping[str, ArrayLike]
-Floats = NDArray[np.floating]
 
 _SHAPES = {
     "pictures": ("items", "size"),
@@ -27,7 +27,7 @@ _SHAPES = {
 }
 
 
-class Arrays:
+class GivenArrays:
     """`needed` are the arrays of which there must be one; a lone array is the first of them."""
 
     def __init__(self, name: str, given: ArraysLike, items: Sequence[Item], needed: Sequence[str]) -> None:

@@ -9,15 +9,15 @@ import numpy as np
 
 from soundsight.data.entry import digest
 from soundsight.data.footage import find_footage
+from soundsight.data.moments import moment_times
 from soundsight.data.pool import Lost, WorkerPool
 from soundsight.data.store import Store
 from soundsight.errors import SoundsightError
 from soundsight.evaluation import readers
+from soundsight.evaluation.clip_lookup import ClipLookup
 from soundsight.evaluation.decoding import NOT_MEDIA, Facts, in_order, survey
-from soundsight.evaluation.downloads import Downloads
 from soundsight.evaluation.items import Benchmark, Cut, Item, Missing, Modality
 from soundsight.media import Source
-from soundsight.models.timeline import moments
 
 _SLACK = 2.0  # seconds by which a clip that was cut without re-encoding may run over
 
@@ -34,7 +34,7 @@ def open_benchmark(
         return _from_store(data)
     if (reader := readers.find_reader(data)) is None:
         if media or negatives or classes:
-            raise SoundsightError(f"{data} is not a list that soundsight knows. docs/evaluation.md shows them all.")
+            raise SoundsightError(f"{data} is not a list that soundsight knows. docs/research.md shows them all.")
         footage = _surveyed(pool, _from_footage(data))  # notes and logs among it are not missing clips
         return replace(footage, missing={name: why for name, why in footage.missing.items() if why != NOT_MEDIA})
     items = [item for item in reader(data) if classes is None or not classes.isdisjoint(item.labels)]
@@ -45,7 +45,7 @@ def open_benchmark(
     listed = Benchmark(items, queries=reader is readers.queries)
     if media is None and items[0].picture.upload:
         return listed
-    return _surveyed(pool, _found(listed, Downloads(media or data.parent)))
+    return _surveyed(pool, _found(listed, ClipLookup(media or data.parent)))
 
 
 def every_second(items: Iterable[Item]) -> list[Item]:
@@ -62,7 +62,7 @@ def one_second(items: Iterable[Item], seed: int) -> list[Item]:
 
 def _offsets(item: Item) -> list[float]:
     lengths = [cut.end - cut.start for cut in (item.picture, item.sound) if cut.end]
-    return moments(0, min(lengths, default=0)).tolist()
+    return moment_times(0, min(lengths, default=0)).tolist()
 
 
 def _at(item: Item, offset: float, id: str) -> Item:
@@ -98,7 +98,7 @@ def _from_footage(path: Path) -> Benchmark:
     return benchmark
 
 
-def _found(listed: Benchmark, downloads: Downloads) -> Benchmark:
+def _found(listed: Benchmark, downloads: ClipLookup) -> Benchmark:
     def found(cut: Cut, modality: Modality) -> Cut | None:
         if (with_file := downloads.find(cut, modality)) is None:
             listed.missing[cut.name] = "no file"

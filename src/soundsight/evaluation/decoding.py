@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
 from soundsight.data.entry import stamps_of
@@ -14,7 +13,7 @@ from soundsight.errors import SoundsightError
 from soundsight.evaluation.items import Cut, Modality
 from soundsight.media import Clip, MediaError, Source, probe
 from soundsight.media.probing import looks_like_footage
-from soundsight.media.types import Pixels, Samples
+from soundsight.media.types import Samples
 from soundsight.models.inputs import Inputs
 from soundsight.progress import track
 
@@ -67,16 +66,10 @@ def excerpts(
         if modality == "sound":
             results.append({inputs: _sound(media, cut, inputs) for inputs in kinds})
         else:
-            results.append({inputs: inputs.fit(_stack(media, cut, inputs), keep_shape) for inputs in kinds})
+            time = (cut.end or 0) / 2 if cut.time is None else cut.time
+            results.append({inputs: inputs.fit(inputs.stack_at(media, time), keep_shape) for inputs in kinds})
         report(len(results) / len(cuts))
     return results
-
-
-def _stack(media: Recording | Clip, cut: Cut, inputs: Inputs) -> Pixels:
-    time = (cut.end or 0) / 2 if cut.time is None else cut.time
-    if isinstance(media, Recording):
-        return inputs.stack_at(media, time)
-    return np.stack([media.frame_at(float(moment)) for moment in inputs.frame_times(time)])
 
 
 def _sound(media: Recording | Clip, cut: Cut, inputs: Inputs) -> Samples:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from soundsight.media import Source
+from soundsight.metrics import Box
 
-Box = tuple[float, float, float, float]  # x0, y0, x1, y1
 Modality = Literal["picture", "sound"]
 Missing = dict[str, str]  # why each clip or file is left out
 

@@ -10,10 +10,10 @@ from typing import Unpack
 from soundsight import folders
 from soundsight.data.store import Store
 from soundsight.errors import SoundsightError
-from soundsight.evaluation.figures import describe_missing
+from soundsight.evaluation.context import EvalContext
+from soundsight.evaluation.evaluate import Choices, open_context, task_named
 from soundsight.evaluation.items import Item
-from soundsight.evaluation.opening import Choices, open_trial, task_named
-from soundsight.evaluation.trial import Trial
+from soundsight.evaluation.results import describe_missing
 from soundsight.folders import PathLike
 from soundsight.progress import note
 
@@ -21,11 +21,11 @@ from soundsight.progress import note
 def evaluation_items(task: str, data: PathLike | Store, **choices: Unpack[Choices]) -> list[dict[str, object]]:
     """What `evaluate` scores with the same choices, in the order that arrays follow. Times are on each file's clock."""
     task = task_named(task)
-    with open_trial(task, data, needs_media=task == "avc", **choices) as opened:
-        _note_missing(opened.trial)
+    with open_context(task, data, needs_media=task == "avc", **choices) as opened:
+        _note_missing(opened.context)
     originals = {video.name: video.source for video in opened.store.videos} if opened.store else {}
     rows: list[dict[str, object]] = []
-    for item in opened.trial.items:
+    for item in opened.context.items:
         rows.append({"id": item.id})
         for side, cut in (("picture", item.picture), ("sound", item.sound)):
             source = originals.get(cut.name, cut.source)
@@ -37,11 +37,11 @@ def evaluation_items(task: str, data: PathLike | Store, **choices: Unpack[Choice
 def write_manifest(listing: PathLike, out: PathLike, **choices: Unpack[Choices]) -> int:
     """Write the clips of a list that are in `media` as footage for `prepare`, without labels. Gives their number."""
     out = Path(out)
-    with open_trial(None, listing, needs_media=True, **choices) as opened:
+    with open_context(None, listing, needs_media=True, **choices) as opened:
         if opened.queries or opened.store:
             raise SoundsightError(f"{listing} is not a list of videos. Give one, such as AudioSet's segments.")
-        _note_missing(opened.trial)
-    rows = [_manifest_row(item, out.resolve().parent) for item in opened.trial.items]
+        _note_missing(opened.context)
+    rows = [_manifest_row(item, out.resolve().parent) for item in opened.context.items]
     text = as_csv(rows).encode(errors="surrogateescape")
     if out.exists() and out.read_bytes() != text:
         raise SoundsightError(f"{out} exists and holds something else. Remove it, or use another --out.")
@@ -81,6 +81,6 @@ def _seen_from(folder: Path, path: Path) -> str:
     return Path(os.path.relpath(path, folder) if path.drive == folder.drive else path).as_posix()
 
 
-def _note_missing(trial: Trial) -> None:
-    for line in describe_missing(trial.missing):
+def _note_missing(context: EvalContext) -> None:
+    for line in describe_missing(context.missing):
         note(line)

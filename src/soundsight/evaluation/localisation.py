@@ -2,54 +2,113 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from soundsight.errors import SoundsightError
-from soundsight.evaluation.arrays import Arrays
-from soundsight.evaluation.figures import Bootstrap, Figure, Figures, Result
-from soundsight.evaluation.items import Box, Cut, Item, labels_in_view
-from soundsight.evaluation.maps import (
+from soundsight.evaluation.arrays import GivenArrays
+from soundsight.evaluation.context import EvalContext
+from soundsight.evaluation.items import Cut, Item, labels_in_view
+from soundsight.evaluation.results import Metrics, Result
+from soundsight.metrics import (
     GOOD_IOU,
-    SIDE,
+    Bootstrap,
+    Box,
     Detections,
-    Guess,
-    Outcome,
-    centred_disc,
-    judge,
-    roc_auc,
+    Floats,
+    Mask,
+    Metric,
+    PairScores,
+    box_iou,
+    mask_iou,
     success_area,
 )
-from soundsight.evaluation.trial import Trial
 from soundsight.models.found import PRESENT, Found, resize_map
+
+SIDE = 224  # maps are compared at SIDE x SIDE
+
 
 _BY_THRESHOLD = ("cIoU own", "AUC own")
 _BY_BOX = ("box", "present boxed", "absent unboxed")
 _TRIES = 50  # to draw a sound of another class
 
 
-def localisation(trial: Trial, in_pixels: bool) -> Result:
-    if not any(item.boxes for item in trial.items):
+@dataclass(frozen=True)
+class Guess:
+    heatmap: Floats  # (SIDE, SIDE)
+    peak: tuple[float, float]
+    threshold: float | None = None  # from which the model takes a pixel for the source
+    box: Box | None = None
+    presence: float | None = None  # how sure it is that the source is in view
+
+
+class Outcome(NamedTuple):
+    hit: float
+    iou: float  # of the top half of the pixels
+    own_iou: float  # of the pixels above the model's own threshold
+    box_iou: float
+    has_box: float
+    confidence: float  # the mean of the top quarter of the pixels
+    presence: float
+
+
+def score_guess(guess: Guess, boxes: Sequence[Box]) -> Outcome:
+    truth, ordered = _mask(boxes), np.sort(guess.heatmap, axis=None)
+    x, y = guess.peak
+    confidence = float(ordered[-len(ordered) // 4 :].mean())
+    return Outcome(
+        hit=any(x0 <= x <= x1 and y0 <= y <= y1 for x0, y0, x1, y1 in boxes),
+        iou=mask_iou(guess.heatmap >= ordered[len(ordered) // 2], truth),
+        own_iou=0.0 if guess.threshold is None else mask_iou(guess.heatmap >= guess.threshold, truth),
+        box_iou=max((box_iou(guess.box, box) for box in boxes if guess.box), default=0.0),
+        has_box=guess.box is not None,
+        confidence=confidence,
+        presence=confidence if guess.presence is None else guess.presence,
+    )
+
+
+def centred_disc() -> Guess:
+    """It covers half the picture."""
+    offsets = (np.arange(SIDE) + 0.5) / SIDE - 0.5
+    radius = float(np.sqrt(0.5 / np.pi))
+    return Guess(-np.hypot(offsets, offsets[:, None]), (0.5, 0.5), -radius, (0.5 - radius,) * 2 + (0.5 + radius,) * 2)
+
+
+def _mask(boxes: Sequence[Box]) -> Mask:
+    mask = np.zeros((SIDE, SIDE), bool)
+    for x0, y0, x1, y1 in (np.clip(boxes, 0, 1) * SIDE).astype(int):
+        mask[y0:y1, x0:x1] = True
+    return mask
+
+
+def localisation(context: EvalContext, in_pixels: bool) -> Result:
+    if not any(item.boxes for item in context.items):
         raise SoundsightError("Localisation needs boxes. Give VGG-SS's JSON, or a CSV of image,sound,x0,y0,x1,y1.")
     if in_pixels:
-        trial.keep(replace(i, boxes=tuple(_share(box, i.picture.size) for box in i.boxes or ())) for i in trial.items)
+        context.keep(
+            replace(i, boxes=tuple(_share(box, i.picture.size) for box in i.boxes or ())) for i in context.items
+        )
     judged: dict[str, dict[Item, Outcome]] = defaultdict(dict)
-    for name, item, guess in _guesses(trial):
-        judged[name][item] = judge(guess, item.boxes or ())
+    for name, item, guess in _guesses(context):
+        judged[name][item] = score_guess(guess, item.boxes or ())
 
-    sheet = Sheet(trial.items, trial.seed)
-    table = {name: sheet.figures([outcomes[item] for item in trial.items]) for name, outcomes in judged.items()}
+    sheet = Sheet(context.items, context.seed)
+    table = {name: sheet.figures([outcomes[item] for item in context.items]) for name, outcomes in judged.items()}
     centre = {measure: figure for measure, figure in table["centred disc"].items() if measure in ("pointing", "both")}
-    for name, arrays in trial.arrays.items():
+    for name, arrays in context.arrays.items():
         for key, measures in (("threshold", _BY_THRESHOLD), ("boxes", _BY_BOX)):
             lacking = [measure for measure in measures if measure in table[name] and key not in arrays]
-            table[name] |= dict.fromkeys(lacking, Figure(reason=f"it gives no `{key}`"))
+            table[name] |= dict.fromkeys(lacking, Metric(reason=f"it gives no `{key}`"))
     present = int(sheet.present.sum())
-    counts = {"scenes": len({i.group for i in trial.items}), "present": present, "absent": len(trial.items) - present}
+    counts = {
+        "scenes": len({i.group for i in context.items}),
+        "present": present,
+        "absent": len(context.items) - present,
+    }
     notes = [] if counts["absent"] else ["AP, max-F1 and the like need sounds whose source is absent: see --negatives."]
-    return trial.result("localisation", counts, {"image centre": centre} | table, notes)
+    return context.result("localisation", counts, {"image centre": centre} | table, notes)
 
 
 class Sheet:
@@ -63,13 +122,13 @@ class Sheet:
             sources[items[row].picture].append(row)
         self._duets = [rows for rows in sources.values() if len({items[row].sound for row in rows}) > 1]
 
-    def figures(self, outcomes: Sequence[Outcome]) -> Figures:
-        hit, iou, own_iou, box_iou, has_box, confidence, presence = np.array(outcomes, float).T
+    def figures(self, outcomes: Sequence[Outcome]) -> Metrics:
+        hit, iou, own_iou, boxes_iou, has_box, confidence, presence = np.array(outcomes, float).T
         of_sources = {
             "pointing": hit,
             "cIoU": iou >= GOOD_IOU,
             "AUC": success_area(iou),
-            "box": box_iou >= GOOD_IOU,
+            "box": boxes_iou >= GOOD_IOU,
             "cIoU own": own_iou >= GOOD_IOU,
             "AUC own": success_area(own_iou),
             "present boxed": has_box,
@@ -79,7 +138,9 @@ class Sheet:
         if not present.all():
             detections = Detections(confidence, present, iou >= GOOD_IOU)
             figures["absent unboxed"] = mean(np.where(present, np.nan, 1 - has_box))
-            figures["present/absent AUC"] = of(roc_auc(presence, present))
+            groups = self._bootstrap.groups
+            pairs = PairScores(presence[present], presence[~present], groups[present], groups[None, ~present])
+            figures["present/absent AUC"] = Metric.around(*pairs.auc())
             figures |= {"AP": of(detections.average_precision), "max-F1": of(detections.max_f1)}
         if self._duets:
             both = np.full(len(hit), np.nan)
@@ -88,24 +149,23 @@ class Sheet:
         return figures
 
 
-def _guesses(trial: Trial) -> Iterator[tuple[str, Item, Guess]]:
-    heard, disc = trial.hear(), centred_disc()
-    wrong = _wrong_sounds(trial.items, trial.seed)
+def _guesses(context: EvalContext) -> Iterator[tuple[str, Item, Guess]]:
+    heard, disc = context.hear(), centred_disc()
+    wrong = _wrong_sounds(context.items, context.seed)
     by_picture = defaultdict(list)
-    for item in trial.items:
+    for item in context.items:
         by_picture[item.picture].append(item)
-    for cuts, codes in trial.see(trial.models, keep_shape=True):
+    for cuts, codes in context.see(context.models, keep_shape=True):
         for row, item in ((row, item) for row, cut in enumerate(cuts) for item in by_picture[cut]):
             yield "centred disc", item, disc
-            for name, model in trial.models.items():
+            for name, model in context.models.items():
                 for title, sound in ((name, item.sound), (f"{name}, wrong sound", wrong.get(item))):
                     if sound and item.picture.size:
                         pair = codes[name].take([row]), heard.codes[name].take([heard.rows[sound]])
-                        with torch.no_grad():
-                            cells, score = model.scorer.maps(*pair)[0, 0].cpu().numpy(), float(model.scorer(*pair))
+                        (cells,), (score,) = model.map_pairs(*pair)
                         audible = heard.audible[name][heard.rows[sound]]
-                        yield title, item, _found_guess(model.found(cells, score, audible, item.picture.size))
-            yield from ((name, item, _given_guess(arrays, item)) for name, arrays in trial.arrays.items())
+                        yield title, item, _found_guess(model.found(cells, float(score), audible, item.picture.size))
+            yield from ((name, item, _given_guess(arrays, item)) for name, arrays in context.arrays.items())
 
 
 def _wrong_sounds(items: list[Item], seed: int) -> dict[Item, Cut]:
@@ -126,7 +186,7 @@ def _found_guess(found: Found) -> Guess:
     return Guess(replace(found, size=(SIDE, SIDE)).heatmap, (x / width, y / height), PRESENT, box, found.score)
 
 
-def _given_guess(arrays: Arrays, item: Item) -> Guess:
+def _given_guess(arrays: GivenArrays, item: Item) -> Guess:
     heatmap = arrays.take("heatmaps", [item])[0]
     row, column = divmod(int(heatmap.argmax()), heatmap.shape[1])
     box = arrays.take("boxes", [item])[0] if "boxes" in arrays else None

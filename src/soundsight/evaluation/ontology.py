@@ -54,3 +54,21 @@ class Ontology:
             return [self._numbers[key.casefold()] for key in classes]
         except KeyError as error:
             raise SoundsightError(f"{self.path} has no class {error}. Give the ontology of these labels.") from None
+
+
+class Relevance:
+    """Two items take the best over their pairs of labels. Without an ontology, a class is relevant only to itself."""
+
+    def __init__(
+        self, queries: Sequence[Sequence[str]], gallery: Sequence[Sequence[str]], ontology: Ontology | None = None
+    ) -> None:
+        classes = sorted({label for labels in (*queries, *gallery) for label in labels})
+        between = ontology.relevance(classes) if ontology else np.eye(len(classes), dtype=np.uint8)
+        self.full = int(between.max())  # that of items which share a label
+        numbers = {label: number for number, label in enumerate(classes)}
+        self._queries = [[numbers[label] for label in labels] for labels in queries]
+        reach = [between[[numbers[label] for label in labels]].max(0, initial=0) for labels in gallery]
+        self._reach = np.stack(reach, axis=1)  # (classes, gallery)
+
+    def __getitem__(self, queries: slice) -> NDArray[np.uint8]:
+        return np.stack([self._reach[labels].max(0, initial=0) for labels in self._queries[queries]])

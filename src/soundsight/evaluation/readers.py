@@ -11,7 +11,8 @@ from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 
 from soundsight.data.table import Row, read_table
 from soundsight.errors import SoundsightError
-from soundsight.evaluation.items import Box, Cut, Item
+from soundsight.evaluation.items import Cut, Item
+from soundsight.metrics import Box
 
 Reader = Callable[[Path], Iterator[Item]]
 

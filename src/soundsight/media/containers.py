@@ -7,8 +7,7 @@ from typing import Any
 import av
 from av.container import InputContainer
 
-from soundsight.media.errors import MediaError
-from soundsight.media.limits import MAX_VIDEO_PIXELS, check_pixels
+from soundsight.media.errors import MAX_VIDEO_PIXELS, MediaError, check_pixels
 
 # Only demuxers that read the one file they are given. That leaves out playlists, concat scripts and image patterns,
 # and also those that take text for video.

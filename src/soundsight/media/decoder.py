@@ -9,15 +9,14 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from soundsight.errors import SoundsightError
-from soundsight.media.display import fit
+from soundsight.media.display import fit, to_planes
 from soundsight.media.frame_choice import choose_frames
 from soundsight.media.images import load_image
 from soundsight.media.mono import check_sample_rate
 from soundsight.media.picture_track import PictureTrack
-from soundsight.media.planes import to_planes
-from soundsight.media.recording import Recording
-from soundsight.media.sound_runs import silence
+from soundsight.media.sound_track import silence
 from soundsight.media.source import Source
+from soundsight.media.tracks import Tracks
 from soundsight.media.types import SAMPLE_RATE, Frame, Sound
 
 
@@ -56,7 +55,7 @@ class Decoder:
         self._frame_rate, self._short_side, self._sample_rate, self._start = frame_rate, short_side, sample_rate, start
         self._remove_bias, self._as_planes = remove_bias, as_planes
         sparse = (frame_rate, short_side) if shortcuts and frame_rate and short_side else None
-        self._recording = Recording(source, sparse)
+        self._recording = Tracks(source, sparse)
         self.has_picture = self._recording.has_picture
         self.has_sound = self._recording.sound is not None
         self._items = self._interleave()

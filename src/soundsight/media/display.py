@@ -1,12 +1,13 @@
 """A decoded frame as a player shows it: RGB, upright, with square pixels."""
 
+from functools import cache
 from pathlib import Path
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, ColorTrc, VideoReformatter
+from numpy.typing import NDArray
 
-from soundsight.media import hdr, planes
 from soundsight.media.errors import MediaError
 from soundsight.media.images import flatten_alpha
 from soundsight.media.types import Pixels
@@ -14,6 +15,21 @@ from soundsight.media.types import Pixels
 _MOST_STRETCH = 8.0  # a pixel aspect beyond this is a damaged header
 _KNOWN_MATRICES = {1, 4, 5, 6, 7, 9}  # the values of AVColorSpace that swscale converts
 _HD_HEIGHT = 720
+
+
+TRANSFERS = (ColorTrc.ARIB_STD_B67, ColorTrc.SMPTE2084)
+
+_WHITE_NITS = 203  # a sheet of paper in HDR, which becomes white in SDR
+_HLG_PEAK_NITS = 1000
+_HLG_SYSTEM_GAMMA = 1.2
+_SCREEN_GAMMA = 2.4
+_KNEE = 0.75  # share of white up to which light is left as it is
+_BT2020_TO_BT709 = np.array(
+    [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
+)
+
+
+FORMAT = "yuv420p"
 
 
 def fit(size: tuple[int, int], short_side: int | None) -> tuple[int, int]:
@@ -43,8 +59,8 @@ class Display:
     def pixels(self, frame: av.VideoFrame, size: tuple[int, int]) -> Pixels:
         """`frame` as `(size[1], size[0], 3)`."""
         width, height = size[::-1] if self._is_sideways else size
-        if frame.color_trc in hdr.TRANSFERS:
-            pixels = hdr.tone_map(self._scale(frame, width, height, "rgb48le"), frame.color_trc)
+        if frame.color_trc in TRANSFERS:
+            pixels = tone_map(self._scale(frame, width, height, "rgb48le"), frame.color_trc)
         elif frame.format.has_palette or any(component.is_alpha for component in frame.format.components):
             pixels = flatten_alpha(self._scale(frame, width, height, "rgba"))
         else:
@@ -57,9 +73,9 @@ class Display:
 
     def ready_planes(self, frame: av.VideoFrame, size: tuple[int, int]) -> Pixels | None:
         """`frame` as planes, if it needs nothing but scaling."""
-        is_plain = not (self._is_sideways or self._flips or frame.interlaced_frame or frame.color_trc in hdr.TRANSFERS)
+        is_plain = not (self._is_sideways or self._flips or frame.interlaced_frame or frame.color_trc in TRANSFERS)
         is_bt709 = (_guess_matrix(frame) or frame.colorspace) == Colorspace.ITU709
-        is_alike = is_bt709 and frame.format.name == planes.FORMAT and frame.color_range != ColorRange.JPEG
+        is_alike = is_bt709 and frame.format.name == FORMAT and frame.color_range != ColorRange.JPEG
         if not (is_plain and is_alike) or size[0] % 2 or size[1] % 2:
             return None
         scaled = self._scaler.reformat(frame, *size, threads=1)
@@ -78,7 +94,7 @@ def _guess_matrix(frame: av.VideoFrame) -> Colorspace | None:
     """The YUV matrix that players assume for a frame that names none."""
     if frame.colorspace in _KNOWN_MATRICES or frame.format.is_rgb:
         return None
-    if frame.color_trc in hdr.TRANSFERS:
+    if frame.color_trc in TRANSFERS:
         return Colorspace.BT2020
     return Colorspace.ITU709 if min(frame.width, frame.height) >= _HD_HEIGHT else Colorspace.ITU601
 
@@ -87,3 +103,70 @@ def _blend_fields(pixels: Pixels) -> Pixels:
     """Remove the combing of moving edges, which the scaler keeps at any size."""
     rows = np.pad(pixels, ((1, 1), (0, 0), (0, 0)), mode="reflect").astype(np.uint16)
     return ((rows[:-2] + 2 * rows[1:-1] + rows[2:] + 2) // 4).astype(np.uint8)
+
+
+def tone_map(signal: NDArray[np.uint16], transfer: int) -> Pixels:
+    """`(H, W, 3)` of 16-bit BT.2020 RGB to 8-bit BT.709."""
+    nits = (_pq_nits() if transfer == ColorTrc.SMPTE2084 else _hlg_nits())[signal]
+    light = np.maximum(nits @ _BT2020_TO_BT709.T / _WHITE_NITS, 0)
+    # One factor for all three colours keeps the hue of a highlight.
+    peak = np.maximum(np.maximum(light[..., 0], light[..., 1]), np.maximum(light[..., 2], _KNEE))
+    excess = peak - _KNEE
+    light *= ((_KNEE + excess / (1 + excess / (1 - _KNEE))) / peak)[..., None]
+    return (255 * light ** (1 / _SCREEN_GAMMA) + 0.5).astype(np.uint8)
+
+
+@cache
+def _hlg_nits() -> NDArray[np.float32]:
+    """The system gamma goes on each colour rather than on luminance: exact for greys, and one table does it all."""
+    a, b, c = 0.17883277, 0.28466892, 0.55991073
+    signal = np.linspace(0, 1, 1 << 16)
+    scene = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - c) / a) + b) / 12)
+    return (_HLG_PEAK_NITS * scene**_HLG_SYSTEM_GAMMA).astype(np.float32)
+
+
+@cache
+def _pq_nits() -> NDArray[np.float32]:
+    m1, m2, c1, c2, c3 = 2610 / 16384, 2523 / 32, 3424 / 4096, 2413 / 128, 2392 / 128
+    root = np.linspace(0, 1, 1 << 16) ** (1 / m2)
+    return (10_000 * (np.maximum(root - c1, 0) / (c2 - c3 * root)) ** (1 / m1)).astype(np.float32)
+
+
+def to_planes(pixels: Pixels, scaler: VideoReformatter) -> Pixels:
+    """From `(H, W, 3)`. An odd width or height grows by one repeated pixel, since 4:2:0 needs even sizes."""
+    height, width, _ = pixels.shape
+    if width % 2 or height % 2:
+        pixels = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
+    return np.asarray(_convert(scaler, av.VideoFrame.from_ndarray(pixels, "rgb24"), FORMAT).to_ndarray(), np.uint8)
+
+
+def to_pixels(planes: Pixels) -> Pixels:
+    frame = av.VideoFrame.from_ndarray(planes, FORMAT)
+    return np.asarray(frame.to_ndarray(format="rgb24", src_colorspace=Colorspace.ITU709, threads=1), np.uint8)
+
+
+def lay_over(planes: Pixels, overlay: Pixels, scaler: VideoReformatter) -> None:
+    """Stretch RGBA of any size over the whole picture, and blend it in, in place."""
+    width, height = planes.shape[1], len(planes) * 2 // 3
+    stretched = _convert(scaler, av.VideoFrame.from_ndarray(overlay, "rgba"), "yuva420p", width, height)
+    *colours, opacity = (
+        np.frombuffer(memoryview(plane), np.uint8).reshape(-1, plane.line_size)[: plane.height, : plane.width]
+        for plane in stretched.planes
+    )
+    coarse = np.ascontiguousarray(opacity[::2, ::2])
+    own = planes[:height], *planes[height:].reshape(2, height // 2, width // 2)
+    for under, over, share in zip(own, colours, (opacity, coarse, coarse), strict=True):
+        # under + (over - under) * share / 256, rounded. A difference below 0 wraps around, and the sum wraps back.
+        mixed = np.subtract(over, under, dtype=np.uint16)
+        mixed *= share
+        mixed += 128
+        mixed >>= 8
+        under += mixed.astype(np.uint8)
+
+
+def _convert(
+    scaler: VideoReformatter, frame: av.VideoFrame, to: str, width: int | None = None, height: int | None = None
+) -> av.VideoFrame:
+    return scaler.reformat(
+        frame, width, height, to, dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG, threads=1
+    )

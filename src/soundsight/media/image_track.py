@@ -9,10 +9,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from PIL import Image
 
-from soundsight.media.arrays import Arrays
 from soundsight.media.errors import MediaError
 from soundsight.media.images import load_image
 from soundsight.media.numbered import numbered_images
+from soundsight.media.source import Arrays
 from soundsight.media.types import Pixels
 from soundsight.progress import count
 

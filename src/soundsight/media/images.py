@@ -13,8 +13,7 @@ from PIL import Image, ImageOps
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media.containers import read_head
-from soundsight.media.errors import MediaError
-from soundsight.media.limits import MAX_IMAGE_PIXELS, check_pixels, too_many_pixels
+from soundsight.media.errors import MAX_IMAGE_PIXELS, MediaError, check_pixels, too_many_pixels
 from soundsight.media.types import Pixels
 
 pillow_heif.register_heif_opener()

@@ -7,7 +7,7 @@ import av
 import numpy as np
 
 from soundsight.errors import SoundsightError
-from soundsight.media.limits import MAX_CHANNELS, MAX_SAMPLE_RATE
+from soundsight.media.errors import MAX_CHANNELS, MAX_SAMPLE_RATE
 from soundsight.media.types import Samples
 
 _CROSSFADE = 0.01  # seconds over which one second's weights give way to the next's

@@ -5,15 +5,13 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import av
 
-from soundsight.media import shortcuts
 from soundsight.media.demuxer import Demuxer, TimedPacket
 from soundsight.media.display import Display
-from soundsight.media.errors import MediaError
-from soundsight.media.limits import MAX_VIDEO_PIXELS, check_pixels
+from soundsight.media.errors import MAX_VIDEO_PIXELS, MediaError, check_pixels
 from soundsight.media.track import Track
 from soundsight.media.types import Pixels
 
@@ -21,6 +19,18 @@ _USUAL_FRAME_RATE = 25.0
 _REORDERING = 17  # packets: H.264 and HEVC move a frame by 16 places at most
 _SKIPPING_CODECS = {"h264", "hevc", "mpeg2video"}
 _DECODE_ORDER_FORMATS = {"avi", "asf"}  # these store no presentation times
+
+
+Marked = tuple[TimedPacket, Literal["yes", "no", "maybe"]]  # whether the frame is needed
+_Held = deque[tuple[int, TimedPacket]]  # each with its cell
+
+_LEAST_SHRINKING = 2.5  # scaling down by this much hides what the loop filter smooths
+_FEWEST_FRAMES_PER_SAMPLE = 10
+_HIGHEST_RATE = 2.0  # samples a second; more than this are wanted for their motion or their timing
+_LONGEST_UNFILTERED = 300  # frames: errors add up until the next key frame
+_MOST_HELD = 600  # packets
+_IDR_UNITS = {"h264": lambda head: head & 31 == 5, "hevc": lambda head: head >> 1 & 63 in (19, 20)}
+_PLACE_OF_LENGTH_SIZE = {"h264": 4, "hevc": 21}  # in the codec's header
 
 
 class PictureTrack(Track[av.VideoFrame]):
@@ -42,9 +52,9 @@ class PictureTrack(Track[av.VideoFrame]):
         self._may_skip = False
         self._decoder_delay: float | None = None
         self._latest = -math.inf
-        self._takes_shortcuts = sparse is not None and shortcuts.are_worthwhile(stream, *sparse)
-        self._tails: shortcuts.Tails | None = None
-        if self._takes_shortcuts and shortcuts.may_go_unfiltered(stream):
+        self._takes_shortcuts = sparse is not None and are_worthwhile(stream, *sparse)
+        self._tails: Tails | None = None
+        if self._takes_shortcuts and may_go_unfiltered(stream):
             self._options["skip_loop_filter"] = "nokey"
 
     def begin(self) -> av.VideoFrame | None:
@@ -71,7 +81,7 @@ class PictureTrack(Track[av.VideoFrame]):
     def allow_moves(self, cell_of: Callable[[float], int], cells: range, last_cell: Callable[[], int]) -> None:
         """Let any frame of a cell stand for it, if shortcuts are allowed. `cell_of` takes the clip's time."""
         if self._takes_shortcuts and self._may_skip:
-            self._tails = shortcuts.Tails(self._codec, lambda time: cell_of(self._on_clock(time)), cells, last_cell)
+            self._tails = Tails(self._codec, lambda time: cell_of(self._on_clock(time)), cells, last_cell)
 
     def size_of(self, frame: av.VideoFrame) -> tuple[int, int]:
         return self._display.size_of(frame)
@@ -120,7 +130,7 @@ class PictureTrack(Track[av.VideoFrame]):
                 latest, self._latest = time, max(self._latest, time)
                 yield time, frame
 
-    def _marked(self, packets: Iterator[TimedPacket]) -> Iterator[shortcuts.Marked]:
+    def _marked(self, packets: Iterator[TimedPacket]) -> Iterator[Marked]:
         for timed in packets:  # the first frame is decoded before anyone can allow moves
             if self._tails:
                 yield from self._tails.mark(itertools.chain([timed], packets))
@@ -130,7 +140,7 @@ class PictureTrack(Track[av.VideoFrame]):
     def _skip_unneeded(self, packets: Iterator[TimedPacket]) -> Iterator[av.Packet]:
         """Pass every packet on, so that damage shows, having told the codec whether it may skip it."""
         codec, marked = self._codec, self._marked(packets)
-        waiting: deque[shortcuts.Marked] = deque()
+        waiting: deque[Marked] = deque()
         times: list[float] = []  # sorted: of the packets just before and just after the one being decoded
         while True:
             for timed, need in itertools.islice(marked, _REORDERING - len(waiting)):
@@ -150,3 +160,69 @@ class PictureTrack(Track[av.VideoFrame]):
                 codec.skip_frame = "NONREF" if skip else "DEFAULT"
             del times[: -3 * _REORDERING]
             yield packet
+
+
+def are_worthwhile(stream: Any, frame_rate: float, short_side: int) -> bool:
+    codec = stream.codec_context
+    is_sparse = frame_rate <= min(_HIGHEST_RATE, (stream.guessed_rate or 0) / _FEWEST_FRAMES_PER_SAMPLE)
+    return is_sparse and codec.name in _IDR_UNITS and min(codec.width, codec.height) >= _LEAST_SHRINKING * short_side
+
+
+def may_go_unfiltered(stream: Any) -> bool:
+    """Whether this is H.264 with an index that shows its key frames to be close together."""
+    entries = stream.index_entries
+    if stream.codec_context.name != "h264" or not 0 < stream.frames <= len(entries):
+        return False
+    keys = [place for place, entry in enumerate(entries) if entry.is_keyframe]
+    return all(end - key <= _LONGEST_UNFILTERED for key, end in itertools.pairwise([0, *keys, len(entries)]))
+
+
+class Tails:
+    """Finds the frames before each key frame that no sample needs.
+
+    A key frame can stand for its cell of the grid, and the first frame decoded of the cell before can stand for that
+    one. The frames between the two are then of no use.
+    """
+
+    def __init__(self, codec: Any, cell_of: Callable[[float], int], cells: range, last_cell: Callable[[], int]):
+        """`cell_of` takes a time in the file. Only within `cells` may samples move."""
+        self._cell_of, self._cells, self._last_cell = cell_of, cells, last_cell
+        self._is_idr_unit = _IDR_UNITS[codec.name]
+        # In MP4 and Matroska a length comes before each unit of a packet. Elsewhere a start code does.
+        header, place = codec.extradata or b"", _PLACE_OF_LENGTH_SIZE[codec.name]
+        self._length_size = (header[place] & 3) + 1 if len(header) > place and header[0] == 1 else 0
+
+    def mark(self, packets: Iterator[TimedPacket]) -> Iterator[Marked]:
+        held: _Held = deque()
+        for timed in packets:
+            cell = self._cell_of(timed.time)
+            if timed.packet.is_keyframe and self._starts_afresh(timed.packet):
+                yield from self._mark_tail(held, cell - 1, cell in self._cells)
+                held.clear()
+            held.append((cell, timed))
+            while held[0][0] < cell - 2 or len(held) > _MOST_HELD:
+                yield held.popleft()[1], "maybe"
+        yield from self._mark_tail(held, self._last_cell(), True)
+
+    def _mark_tail(self, held: _Held, last: int, may_move: bool) -> Iterator[Marked]:
+        """`last` is the last cell that these packets must serve."""
+        shown = [(place, cell) for place, (cell, timed) in enumerate(held) if not timed.packet.is_discard]
+        serving = next((place for place, cell in shown if cell == last), None)
+        if held and held[0][0] > last and held[0][1].packet.is_keyframe:  # two key frames in one cell
+            serving = 0
+        stop = len(held)
+        if serving is not None and may_move and last in self._cells:
+            stop = max([serving, *(place for place, cell in shown if cell < last)])
+        for place, (_, timed) in enumerate(held):
+            yield timed, "no" if place > stop else "yes" if place == serving else "maybe"
+
+    def _starts_afresh(self, packet: av.Packet) -> bool:
+        """Whether nothing from here on refers to an earlier frame. Files also flag lesser frames as key frames."""
+        data, at = bytes(packet), self._length_size
+        if not at:
+            return any(unit and self._is_idr_unit(unit[0]) for unit in data.split(b"\0\0\1")[1:])
+        while at < len(data):
+            if self._is_idr_unit(data[at]):
+                return True
+            at += int.from_bytes(data[at - self._length_size : at]) + self._length_size
+        return False

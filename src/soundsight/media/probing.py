@@ -8,8 +8,8 @@ from soundsight.media.containers import read_head
 from soundsight.media.errors import LimitError, MediaError
 from soundsight.media.images import image_formats
 from soundsight.media.numbered import IMAGE_SUFFIXES, is_sequence, numbered_images
-from soundsight.media.recording import Recording
 from soundsight.media.source import SOUND_SUFFIXES, Source
+from soundsight.media.tracks import Tracks
 
 VIDEO_SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".3gp", ".ogv", ".mxf", ".dv"),
@@ -33,7 +33,7 @@ def probe(path: PathLike) -> Literal["video", "sound", "image", "other"]:
     if _is_wrapper(path, head):
         return "other"
     try:
-        with Recording(Source(path, find_sidecar=False)) as recording:
+        with Tracks(Source(path, find_sidecar=False)) as recording:
             return "image" if recording.is_still else "video" if recording.picture else "sound"
     except MediaError as error:
         if isinstance(error, LimitError) or _claims_to_be_media(path, head):

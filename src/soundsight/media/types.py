@@ -1,6 +1,7 @@
 """What decoding yields."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 SAMPLE_RATE = 48_000
 
 Pixels = NDArray[np.uint8]
+Times = NDArray[np.float64]  # seconds
+Modality = Literal["frames", "sounds"]
 Samples = NDArray[np.float32]
 
 

@@ -11,8 +11,8 @@ from av.video.reformatter import ColorPrimaries, ColorRange, ColorTrc, VideoRefo
 
 from soundsight.folders import PathLike
 from soundsight.media.containers import file_url
+from soundsight.media.display import FORMAT, lay_over, to_planes
 from soundsight.media.mono import audio_frame, to_float
-from soundsight.media.planes import FORMAT, lay_over, to_planes
 from soundsight.media.types import SAMPLE_RATE, Pixels, Samples
 from soundsight.media.writing import TAG, new_file, refuse_foreign_file
 

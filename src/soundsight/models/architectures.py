@@ -6,7 +6,7 @@ from pydantic import Field
 
 from soundsight.models.compact import Compact
 from soundsight.models.contact import Contact
-from soundsight.models.paper.networks import Paper
+from soundsight.models.paper import Paper
 from soundsight.models.pretrained import Pretrained
 
 Architecture = Annotated[Pretrained | Compact | Contact | Paper, Field(discriminator="kind")]

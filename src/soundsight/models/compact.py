@@ -6,11 +6,10 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
+from soundsight.models.frontends import LogMel, band_statistics, count_modulations, modulations, standardise_pixels
 from soundsight.models.heads import PictureHead, SoundHead, Standardise, TwoHeaded
-from soundsight.models.network import Code, Side
-from soundsight.models.pixels import imagenet_scale
+from soundsight.models.network import Encoder, EncoderOutput
 from soundsight.models.spec import Bands
-from soundsight.models.spectrograms import LogMel, band_statistics, count_modulations, modulations
 
 Layers = tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...]  # each convolution's channels, kernel and stride
 
@@ -25,11 +24,11 @@ class Compact(TwoHeaded):
     sound_layers: Layers = ()  # with none, the head sees the fixed descriptors alone
     bands: Bands = Field(default=80, ge=8)
 
-    def picture_side(self) -> Side:
-        return _Picture(self)
+    def picture_encoder(self) -> Encoder:
+        return _CompactPictureEncoder(self)
 
-    def sound_side(self) -> Side:
-        return _Sound(self)
+    def sound_encoder(self) -> Encoder:
+        return _CompactSoundEncoder(self)
 
 
 def convolutions(channels: int, layers: Layers) -> nn.Sequential:
@@ -41,15 +40,15 @@ def convolutions(channels: int, layers: Layers) -> nn.Sequential:
     return nn.Sequential(*modules)
 
 
-class _Picture(Side):
+class _CompactPictureEncoder(Encoder):
     def __init__(self, spec: Compact) -> None:
         super().__init__()
         self.trunk = convolutions(3, spec.picture_layers)
         self.cell_dropout = spec.cell_dropout
         self.head = PictureHead(spec.picture_layers[-1][0], spec.picture_head)
 
-    def encode(self, extracted: Tensor) -> Code:
-        pixels = imagenet_scale(extracted[:, 0]).contiguous(memory_format=torch.channels_last)
+    def encode(self, extracted: Tensor) -> EncoderOutput:
+        pixels = standardise_pixels(extracted[:, 0]).contiguous(memory_format=torch.channels_last)
         grid = self.trunk(pixels)
         if self.training:
             shown = torch.rand(len(grid), *grid.shape[2:], 1, device=grid.device) >= self.cell_dropout
@@ -58,7 +57,7 @@ class _Picture(Side):
         return self.head((grid + self.trunk(pixels.flip(3)).flip(3)).permute(0, 2, 3, 1) / 2)
 
 
-class _Sound(Side):
+class _CompactSoundEncoder(Encoder):
     """Fixed descriptors tell sounds apart from the first step, which gives the picture side something to learn from.
     On an hour of footage, learned convolutions add nothing to them."""
 
@@ -84,7 +83,7 @@ class _Sound(Side):
         self.standardise.fit(descriptors)
         self.principal_axes.copy_(principal_axes(self.standardise(descriptors))[:, :_AXES])
 
-    def encode(self, extracted: Tensor) -> Code:
+    def encode(self, extracted: Tensor) -> EncoderOutput:
         features = descriptors = self.standardise(extracted[:, : self.descriptors])
         if self.trunk:
             log_mel = extracted[:, self.descriptors :].unflatten(1, (1, self.bands, -1))

@@ -15,10 +15,10 @@ from torch import Tensor, nn
 
 from soundsight.models.compact import Layers, convolutions
 from soundsight.models.devices import full_precision
+from soundsight.models.frontends import LogMel
 from soundsight.models.heads import MapScorer, Pooling, Standardise
-from soundsight.models.network import EMBEDDING_SIZE, BaseArchitecture, Code, Scorer, Side
+from soundsight.models.network import EMBEDDING_SIZE, BaseArchitecture, Encoder, EncoderOutput, Scorer
 from soundsight.models.spec import Bands
-from soundsight.models.spectrograms import LogMel
 
 _STEPS = 16  # in a window, one a frame
 _CHANGES_AT_ONCE = 3  # the first convolution sees this many successive differences, and so direction and its reversal
@@ -41,7 +41,7 @@ class Contact(BaseArchitecture):
     @model_validator(mode="after")
     def _steps_are_frames(self) -> Self:
         inputs, fewest = self.inputs, _STEPS + _CHANGES_AT_ONCE
-        if not inputs.events or inputs.frames < fewest or inputs.frames % 2 == 0:
+        if not inputs.task.compares_timing or inputs.frames < fewest or inputs.frames % 2 == 0:
             raise ValueError(f"contact needs inputs.events, and an odd number of frames from {fewest}")
         if inputs.window_samples != _STEPS * _HOPS_PER_STEP * round(self.hop * inputs.sample_rate):
             raise ValueError(f"contact needs a window of {_STEPS} frames, and {_HOPS_PER_STEP} whole hops in a frame")
@@ -51,14 +51,14 @@ class Contact(BaseArchitecture):
     def hop(self) -> float:
         return 1 / self.inputs.frame_rate / _HOPS_PER_STEP
 
-    def picture_side(self) -> Side:
-        return _Picture(self)
+    def picture_encoder(self) -> Encoder:
+        return _MotionEncoder(self)
 
-    def sound_side(self) -> Side:
-        return _Sound(self)
+    def sound_encoder(self) -> Encoder:
+        return _ContactSoundEncoder(self)
 
     def scorer(self) -> Scorer:
-        return _Scorer(self.pooling)
+        return _ContactScorer(self.pooling)
 
 
 class _StepHead(nn.Module):
@@ -76,7 +76,7 @@ class _StepHead(nn.Module):
         return (windows - windows.mean(-2, keepdim=True)).flatten(-2)
 
 
-class _Picture(Side):
+class _MotionEncoder(Encoder):
     """A stack that is longer than the model's gives a code for each stack within it, at the cost of one frame each."""
 
     def __init__(self, spec: Contact) -> None:
@@ -102,7 +102,7 @@ class _Picture(Side):
         """uint8 (batch, frames, 1, height, width): grey."""
         return raw.float().mean(2, keepdim=True).round().to(torch.uint8)
 
-    def encode(self, extracted: Tensor) -> Code:
+    def encode(self, extracted: Tensor) -> EncoderOutput:
         grey = extracted[:, :, 0].float()
         changes = grey[:, 1:] - grey[:, :-1]
         changes = changes / (changes.abs() + _SOFTNESS)
@@ -117,10 +117,10 @@ class _Picture(Side):
         if not self.training:
             # A sound's embedding sums to zero, so a cell's sum is free to carry this to the map and changes no score.
             cells = cells + _presence(grey, self.frames, rows, columns)[..., None] / EMBEDDING_SIZE
-        return Code(embedding, cells=cells)
+        return EncoderOutput(embedding, cells=cells)
 
 
-class _Sound(Side):
+class _ContactSoundEncoder(Encoder):
     def __init__(self, spec: Contact) -> None:
         super().__init__()
         self.log_mel = LogMel(spec.inputs.sample_rate, spec.bands, window=0.016, hop=spec.hop)
@@ -137,20 +137,20 @@ class _Sound(Side):
     def adapt(self, extracted: Tensor) -> None:
         self.standardise.fit(_timbre(extracted))
 
-    def encode(self, extracted: Tensor) -> Code:
+    def encode(self, extracted: Tensor) -> EncoderOutput:
         changes = extracted - extracted.mean(2, keepdim=True)  # which takes out a rig's hum and a microphone's colour
         steps = self.trunk(changes[:, :, None])[:, :, 0].transpose(1, 2)
-        return Code(_unit(self.head(steps)), self.standardise(_timbre(extracted)))
+        return EncoderOutput(_unit(self.head(steps)), self.standardise(_timbre(extracted)))
 
 
-class _Scorer(MapScorer):
+class _ContactScorer(MapScorer):
     """The evidence for a hit lies all along the swing, before it and after. The map gathers it from the neighbourhood,
     and puts it where the moving thing is now."""
 
-    def forward(self, pictures: Code, sounds: Code) -> Tensor:
+    def forward(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
         return self.pooling(super().maps(pictures, sounds))
 
-    def maps(self, pictures: Code, sounds: Code) -> Tensor:
+    def maps(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
         assert pictures.cells is not None
         evidence = super().maps(pictures, sounds)
         gathered = _blur(evidence.flatten(0, 1), _GATHERING).view(evidence.shape)

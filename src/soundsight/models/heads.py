@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
-from soundsight.models.network import EMBEDDING_SIZE, BaseArchitecture, Code, Scorer
+from soundsight.models.network import EMBEDDING_SIZE, BaseArchitecture, EncoderOutput, Scorer
 from soundsight.models.spec import Spec
 
 _FEWEST_FOR_STATISTICS = 16
@@ -71,19 +71,19 @@ class _Head(nn.Module):
 
 
 class SoundHead(_Head):
-    def forward(self, features: Tensor) -> Code:
+    def forward(self, features: Tensor) -> EncoderOutput:
         """From (batch, channels)."""
-        return Code(F.normalize(self.project(features), dim=-1))
+        return EncoderOutput(F.normalize(self.project(features), dim=-1))
 
 
 class PictureHead(_Head):
-    def forward(self, grid: Tensor, weights: Tensor | float = 1.0) -> Code:
+    def forward(self, grid: Tensor, weights: Tensor | float = 1.0) -> EncoderOutput:
         """From (batch, rows, columns, channels). `weights` (batch, rows, columns, 1) scale the cells."""
         projected = self.project(grid)
         # Cells are kept short of unit length. Fully normalised, a cell with nothing in it would be blown up into
         # some sound's direction; this way background stays near zero, in the map and in the mean.
         cells = projected * (weights * (projected.square().sum(-1, keepdim=True) + 2 * EMBEDDING_SIZE).rsqrt())
-        return Code(F.normalize(cells.mean((1, 2)), dim=-1), cells=cells)
+        return EncoderOutput(F.normalize(cells.mean((1, 2)), dim=-1), cells=cells)
 
 
 class MapScorer(Scorer):
@@ -93,10 +93,10 @@ class MapScorer(Scorer):
         super().__init__()
         self.pooling = pooling
 
-    def maps(self, pictures: Code, sounds: Code) -> Tensor:
+    def maps(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
         return torch.einsum("prcd,sd->psrc", pictures.cells, sounds.embedding).float()
 
-    def forward(self, pictures: Code, sounds: Code) -> Tensor:
+    def forward(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
         return self.pooling(self.maps(pictures, sounds))
 
 

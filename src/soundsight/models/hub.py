@@ -3,10 +3,7 @@
 import re
 from pathlib import Path
 
-from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
-from soundsight.models import saved
-from soundsight.models.published import fetch
 
 _ID = re.compile(r"(hf://)?(\w[\w.-]*/\w[\w.-]*)", re.ASCII)
 
@@ -17,16 +14,20 @@ def id_in(name: PathLike) -> str | None:
     return found[2] if found and (found[1] or not Path(name).parent.exists()) else None
 
 
-def fetch_model(hub_id: str) -> Path:
-    """The model's folder in Hugging Face's cache."""
+def fetch(source: str, file: str) -> Path:
+    """Return the path of one file of a local folder or a Hugging Face repository, and download it if need be.
+
+    Raises:
+        OSError: If the file cannot be had.
+    """
+    if Path(source).is_dir():
+        Path(source, file).stat()
+        return Path(source, file)
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
     try:
-        fetch(hub_id, saved.HEADER)  # first, so that the weights of some other kind of model are not downloaded
-        folder = fetch(hub_id, saved.WEIGHTS).parent
-        fetch(hub_id, saved.HEADER)  # again, as the weights may be of a later revision than a cached header
-    except OSError as error:
-        problem = f"{hub_id} is neither a folder nor a model that Hugging Face could give ({error})."
-        raise SoundsightError(f"{problem} Check the name and the connection.") from None
-    if not saved.is_intact(folder):
-        remedy = f"Upload both files again, or run: hf download {hub_id} --force-download"
-        raise SoundsightError(f"The weights of {hub_id} are not those that its {saved.HEADER} names. {remedy}")
-    return folder
+        # A copy already here is used without asking the hub, so that work goes on offline and does not wait.
+        cached = try_to_load_from_cache(source, file)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(source, file))
+    except Exception as error:  # the hub passes on the errors of whichever HTTP client it uses
+        raise OSError(str(error).strip().partition("\n")[0] or type(error).__name__) from None

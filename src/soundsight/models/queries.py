@@ -16,8 +16,7 @@ from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import Clip, load_image, read, to_mono
 from soundsight.media.types import Pixels, Samples
-from soundsight.models.inputs import Inputs, middle_of_frame
-from soundsight.progress import note
+from soundsight.models.inputs import Inputs
 
 Item = TypeVar("Item")
 OneImage = PathLike | Image.Image | NDArray[np.generic]
@@ -26,7 +25,6 @@ SoundLike = PathLike | NDArray[np.generic] | Clip
 
 MOST_WINDOWS = 32
 _WINDOWS_PER_READ = 128
-_HIT_REACH = 0.3  # seconds by which a typed time may miss its hit
 _CLOCK_SLACK = 0.05  # seconds by which a time may pass the end, as when a rounded duration is typed
 
 
@@ -39,7 +37,7 @@ def as_stack(image: ImageLike, inputs: Inputs, at: float | None = None) -> Pixel
         frames = [image.frame_at(0)]
     elif isinstance(image, Clip):
         time = image.duration / 2 if at is None else _checked(at, image.duration, image.source.path)
-        frames = [image.frame_at(float(t)) for t in inputs.frame_times(time)]
+        return inputs.stack_at(image, time)
     elif isinstance(image, list | tuple) or (isinstance(image, np.ndarray) and image.ndim == 4):
         frames = [load_image(from_tensor(frame)) for frame in image]
     else:
@@ -52,10 +50,10 @@ def as_stack(image: ImageLike, inputs: Inputs, at: float | None = None) -> Pixel
 
 
 def moment_of(clip: Clip, inputs: Inputs, at: float | None) -> float | None:
-    """`at`, or for a model of events the middle of the frame that is shown then, where picture and sound line up."""
-    if at is None or not (inputs.events and clip.frame_rate and 0 <= at <= clip.duration):
+    """Return the time to use when a user asks for `at` in a clip. A time outside the clip is returned as it is."""
+    if at is None or not 0 <= at <= clip.duration:
         return at
-    return min(middle_of_frame(at, clip.frame_rate), clip.duration)
+    return min(inputs.task.align(at, clip.frame_rate), clip.duration)
 
 
 def as_windows(
@@ -89,13 +87,18 @@ def as_windows(
             before = min(max(-first, 0), last - first)
             return np.pad(inside, (before, last - first - before - len(inside)))
 
-    if at is not None or length <= size or inputs.events:
-        duration = length / rate
-        time = duration / 2 if at is None else _checked(at, duration, name)
-        if find_hit and inputs.events:
-            time = _hit(samples, rate, duration, time, anywhere=at is None)
-        return inputs.cut(lambda start, end: samples(round(start * rate), round(end * rate)), time, 0, duration)[None]
-    return np.stack(heapq.nlargest(MOST_WINDOWS, _overlapping(samples, length, size), key=np.var))
+    def read_at_rate(start: float, end: float, wanted: int) -> Samples:
+        first, count = round(start * rate), round((end - start) * wanted)
+        return to_mono(samples(first, first + math.ceil(count * rate / wanted) + 1), rate, wanted)[:count]
+
+    duration = length / rate
+    time = inputs.task.query_time(
+        read_at_rate, duration, None if at is None else _checked(at, duration, name), find_hit
+    )
+    if time is None and length > size:
+        return np.stack(heapq.nlargest(MOST_WINDOWS, _overlapping(samples, length, size), key=np.var))
+    time = duration / 2 if time is None else time
+    return inputs.cut(lambda start, end: samples(round(start * rate), round(end * rate)), time, 0, duration)[None]
 
 
 def several(things: Iterable[Item], name: Literal["image", "sound"], frames: int = 1) -> Iterable[Item]:
@@ -117,24 +120,6 @@ def from_tensor(thing: Any) -> Any:
     if isinstance(thing, Tensor):
         return (thing.float() if thing.is_floating_point() else thing).numpy(force=True)
     return thing
-
-
-def _hit(samples: Callable[[int, int], Samples], rate: int, duration: float, time: float, anywhere: bool) -> float:
-    """The loudest onset, or the one nearest `time`. Failing that, `time`."""
-    from soundsight.models.onsets import Onsets  # SciPy is slow to load
-
-    def read_at_rate(start: float, end: float, wanted: int) -> Samples:
-        first, count = round(start * rate), round((end - start) * wanted)
-        return to_mono(samples(first, first + math.ceil(count * rate / wanted) + 1), rate, wanted)[:count]
-
-    # Begun before the sound is, so that a sample trimmed to its hit has an onset too.
-    onsets = Onsets(read_at_rate, *((-_HIT_REACH, duration) if anywhere else (time - 1, time + 1)))
-    if anywhere and len(onsets.times):
-        return float(onsets.times[onsets.powers.argmax()])
-    found = onsets.nearest(time, _HIT_REACH)
-    if found is None and not anywhere:
-        note(f"No hit begins within {_HIT_REACH:g} s of {time:g} s, so the query is whatever is heard then.")
-    return time if found is None else found
 
 
 def _overlapping(samples: Callable[[int, int], Samples], length: int, size: int) -> Iterator[Samples]:

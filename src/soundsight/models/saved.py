@@ -4,7 +4,7 @@ import hashlib
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from pydantic import ValidationError
@@ -14,16 +14,24 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from soundsight import folders
-from soundsight.errors import is_out_of_memory
+from soundsight.errors import SoundsightError, is_out_of_memory
 from soundsight.models.card import Card
+from soundsight.models.hub import fetch
 from soundsight.models.readme import write_readme
+from soundsight.models.trunks.base import Trunk
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WEIGHTS, HEADER = "model.safetensors", "model.json"
 GRAPHS = {part: f"{part}.onnx" for part in ("picture", "sound", "match")}  # which `export` adds
 _SIZES, _FOLDS = "trained_on.sizes", "trained_on.folds"
 
 Part = TypeVar("Part", bound=nn.Module)
+
+
+def unstored_weights(module: nn.Module) -> dict[str, Tensor]:
+    """Return the weights within `module` that a saved model leaves out, because they come from a trunk's source."""
+    trunks = {name: one for name, one in module.named_modules() if isinstance(one, Trunk) and not one.is_stored}
+    return {key: value for name, one in trunks.items() for key, value in one.state_dict(prefix=f"{name}.").items()}
 
 
 def save_model(folder: Path, card: Card, tensors: dict[str, Tensor]) -> None:
@@ -69,13 +77,46 @@ def copy_model(source: Path, target: Path) -> None:
             shutil.copyfile(source / name, partial)
 
 
+def fetch_model(hub_id: str) -> Path:
+    """The model's folder in Hugging Face's cache."""
+    try:
+        fetch(hub_id, HEADER)  # first, so that the weights of some other kind of model are not downloaded
+        folder = fetch(hub_id, WEIGHTS).parent
+        fetch(hub_id, HEADER)  # again, as the weights may be of a later revision than a cached header
+    except OSError as error:
+        problem = f"{hub_id} is neither a folder nor a model that Hugging Face could give ({error})."
+        raise SoundsightError(f"{problem} Check the name and the connection.") from None
+    if not is_intact(folder):
+        remedy = f"Upload both files again, or run: hf download {hub_id} --force-download"
+        raise SoundsightError(f"The weights of {hub_id} are not those that its {HEADER} names. {remedy}")
+    return folder
+
+
 def read_card(folder: Path) -> Card:
     header = folders.read_header(folder, "model", FORMAT_VERSION)
-    del header["format_version"]
     try:
+        if header.pop("format_version") == 1 and header["architecture"]["kind"] == "pretrained":
+            _describe_trunks_of_version_1(header["architecture"])
         return Card.model_validate(header)
-    except ValidationError as error:
+    except (ValidationError, KeyError, TypeError) as error:
         raise folders.damaged(folder / HEADER, "model", error) from None
+
+
+def read_weights(folder: Path) -> dict[str, Tensor]:
+    """Return a model's tensors, memory-mapped and under today's names."""
+    weights = map_tensors(folder / WEIGHTS, "model")
+    if "sound.trunk.positions" in weights and "sound.log_mel.filters" in weights:  # Whisper, in version 1
+        weights["sound.trunk.log_mel.filters"] = weights.pop("sound.log_mel.filters")
+    return weights
+
+
+def _describe_trunks_of_version_1(architecture: dict[str, Any]) -> None:
+    """Version 1 had only DINOv2 and Whisper, and stated their sizes beside their sources."""
+    picture, sound = architecture["picture_trunk"], architecture["sound_trunk"]
+    sizes = {"hidden_size": picture["width"], "num_attention_heads": picture["heads"]}
+    picture |= {"kind": "dinov2", "config": sizes | {"num_hidden_layers": picture["layers"]}}
+    sizes = {"d_model": sound["width"], "encoder_attention_heads": sound["heads"]}
+    sound |= {"kind": "whisper", "config": sizes | {"encoder_ffn_dim": 4 * sound["width"]}}
 
 
 def is_intact(folder: Path) -> bool:
@@ -107,8 +148,8 @@ def build_part(build: Callable[[], Part], name: str, weights: dict[str, Tensor],
     try:
         with torch.device("meta"):  # takes no memory, and random weights would take longer than the rest of a query
             part = build()
-        part.load_state_dict(under(name, weights), assign=True)
-    except (RuntimeError, TypeError):  # the second for a size beyond 64 bits
+        part.load_state_dict(under(name, weights) | unstored_weights(part), assign=True)
+    except (RuntimeError, TypeError, KeyError, ValidationError):  # `model.json` describes no network of these weights
         raise _misfit(folder) from None
     return part.requires_grad_(False).eval()
 

@@ -2,8 +2,10 @@
 
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -11,21 +13,25 @@ import torch
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue
 from soundsight.data.changes import Survey
-from soundsight.data.cluster import Task, connect
+from soundsight.data.cluster import Cluster, Task, connect, entries_of
+from soundsight.data.decoding import decode_in_pool
 from soundsight.data.entry import Entry
+from soundsight.data.estimate import Estimate, announce
 from soundsight.data.footage import Footage
+from soundsight.data.pool import WorkerPool
+from soundsight.data.recording import Recording
 from soundsight.data.store import Store, store_or_path
 from soundsight.data.video import Video, note_problem
-from soundsight.data.visits import Visitor, open_footage_or_store
+from soundsight.data.visits import Visitor, open_footage_or_store, share_at_once
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.models import saved
 from soundsight.models.devices import using_threads
 from soundsight.models.model import Model, load
+from soundsight.progress import track
 from soundsight.search import shards
-from soundsight.search.embedding import Embedder, cost_of_a_second, sampling_for
+from soundsight.search.embedding import Embedder, Sides, cost_of_a_second, sampling_for
 from soundsight.search.index import FORMAT_VERSION, MODEL, Index, another_model, read_fingerprint
-from soundsight.search.on_cluster import embed_on
 
 _DECODING = ".decoding"
 _DECODING_A_SECOND = 0.02  # seconds on one core, for usual footage
@@ -50,7 +56,7 @@ def index(
     source, model = open_footage_or_store(given), load(model, device if ray is None else "cpu")
     source.refuse_output(folder)
     if isinstance(source, Store):
-        source.require_usable(model.inputs.sampling(), model.inputs.picture_size, model.folder, "Index")
+        source.require_usable(model.inputs.task.sampling(), model.inputs.picture_size, model.folder, "Index")
     with connect(ray, workers, device) as cluster, folders.claim(folder, "index"), _disk_errors(folder):
         catalogue = open_or_begin(folder, model, replace)
         shards.forget_lost(catalogue)
@@ -86,7 +92,7 @@ def _follow(
     found = catalogue.follow_footage(source)
     found.announce(folder)
     stored: dict[str, Video] = {}
-    if isinstance(given, Store) and given.serves(model.inputs.sampling(), model.inputs.picture_size):
+    if isinstance(given, Store) and given.serves(model.inputs.task.sampling(), model.inputs.picture_size):
         wanted = {entry.name: entry.fingerprint for entry in found.pending}
         stored = {row.name: row for row in given.videos if row.readable and wanted.get(row.name) == row.fingerprint}
     return list(stored.values()), [entry for entry in found.pending if entry.name not in stored]
@@ -150,3 +156,49 @@ def _scratch(folder: Path) -> Iterator[Path]:
         yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def embed_on(
+    cluster: Cluster, tasks: list[Task], model: Model, scratch: Path, deliver: Callable[[Video, Sides], None]
+) -> None:
+    """`scratch` is in the index's folder, and the workers load that folder's copy of the model."""
+    folder = scratch.absolute().parent
+    announce("Indexing", len(tasks), _cost(cluster, tasks, model), folder)
+    job = _EmbeddingJob(folder / MODEL, "cuda" if cluster.gpus else "cpu", scratch.absolute())
+    with track("Indexing", sum(task.thing.size for task in tasks)) as advance:
+        for video, sides in cluster.map(job, tasks, folder, advance):
+            deliver(video, sides or {})
+
+
+def _cost(cluster: Cluster, tasks: list[Task], model: Model) -> Estimate:
+    """A GPU is taken to keep up with its decoders."""
+    entries, (seconds, size) = entries_of(tasks), cost_of_a_second(model)
+    decoding = cluster.estimate(entries, sampling_for(model))
+    duration = decoding.duration + sum(task.thing.duration for task in tasks if isinstance(task.thing, Video))
+    embedding = 0 if cluster.gpus else duration * seconds * torch.get_num_threads() / cluster.cores_for(len(tasks))
+    waiting = decoding.size * share_at_once(entries, cluster.cores_for(len(tasks)))
+    return Estimate(duration, decoding.seconds + embedding, duration * size + waiting)
+
+
+@dataclass
+class _EmbeddingJob:
+    model_folder: Path
+    device: str
+    scratch: Path
+
+    @cached_property
+    def model(self) -> Model:
+        """Loaded once in each worker."""
+        return Model(self.model_folder, self.device)
+
+    def __call__(self, pool: WorkerPool, tasks: list[Task]) -> list[tuple[Video, Sides]]:
+        rows: list[tuple[Video, Sides]] = []
+        with Embedder(self.model, lambda video, sides: rows.append((video, sides))) as embedder:
+            for thing, path in tasks:
+                if isinstance(thing, Video):
+                    embedder.add(thing, Recording(path) if path else None)
+            for video, path in decode_in_pool(pool, entries_of(tasks), sampling_for(self.model), self.scratch):
+                embedder.add(video, Recording(path) if path else None)
+                if path:
+                    path.unlink()
+        return rows

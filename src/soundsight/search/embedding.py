@@ -1,22 +1,27 @@
 """From recordings to their rows of vectors."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, Self
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
 from soundsight.data.recording import Recording, Sampling
 from soundsight.data.video import Video
 from soundsight.data.visits import Advance
-from soundsight.models.inputs import is_silent
+from soundsight.media.types import Modality
+from soundsight.models.encode import (
+    EncodedBatch,
+    EncodeLoop,
+    MomentInputs,
+    cut_recording,
+    encode_blanks,
+    time_of_a_second,
+)
 from soundsight.models.model import Model
-from soundsight.models.network import Code, join
-from soundsight.models.thumbnails import Thumbnail, is_unchanged, thumbnail
-from soundsight.models.timeline import encode_blanks, moments_to_index, time_of_a_second
+from soundsight.models.network import EncoderOutput, join
+from soundsight.search.shards import MODALITIES, Vectors
 from soundsight.search.sketch import SKETCH_BYTES_PER_ROW
-from soundsight.search.vectors import Modality, Vectors
 
 Sides = dict[Modality, Vectors]
 
@@ -34,7 +39,7 @@ def embed(model: Model, video: Video, recording: Recording) -> Sides:
 
 def sampling_for(model: Model) -> Sampling:
     """How to decode footage for `embed`. Pictures over twice the size that the model takes only cost time."""
-    usual = model.inputs.sampling()
+    usual = model.inputs.task.sampling()
     return usual.model_copy(update={"short_side": min(usual.short_side, max(2 * model.inputs.picture_size, _SMALLEST))})
 
 
@@ -43,14 +48,14 @@ def cost_of_a_second(model: Model) -> tuple[float, float]:
     return time_of_a_second(model), bytes_of_a_second(encode_blanks(model, 1))
 
 
-def bytes_of_a_second(codes: Iterable[Code]) -> int:
+def bytes_of_a_second(codes: Iterable[EncoderOutput]) -> int:
     """`codes` has one row from each side."""
     return sum(part.nbytes + SKETCH_BYTES_PER_ROW for code in codes for part in _stored(code) if part is not None)
 
 
 class _Row(NamedTuple):
     time: float
-    place: int  # of its code in a queue
+    place: int  # of its output, among those of its modality that are waiting to be delivered
 
 
 class Embedder:
@@ -68,76 +73,57 @@ class Embedder:
 
     def add(self, video: Video, recording: Recording | None, advance: Advance = lambda share: None) -> None:
         """`recording` may be deleted once this returns."""
-        self._waiting.append((video, self._read(video, recording, advance) if recording else {}))
-        gathered = max(len(self._waiting), *map(len, self._queues.values()))
-        if gathered >= _BATCHES_TO_GATHER * self._model.batch_size:
+        rows: dict[Modality, list[_Row]] = {"frames": [], "sounds": []}
+        if recording:
+            self._keep(self._loop.feed(self._moments(video, recording, rows, advance)))
+        self._waiting.append((video, {side: own for side, own in rows.items() if own}))
+        if max(len(self._waiting), *self._counts.values()) >= _BATCHES_TO_GATHER * self._model.batch_size:
             self._finish()
 
     def _begin(self) -> None:
         model = self._model
+        self._loop = EncodeLoop(model.encode_stacks, model.encode_sounds, model.batch_size)
         self._waiting: list[tuple[Video, dict[Modality, list[_Row]]]] = []
-        self._queues: dict[Modality, _Queue] = {
-            "frames": _Queue(model.encode_stacks, model.batch_size),
-            "sounds": _Queue(model.encode_windows, model.batch_size),
-        }
+        self._counts = dict.fromkeys(MODALITIES, 0)
+        self._outputs: dict[Modality, list[EncoderOutput]] = {side: [] for side in MODALITIES}
 
-    def _read(self, video: Video, recording: Recording, advance: Advance) -> dict[Modality, list[_Row]]:
-        inputs, times = self._model.inputs, moments_to_index(self._model, recording).tolist()
-        rows: dict[Modality, list[_Row]] = {"frames": [], "sounds": []}
-        last_seen: Thumbnail | None = None
-        for time in times:
+    def _moments(
+        self, video: Video, recording: Recording, rows: dict[Modality, list[_Row]], advance: Advance
+    ) -> Iterator[MomentInputs]:
+        """Yield what is to be encoded of one file, and add to `rows` where its outputs will be. Silence has no row."""
+        inputs, counts = self._model.inputs, self._counts
+        times = inputs.task.index_times(recording).tolist()
+        moments = cut_recording(inputs, recording, times * video.has_picture, times * video.has_sound)
+        for time, moment in zip(times, moments, strict=False):  # a file with neither picture nor sound has no moments
+            counts["frames"] += moment.stack is not None
             if video.has_picture:
-                stack = inputs.stack_at(recording, time)
-                seen = None if inputs.events or len(times) == 1 else thumbnail(stack)
-                if seen is None or last_seen is None or not is_unchanged(last_seen, seen):
-                    last_seen, place = seen, self._queues["frames"].put(inputs.fit(stack))
-                rows["frames"].append(_Row(time, place))
-            if video.has_sound and not is_silent(window := inputs.window_at(recording, time)):
-                rows["sounds"].append(_Row(time, self._queues["sounds"].put(window)))
+                rows["frames"].append(_Row(time, counts["frames"] - 1))
+            if is_audible := moment.is_audible:
+                rows["sounds"].append(_Row(time, counts["sounds"]))
+                counts["sounds"] += 1
+            yield moment if is_audible else moment._replace(windows=None)
             advance(1 / len(times))
-        return {side: own for side, own in rows.items() if own}
+
+    def _keep(self, batches: Iterable[EncodedBatch[EncoderOutput]]) -> None:
+        for _, *outputs in batches:
+            for side, output in zip(MODALITIES, outputs, strict=True):
+                self._outputs[side] += [_stored(output)] if output else []
 
     def _finish(self) -> None:
-        waiting, queues = self._waiting, self._queues
-        self._begin()
-        codes = {side: queues[side].codes() for side in {side for _, sides in waiting for side in sides}}
+        waiting, outputs = self._waiting, self._outputs
+        try:
+            self._keep(self._loop.flush() if waiting else ())
+        finally:
+            self._begin()
+        joined = {side: join(own) for side, own in outputs.items() if own}
         for video, sides in waiting:
-            self._deliver(video, {side: _vectors(rows, codes[side]) for side, rows in sides.items()})
+            self._deliver(video, {side: _vectors(rows, joined[side]) for side, rows in sides.items()})
 
 
-class _Queue:
-    """Inputs of one side, which are encoded whenever there is a batch of them."""
-
-    def __init__(self, encode: Callable[[list[Any]], Code], size: int) -> None:
-        self._encode, self._size = encode, size
-        self._inputs: list[np.ndarray] = []
-        self._batches: list[Code] = []
-
-    def __len__(self) -> int:
-        return len(self._batches) * self._size + len(self._inputs)
-
-    def put(self, array: np.ndarray) -> int:
-        """Returns the place that its code will have."""
-        self._inputs.append(array)
-        if len(self._inputs) == self._size:
-            self._run()
-        return len(self) - 1
-
-    def codes(self) -> Code:
-        """All of them. Nothing may be put afterwards."""
-        if self._inputs:
-            self._run()
-        return join(self._batches)
-
-    def _run(self) -> None:
-        self._batches.append(_stored(self._encode(self._inputs)))
-        self._inputs = []
-
-
-def _stored(code: Code) -> Code:
+def _stored(code: EncoderOutput) -> EncoderOutput:
     return code._replace(cells=None).map(lambda part: F.normalize(part).half().cpu())
 
 
-def _vectors(rows: list[_Row], codes: Code) -> Vectors:
+def _vectors(rows: list[_Row], codes: EncoderOutput) -> Vectors:
     own = codes.take([row.place for row in rows])
     return Vectors(torch.tensor([row.time for row in rows], dtype=torch.float64), own.embedding, own.features)

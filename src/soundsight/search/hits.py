@@ -37,7 +37,7 @@ class Scored(NamedTuple):
     scores: NDArray[np.float32]
 
 
-class Stretch(NamedTuple):
+class HitExtent(NamedTuple):
     """A hit's best, first and last rows among the scored ones, and its times."""
 
     peak: int
@@ -47,14 +47,14 @@ class Stretch(NamedTuple):
     end: float
 
 
-def rank(rows: Scored, k: int, typical: float, floor: float = -np.inf) -> list[Stretch]:
+def rank(rows: Scored, k: int, typical: float, floor: float = -np.inf) -> list[HitExtent]:
     """The best `k` hits, best first. A video gives three in ten at most, unless the others have no more to give.
 
     A `floor` says that only the rows from that score up are all there. The list is short if they do not settle it.
     """
     peaks, given, most = _Peaks(rows, typical), Counter[int](), (3 * k + 9) // 10
-    fair: list[Stretch] = []
-    spare: list[Stretch] = []
+    fair: list[HitExtent] = []
+    spare: list[HitExtent] = []
     for peak in peaks.best_first(floor):
         video = peaks.videos[peak]
         chosen = fair if given[video] < most else spare
@@ -91,7 +91,7 @@ class _Peaks:
         peaks = np.flatnonzero(is_peak)
         return peaks[np.argsort(-scores[peaks], kind="stable")].tolist()
 
-    def take(self, peak: int) -> Stretch:
+    def take(self, peak: int) -> HitExtent:
         scores, free, joined = self.scores, self.free, self._joined.data
         best, first, last = scores[peak], peak, peak
         near = best - max(_NEAR * (best - self._typical), _ALWAYS_NEAR)
@@ -107,4 +107,4 @@ class _Peaks:
                 if self.videos[row] != self.videos[peak] or gap > self._span:
                     break
                 free[row] &= gap > _TOUCHING
-        return Stretch(peak, first, last, start, end)
+        return HitExtent(peak, first, last, start, end)

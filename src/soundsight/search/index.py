@@ -11,31 +11,30 @@ from numpy.typing import ArrayLike
 
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue
-from soundsight.data.entry import is_there
-from soundsight.data.episodes import is_of_arrays
+from soundsight.data.entry import is_of_arrays, is_there
 from soundsight.data.footage import refuse_inside_origin
+from soundsight.data.recording import nearest
 from soundsight.data.video import Video, summarise
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, Clip
+from soundsight.media.types import Modality
 from soundsight.models.devices import choose_device
-from soundsight.models.inputs import is_silent, nearest
+from soundsight.models.inputs import is_silent
 from soundsight.models.model import Model, load
-from soundsight.models.network import EMBEDDING_SIZE, Code
+from soundsight.models.network import EMBEDDING_SIZE, EncoderOutput
 from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows
 from soundsight.progress import count, note
-from soundsight.search.find import find_hits
 from soundsight.search.hits import Hit
-from soundsight.search.rows import Rows
-from soundsight.search.scan import Query
-from soundsight.search.shards import read_contents
-from soundsight.search.vectors import MODALITIES, Modality, Vectors
+from soundsight.search.rows import IndexRows
+from soundsight.search.scan import Query, find_hits
+from soundsight.search.shards import MODALITIES, Vectors, read_contents
 
 FORMAT_VERSION = 1
 MODEL = "model"
 MISSING_REMEDY = "Connect its drive, or, if it has moved or been deleted, index the footage again."
 _MOST_MISSING_NAMED = 5
-_REACH = 0.51  # seconds; a row further than this from a moment does not stand for it
+_REACH = 0.51  # seconds by which a moment may lie outside its file
 
 
 def open_index(folder: PathLike, model: PathLike | Model | None = None, device: str = "auto") -> "Index":
@@ -68,7 +67,7 @@ class Index:
         self._catalogue, self._stamp = catalogue, _stamp(catalogue)
         self._contents = read_contents(catalogue)
         self._listing = self._contents.listing
-        self._rows = cache(partial(Rows, self._contents))
+        self._rows = cache(partial(IndexRows, self._contents))
         self.unfinished = max(catalogue.expected - len(self._listing), 0)
         self.model = model or _own_model(folder, fingerprint, device)
         if self.model.card.fingerprint != fingerprint:
@@ -121,9 +120,9 @@ class Index:
         `at` is a time within the query. `sample_rate` is that of a sound given as an array.
         """
         if sound is not None and image is None:
-            return self.search_code(self.hear(sound, at, sample_rate), "sounds", find, k)
+            return self.search_encoded(self.encode_sound(sound, at, sample_rate), "sounds", find, k)
         if image is not None and sound is None:
-            return self.search_code(self.see(image, at), "frames", find, k)
+            return self.search_encoded(self.encode_image(image, at), "frames", find, k)
         raise SoundsightError("A search takes one query. Give either --sound or --image.")
 
     def search_moment(
@@ -140,10 +139,9 @@ class Index:
         row = int(nearest(vectors.times.numpy(), time))
         times, embedding, features = vectors.take(slice(row, row + 1))
         found, inside = float(times), min(max(time, video.start + 0.5), video.end - 0.5)  # a last sliver has no row
-        reach = 2 * _REACH if self.model.inputs.events else _REACH  # an onset stands in for the row of its second
-        if by == "sounds" and min(abs(found - time), abs(found - inside)) > reach:
+        if by == "sounds" and min(abs(found - time), abs(found - inside)) > self.model.inputs.task.row_reach:
             raise SoundsightError(f"{name} is silent at {time:g} s. Its nearest sound is at {found:g} s.")
-        return self.search_code(Code(embedding, features), by, find, k)
+        return self.search_encoded(EncoderOutput(embedding, features), by, find, k)
 
     def search_embedding(self, vector: ArrayLike, *, by: Modality, find: Modality = "frames", k: int = 10) -> list[Hit]:
         """Search by a vector that the side `by` of the model gave, such as one cell of a picture."""
@@ -151,31 +149,30 @@ class Index:
         embedding = torch.tensor(np.asarray(vector, np.float32))
         if embedding.shape != (EMBEDDING_SIZE,) or not 0 < embedding.norm() < torch.inf:
             raise SoundsightError(f"The vector is no embedding. Give {EMBEDDING_SIZE} finite numbers, not all zero.")
-        return self.search_code(Code(embedding[None]), by, find, k)
+        return self.search_encoded(EncoderOutput(embedding[None]), by, find, k)
 
-    def search_code(self, code: Code, by: Modality, find: Modality, k: int) -> list[Hit]:
+    def search_encoded(self, code: EncoderOutput, by: Modality, find: Modality, k: int) -> list[Hit]:
         """Search by what `hear` or `see` gave."""
         _check_side("--find", find)
-        if by == "sounds" and self.model.inputs.events:
-            find = "sounds"  # its pictures say when a hit comes and not how it sounds, and both sides share their rows
+        find = self.model.inputs.task.modality_to_search(by, find)
         if k < 1:
             raise SoundsightError(f"-k is {k}. Give 1 or more.")
         code = code._replace(cells=None).map(lambda part: F.normalize(part.float())[0].cpu())
         query = self._within(code) if by == find else self._across(code)
-        hits = find_hits(self._rows(find), query, k, self.model.inputs.span)
+        hits = find_hits(self._rows(find), query, k, self.model.inputs.task.row_span)
         _note_missing(hits)
         return hits
 
-    def hear(self, sound: SoundLike, at: float | None, sample_rate: int) -> Code:
+    def encode_sound(self, sound: SoundLike, at: float | None, sample_rate: int) -> EncoderOutput:
         windows = as_windows(sound, self.model.inputs, sample_rate, at, find_hit=True)
         if is_silent(windows[0]):  # the loudest comes first
             name = sound.source.path if isinstance(sound, Clip) else sound
             name = name if isinstance(name, str | Path) else "The sound"
             when, remedy = ("", "another sound") if at is None else (f" at {at:g} s", "another moment")
             raise SoundsightError(f"{name} is silent{when}, so there is nothing to search for. Give {remedy}.")
-        return self.model.encode_sound(windows)
+        return self.model.encode_sounds([windows])
 
-    def see(self, image: ImageLike, at: float | None) -> Code:
+    def encode_image(self, image: ImageLike, at: float | None) -> EncoderOutput:
         inputs = self.model.inputs
         return self.model.encode_stacks([inputs.fit(as_stack(image, inputs, at))])
 
@@ -191,14 +188,14 @@ class Index:
             raise SoundsightError(f"{self.folder} holds no file named {name!r}. Give a name from its list of videos.")
         return file
 
-    def _within(self, code: Code) -> Query:
+    def _within(self, code: EncoderOutput) -> Query:
         share = self.model.card.embedding_share
         if code.features is None or share == 1:
             return {"embeddings": code.embedding.numpy()}
         features = {"features": (1 - share) * code.features.numpy()}
         return {"embeddings": share * code.embedding.numpy(), **features} if share else features
 
-    def _across(self, code: Code) -> Query:
+    def _across(self, code: EncoderOutput) -> Query:
         remedy = "Search sounds by sound, or frames by picture."
         if not self.model.architecture.shares_space:
             raise SoundsightError(f"The model of {self.folder} gives pictures and sounds no common space. {remedy}")

@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from soundsight.media.types import Modality
 from soundsight.models.network import EMBEDDING_SIZE
-from soundsight.search.shards import Contents
+from soundsight.search.shards import Contents, Vectors
 from soundsight.search.sketch import Sketches
-from soundsight.search.vectors import Modality, Vectors
 
 Numbers = NDArray[np.int64]
 
 _ENOUGH_FOR_A_MEAN = 2048
 
 
-class Rows:
+class IndexRows:
     """Rows are numbered through the shards, dead ones too."""
 
     def __init__(self, contents: Contents, side: Modality) -> None:

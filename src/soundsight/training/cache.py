@@ -1,8 +1,13 @@
 """What the frozen parts make of each moment, kept on disk so that it is computed once."""
 
 import json
+import shutil
+import time
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +18,29 @@ from torch import Tensor
 
 from soundsight import folders
 from soundsight.data.entry import digest
-from soundsight.training.batch import MOMENT, differ
+from soundsight.data.moments import Moment, Moments
+from soundsight.data.shots import thumbnail
+from soundsight.media.types import Pixels, Samples
+from soundsight.models.devices import fast_precision
+from soundsight.models.encode import EncodeLoop, MomentInputs, cut_picture
+from soundsight.models.network import Encoder, Network
+from soundsight.progress import track
 from soundsight.training.job import reading
+from soundsight.training.recipe import Recipe
 
+MOMENT = np.dtype([("file", "<i4"), ("segment", "<i4"), ("time", "<f8")])
 ROW = np.dtype([*MOMENT.descr, ("picture", "<i8")])  # many moments may share one picture
 _HEADER = "cache.json"
+
+
+_SECONDS_BETWEEN_COMMITS = 15
+DISK_TO_SPARE = 1e9
+
+
+def differ(pictures: NDArray[np.void], sounds: NDArray[np.void], apart: float) -> Tensor:
+    """(pictures, sounds), from their MOMENT rows: True for another video, or for the same one `apart` seconds on."""
+    other_video = pictures["file"][:, None] != sounds["file"]
+    return torch.from_numpy(other_video | (np.abs(pictures["time"][:, None] - sounds["time"]) >= apart))
 
 
 @dataclass(frozen=True)
@@ -85,8 +108,8 @@ class Cache:
         for name in self._arrays:
             folders.flush(self._path(name))
         state = {"arrays": self._arrays, "sums": self._sums, "visited": self.visited}
-        with folders.atomic(self._header) as partial:
-            partial.write_text(json.dumps(state | {"digest": digest(state)}))
+        with folders.atomic(self._header) as temporary:
+            temporary.write_text(json.dumps(state | {"digest": digest(state)}))
 
     def open(self) -> Cached:
         if not self.count("rows"):
@@ -111,3 +134,90 @@ def _read_header(folder: Path) -> dict[str, Any]:
         if state.pop("digest") != digest(state):
             raise ValueError("it is not what was committed")
     return state
+
+
+def extract(encoder: Encoder, arrays: list[Pixels] | list[Samples], device: torch.device) -> NDArray[np.generic]:
+    """Run `Encoder.extract` on a batch of stacks or windows, and return the result in the type that is cached."""
+    with torch.no_grad(), fast_precision(device):
+        extracted = encoder.extract(torch.from_numpy(np.stack(arrays)).to(device))
+    return (extracted.half() if extracted.is_floating_point() else extracted).cpu().numpy()
+
+
+class Extraction:
+    """One part of the split on its way into a cache. It carries on from what the cache has."""
+
+    def __init__(self, moments: Moments, folder: Path, recipe: Recipe, seed: int, held_out: bool) -> None:
+        self.moments, self.cache = moments, Cache(folder)
+        self.total = min(len(moments), recipe.sampler.held_out_moments) if held_out else len(moments)
+        self._recipe, self._seed = recipe, seed
+        self._versions = 1 if held_out else recipe.sampler.sounds_per_moment
+        self._run = 1 if held_out else recipe.sampler.run
+        self._to_visit = islice(moments.breadth_first(seed), self.cache.visited, self.total)
+        # For each segment, the row of its latest picture and the time that picture was taken from.
+        self._latest: dict[int, tuple[int, float]] = {}
+        for _, segment, seconds, picture in self.cache.open().rows.tolist():
+            if self._latest.get(segment, (-1,))[0] != picture:
+                self._latest[segment] = (picture, seconds)
+
+    @property
+    def share_done(self) -> float:
+        return self.cache.visited / self.total if self.total else 1.0
+
+    def advance(self, network: Network, device: torch.device) -> int:
+        """Visit one more batch of moments, and return how many."""
+
+        def extract_sounds(sounds: list[Samples]) -> NDArray[np.generic]:
+            extracted = extract(network.sound, [window for windows in sounds for window in windows], device)
+            return extracted.reshape(len(sounds), -1, *extracted.shape[1:])
+
+        visited, size = self.cache.visited, self._recipe.architecture.inputs.task.batch_size(device.type)
+        loop = EncodeLoop(partial(extract, network.picture, device=device), extract_sounds, size)
+        for moments, pictures, sounds in loop.run(self._visit(size)):
+            rows = np.array([moment.tag for moment in moments], ROW)
+            for name, values in (("pictures", pictures), ("sounds", sounds), ("rows", rows)):
+                if values is not None:
+                    self.cache.append(name, values)
+        return self.cache.visited - visited
+
+    def _visit(self, count: int) -> Iterator[MomentInputs]:
+        """Yield the inputs of the next `count` moments, less the quiet ones. Each has its cache row as its tag."""
+        inputs, pictures = self._recipe.architecture.inputs, self.cache.count("pictures")
+        for place in islice(self._to_visit, count):
+            self.cache.visited += 1
+            if moment := self.moments.at(*place):
+                recording = self.moments.recording(moment.video)
+                latest = self._latest.get(moment.segment) if inputs.task.skips_still_frames else None
+                last = thumbnail(inputs.stack_at(recording, latest[1])) if latest else None
+                cut = cut_picture(inputs, inputs.stack_at(recording, moment.time, self._run), last)
+                if not cut.repeats:
+                    self._latest[moment.segment], pictures = (pictures, moment.time), pictures + 1
+                row = (*moment.row, self._latest[moment.segment][0])
+                yield cut._replace(windows=np.stack(self._windows(moment)), tag=row)
+
+    def _windows(self, moment: Moment) -> list[Samples]:
+        inputs, recording = self._recipe.architecture.inputs, self.moments.recording(moment.video)
+        rng = np.random.default_rng([self._seed, self.cache.visited])
+        times = [moment.time + number / inputs.frame_rate for number in range(self._run)]
+        varied = [self._recipe.augmentation.sound(inputs, recording, t, rng) for t in times * (self._versions - 1)]
+        return [inputs.window_at(recording, time) for time in times] + varied
+
+
+def fill(
+    parts: list[Extraction], network: Network, device: torch.device, deadline: float, folder: Path
+) -> list[Cached]:
+    """Advance the parts in step until they are done, the time is up or the disk is nearly full."""
+    committed = time.monotonic()
+    network.eval()
+    with track("Extracting features", sum(part.total - part.cache.visited for part in parts)) as advance:
+        while (part := min(parts, key=lambda part: part.share_done)).share_done < 1:
+            started = all(part.share_done for part in parts)
+            if started and (time.monotonic() > deadline or shutil.disk_usage(folder).free < DISK_TO_SPARE):
+                break
+            advance(part.advance(network, device))
+            if time.monotonic() - committed > _SECONDS_BETWEEN_COMMITS:
+                for part in parts:
+                    part.cache.commit()
+                committed = time.monotonic()
+    for part in parts:
+        part.cache.commit()
+    return [part.cache.open() for part in parts]

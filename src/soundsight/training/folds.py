@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from soundsight.data.split import Split
 from soundsight.data.video import Video
 from soundsight.models.network import Network
 from soundsight.training.cache import Cached
-from soundsight.training.split import Split
 
 FOLDS = 3
 SHARE_OF_TIME = 0.1  # of the whole stage

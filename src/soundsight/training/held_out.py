@@ -2,71 +2,46 @@
 
 import math
 import time
-from dataclasses import dataclass
+from statistics import median
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from soundsight.models.card import Bin, Calibration, HeldOut
+from soundsight.data.split import Split, seconds_of
+from soundsight.metrics import Floats, PairScores
+from soundsight.models.card import Bin, Calibration, Card, HeldOut, TrainingRecord, Verdict
 from soundsight.models.devices import fast_precision
 from soundsight.models.network import Network, join
-from soundsight.training.batch import differ
-from soundsight.training.cache import Cached
+from soundsight.progress import note
+from soundsight.training import job
+from soundsight.training.cache import Cached, differ
+from soundsight.training.job import Position
 from soundsight.training.recipe import Recipe
 
-Scores = NDArray[np.floating]
-
-_FEWEST_VIDEOS = 3
 _BINS = 10
 _PRIOR = 0.05  # for a gentle slope and no ceiling, where the videos are few
 _LOWEST_CEILING = 0.65
 
 
-@dataclass(frozen=True)
-class Pairs:
-    """Scores of own pairs, and of pairs known not to correspond."""
-
-    own: Scores
-    others: Scores  # sorted
-    stretches: NDArray[np.integer]  # of each own pair: those of one stretch are not independent evidence
-
-    @property
-    def wins(self) -> Scores:
-        return share_below(self.others, self.own)
-
-    @property
-    def auc(self) -> float:
-        return float(self.wins.mean())
-
-    @property
-    def separation(self) -> float:
-        """How far own pairs score above the others, in the others' standard deviations.
-
-        Checkpoints are compared by this. The AUC stops rising once only lookalike videos are confused, and from
-        there on it would choose by noise.
-        """
-        return float((self.own.mean() - self.others.mean()) / max(self.others.std(), 1e-6))
-
-
-def share_below(ordered: Scores, values: Scores) -> Scores:
-    """For each value, the share of `ordered` that it beats, ties counting half. Their mean is the ROC AUC."""
-    return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(ordered))
+_FEWEST_SECONDS, _FEWEST_HELD_OUT_SEGMENTS = 120, 5  # with less, finding nothing says nothing about the footage
+_FEWEST_STEPS = 50
+_STRETCHES_TO_RECALIBRATE = 8
+_LEAST_GAIN = 0.02  # over chance and the margin: the best of a dozen checkpoints is a little lucky
+_ONE_SIDED_95 = 1.645
 
 
 class HeldOutSet:
     def __init__(self, cached: Cached, recipe: Recipe, device: torch.device) -> None:
         self._cached, self._device = cached, device
-        self._batch_size, self._sized = recipe.architecture.inputs.batch_size(device.type), False
+        self._batch_size, self._sized = recipe.architecture.inputs.task.batch_size(device.type), False
         self._differ = differ(cached.rows, cached.rows, recipe.sampler.apart).numpy()
         self._stretches = files = cached.rows["file"]
         within = self._differ & (files[:, None] == files)
-        if (recipe.architecture.inputs.events or len(np.unique(files)) < _FEWEST_VIDEOS) and within.any():
-            # Two videos can be told apart by luck, and episodes by their hum. One video's own moments cannot.
+        if len(np.unique(files)) < recipe.architecture.inputs.task.videos_for_negatives_across and within.any():
             self._differ, self._stretches = within, cached.rows["segment"]
         self.usable = bool(self._differ.any())
 
-    def score(self, network: Network, seconds: float = math.inf) -> Pairs:
+    def score(self, network: Network, seconds: float = math.inf) -> PairScores:
         """The first call settles how many moments are scored from then on: as many as `seconds` allow."""
         deadline = math.inf if self._sized else time.monotonic() + seconds
         count, self._sized = len(self._differ), True
@@ -84,20 +59,20 @@ class HeldOutSet:
                     break
             all_heard = join(heard)
             scores = torch.cat([network.scorer(code, all_heard) for code in seen]).cpu().numpy()
-        return Pairs(scores.diagonal(), np.sort(scores[self._differ]), self._stretches[: len(scores)])
+        return PairScores.of_matrix(scores, self._differ, self._stretches[: len(scores)])
 
 
-def calibrate(pairs: Pairs) -> Calibration:
+def calibrate(pairs: PairScores) -> Calibration:
     """Logistic regression with a ceiling, with own and other pairs weighing the same."""
     from scipy.optimize import minimize
     from scipy.special import expit
 
-    others = np.quantile(pairs.others, (np.arange(2000) + 0.5) / 2000)
-    centre, spread = float(others.mean()), float(np.concatenate([pairs.own, others]).std()) or 1.0
-    own, others = (pairs.own.astype(float) - centre) / spread, (others - centre) / spread
-    prior = _PRIOR / len(np.unique(pairs.stretches))
+    others = np.quantile(pairs.negatives, (np.arange(2000) + 0.5) / 2000)
+    centre, spread = float(others.mean()), float(np.concatenate([pairs.positives, others]).std()) or 1.0
+    own, others = (pairs.positives.astype(float) - centre) / spread, (others - centre) / spread
+    prior = _PRIOR / pairs.group_count
 
-    def loss(line: Scores) -> float:
+    def loss(line: Floats) -> float:
         slope, bias, ceiling = line
         for_own, for_others = (ceiling * expit(slope * scores + bias) for scores in (own, others))
         likelihood = np.log(for_own + 1e-9).mean() + np.log(1 - for_others + 1e-9).mean()
@@ -107,30 +82,21 @@ def calibrate(pairs: Pairs) -> Calibration:
     return Calibration(scale=slope / spread, bias=bias - slope * centre / spread, ceiling=ceiling)
 
 
-def judge(pairs: Pairs, calibration: Calibration) -> HeldOut:
-    from scipy.special import stdtrit
-
-    _, stretch = np.unique(pairs.stretches, return_inverse=True)
-    count = int(stretch.max()) + 1
-    # Moments of one stretch rise and fall together, so the error is that of the stretches' sums.
-    deviations = np.bincount(stretch, pairs.wins - pairs.auc)
-    error = np.sqrt(np.square(deviations).sum() * count / max(count - 1, 1)) / len(pairs.own)
-    margin = min(float(stdtrit(count - 1, 0.975) * error), 0.5) if count > 1 else 0.5
-    threshold = calibration.threshold
-    accuracy = float((pairs.own > threshold).mean() + (pairs.others <= threshold).mean()) / 2
+def summarise_held_out(pairs: PairScores, calibration: Calibration) -> HeldOut:
+    auc, margin = pairs.auc()
     return HeldOut(
-        auc=pairs.auc,
+        auc=auc,
         margin=margin,
-        accuracy=accuracy,
-        moments=len(pairs.own),
-        stretches=count,
+        accuracy=pairs.accuracy(calibration.threshold)[0],
+        moments=len(pairs.positives),
+        stretches=pairs.group_count,
         reliability=_reliability(pairs, calibration),
     )
 
 
-def _reliability(pairs: Pairs, calibration: Calibration) -> tuple[Bin, ...]:
-    sizes = [len(pairs.own), len(pairs.others)]
-    predicted = calibration(torch.from_numpy(np.concatenate([pairs.own, pairs.others]))).numpy()
+def _reliability(pairs: PairScores, calibration: Calibration) -> tuple[Bin, ...]:
+    sizes = [len(pairs.positives), len(pairs.negatives)]
+    predicted = calibration(torch.from_numpy(np.concatenate([pairs.positives, pairs.negatives]))).numpy()
     weights, truth = np.repeat(0.5 / np.array(sizes), sizes), np.repeat([1, 0], sizes)
     sums = (np.histogram(predicted, _BINS, (0, 1), weights=weights * part)[0] for part in (1, predicted, truth))
     return tuple(
@@ -138,3 +104,55 @@ def _reliability(pairs: Pairs, calibration: Calibration) -> tuple[Bin, ...]:
         for share, said, true in zip(*sums, strict=True)
         if share > 1e-9
     )
+
+
+def make_card(
+    recipe: Recipe,
+    request: job.Request,
+    split: Split,
+    position: Position,
+    calibration: Calibration,
+    scores: HeldOut | None,
+) -> Card:
+    verdict = _verdict(scores, split, position.step)
+    record = TrainingRecord(
+        settings={"request": request.model_dump(), "recipe": recipe.model_dump(mode="json", exclude={"architecture"})},
+        footage=job.footage_digest(split.videos),
+        verdict=verdict,
+        split=split.by,
+        trained_seconds=seconds_of(split.train),
+        held_out_seconds=seconds_of(split.held_out),
+        frame_rate=median([video.frame_count / video.duration for video in split.videos] or [0]) or None,
+        held_out=scores,
+        steps=position.step,
+        best_step=position.best_step,
+        waiting=position.waiting / position.stepping if position.stepping else 0.0,
+        history=tuple(position.history),
+    )
+    # The embedding counts for as much as it has shown that it knows, and never for all.
+    share = 2 * (scores.auc - scores.margin - 0.5) if scores and verdict == "learned" else 0.0
+    share = min(share, recipe.architecture.inputs.task.most_embedding_share)
+    return Card(architecture=recipe.architecture, calibration=calibration, embedding_share=share, training=record)
+
+
+def _verdict(scores: HeldOut | None, split: Split, steps: int) -> Verdict:
+    if scores:
+        # A few stretches may all be lucky and so agree. By chance each one's AUC is uniform, with variance 1/12.
+        luck = _ONE_SIDED_95 * math.sqrt(1 / (12 * scores.stretches))
+        if scores.auc - max(scores.margin, luck) > 0.5 + _LEAST_GAIN:
+            return "learned"
+    if len(split.held_out) < _FEWEST_HELD_OUT_SEGMENTS or seconds_of(split.train) < _FEWEST_SECONDS:
+        return "too little footage"
+    return "too little time" if steps < _FEWEST_STEPS else "nothing learned"
+
+
+def inherit(adapted: Card, start: Card) -> Card:
+    """Where the new footage is too little to judge by, what was known of the model that it started from stands."""
+    verdict, scores = adapted.training.verdict, adapted.training.held_out
+    proven = verdict == "learned" and scores is not None and scores.stretches >= _STRETCHES_TO_RECALIBRATE
+    if start.training.verdict != "learned" or proven or verdict == "nothing learned":
+        return adapted
+    note("There is too little held-out evidence to judge the adapted model. It keeps the first one's calibration.")
+    training = adapted.training.model_copy(update={"verdict": "learned", "held_out": None})
+    kept = {"calibration": start.calibration, "embedding_share": start.embedding_share, "training": training}
+    return adapted.model_copy(update=kept)

@@ -2,19 +2,27 @@
 
 import json
 import shutil
+import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
+import torch
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
 from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
 
 from soundsight import folders
 from soundsight.data.entry import digest
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError, is_out_of_memory
 from soundsight.folders import PathLike
+from soundsight.models.card import Point
+from soundsight.models.network import Network
 from soundsight.models.saved import read_card
 from soundsight.models.spec import Spec
 from soundsight.progress import note
@@ -25,21 +33,29 @@ WORK, CHECKPOINT = "unfinished", "checkpoint.safetensors"
 _JOB = "job.json"
 
 
+_CHECKSUM = "checksum"
+
+
 class Request(Spec):
     """Two runs with equal requests on the same footage are the same run."""
 
     recipe: str
     recipe_digest: str
     network: str | None = None
+    picture_model: str | None = None
+    sound_model: str | None = None
     start: str | None = None  # the fingerprint of the model that is adapted
     minutes: PositiveFloat | None = None
     steps: PositiveInt | None = None
     batch_size: int | None = Field(default=None, ge=2)
     seed: int = Field(default=0, ge=0, lt=2**63)
 
+    def differences(self, earlier: dict[str, Any]) -> list[str]:
+        """Return the names of the options that have another value in an `earlier` request, as it was saved."""
+        return [name for name, value in self if earlier.get(name) != value]
+
     def refuse_another(self, earlier: dict[str, Any], folder: Path, state: str) -> None:
-        fields = [name for name, value in self if earlier.get(name) != value]
-        if fields:
+        if fields := self.differences(earlier):
             vague = {"recipe_digest": "another version of the recipe", "start": "another --from"}
             was = vague.get(fields[0], f"{fields[0]}={earlier.get(fields[0])}")
             remedy = "Use another --out, or add --retrain to replace it."
@@ -69,6 +85,12 @@ def make_request(recipe: Recipe, given_as: PathLike | None, **options: object) -
     return request if request.minutes or request.steps else request.model_copy(update={"minutes": default})
 
 
+def name_trunks(picture_model: PathLike | None, sound_model: PathLike | None) -> dict[str, str | None]:
+    """Return the two options as text. A local path is made absolute, so that it holds from any working folder."""
+    given = {"picture_model": picture_model, "sound_model": sound_model}
+    return {key: str(Path(own).resolve() if Path(own).exists() else own) if own else None for key, own in given.items()}
+
+
 def footage_digest(videos: Sequence[Video]) -> str:
     return digest([_identity(video) for video in videos])
 
@@ -80,7 +102,7 @@ def is_finished(folder: Path, request: Request, videos: Sequence[Video]) -> bool
     record = read_card(folder).training
     same_footage = record.footage == footage_digest(videos)
     if record.verdict != "learned":
-        return same_footage and record.settings["request"] == request.model_dump()
+        return same_footage and not request.differences(record.settings["request"])
     request.refuse_another(record.settings["request"], folder, "a model trained")
     if not same_footage:
         note(f"The footage has changed since {folder} was trained. The model is kept; --retrain learns from it all.")
@@ -91,7 +113,7 @@ def begin_or_resume(folder: Path, request: Request, videos: Sequence[Video], ret
     """Make the work folder, or keep it if it can be resumed. Returns the videos that the run is about."""
     work, now = folder / WORK, {_identity(video): video for video in videos}
     if earlier := _read_job(work):
-        if earlier.request != request.model_dump():
+        if request.differences(earlier.request):
             if not retrain and (work / CHECKPOINT).exists():
                 request.refuse_another(earlier.request, folder, "unfinished training")
         elif all(identity in now for identity in earlier.videos):
@@ -139,3 +161,59 @@ def _read_job(work: Path) -> _Job | None:
 
 def _identity(video: Video) -> str:
     return digest(video.name, video.fingerprint)
+
+
+class Position(BaseModel):
+    """How far training has come."""
+
+    step: int = 0
+    seconds: float = 0.0  # of the whole stage, over every attempt
+    first_step_at: float | None = None  # None until extraction has ended
+    stepping: float = 0.0  # seconds spent in steps, and
+    waiting: float = 0.0  # of those, waiting for data
+    best_step: int = 0
+    history: list[Point] = []
+
+
+@dataclass
+class Checkpoint:
+    path: Path | None  # None for work too brief to be worth saving
+    network: Network
+    optimiser: torch.optim.Optimizer
+    position: Position = field(default_factory=Position)
+    best: dict[str, Tensor] = field(default_factory=dict)
+
+    def save(self) -> None:
+        if self.path is None:
+            return
+        parts = {"network": self.network.learned_state(), "best": self.best}
+        parts |= {str(number): state for number, state in self.optimiser.state_dict()["state"].items()}
+        tensors = {f"{part}/{key}": value.cpu().contiguous() for part in parts for key, value in parts[part].items()}
+        tensors["position/json"] = torch.frombuffer(
+            bytearray(self.position.model_dump_json(), "utf-8"), dtype=torch.uint8
+        )
+        with folders.atomic(self.path) as partial:
+            partial.write_bytes(save(tensors | {_CHECKSUM: torch.tensor(_checksum(tensors))}))
+
+    def restore(self) -> None:
+        """Go back to what was last saved, if anything was."""
+        if self.path and self.path.exists():
+            with reading(self.path):
+                self._take(load_file(self.path))
+
+    def _take(self, tensors: dict[str, Tensor]) -> None:
+        if int(tensors.pop(_CHECKSUM)) != _checksum(tensors):
+            raise ValueError("it is not what was saved")
+        parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for name, value in tensors.items():
+            part, _, key = name.partition("/")
+            parts[part][key] = value.clone()
+        self.position = Position.model_validate_json(parts.pop("position")["json"].numpy().tobytes())
+        self.best = parts.pop("best", {})
+        self.network.load_state_dict(parts.pop("network"), strict=False)  # the frozen trunks are not in it
+        states = {int(number): state for number, state in parts.items()}
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": states})
+
+
+def _checksum(tensors: dict[str, Tensor]) -> int:
+    return sum(zlib.crc32(value.numpy().tobytes(), zlib.crc32(name.encode())) for name, value in tensors.items())

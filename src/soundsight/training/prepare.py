@@ -1,6 +1,6 @@
 """Preparing footage as a recipe needs it."""
 
-from soundsight.data.episodes import Episodes
+from soundsight.data.entry import Episodes
 from soundsight.data.footage import Footage
 from soundsight.data.prepare import prepare_store
 from soundsight.data.store import Store

@@ -12,7 +12,7 @@ from soundsight.models.architectures import Architecture
 from soundsight.models.model import Model
 from soundsight.models.spec import Spec
 from soundsight.training.augment import Augmentation
-from soundsight.training.objectives import Objective
+from soundsight.training.losses import Objective
 from soundsight.training.recipe_files import Settings, merged, read_recipe, validated
 
 _ADAPTING_RATE = 0.5
@@ -72,6 +72,10 @@ class Recipe(Spec):
         if self.sampler.run > 1 and not (self.sampler.cached and self.architecture.kind == "contact"):
             raise ValueError("sampler.run needs a contact architecture and sampler.cached = true")
         return self
+
+    def with_trunks(self, picture_model: str | None, sound_model: str | None) -> Self:
+        """Return this recipe with its architecture ready to be built. See `BaseArchitecture.with_trunks`."""
+        return self.model_copy(update={"architecture": self.architecture.with_trunks(picture_model, sound_model)})
 
 
 class _Size(Spec):

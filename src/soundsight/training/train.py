@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from soundsight import folders
+from soundsight.data.split import Split, seconds_of, split_footage, videos_to_train_on
 from soundsight.data.store import Store
 from soundsight.errors import SoundsightError, out_of_memory
 from soundsight.folders import PathLike
@@ -15,10 +16,9 @@ from soundsight.models.model import Model, load
 from soundsight.models.saved import fold_of, read_card, require_intact, save_model
 from soundsight.progress import count, note
 from soundsight.training import job
-from soundsight.training.ranks import Ranks, join
+from soundsight.training.distributed import Distributed, join
 from soundsight.training.recipe import Recipe, load_recipe, recipe_to_adapt
 from soundsight.training.recipe_files import DEFAULT_RECIPE
-from soundsight.training.split import Split, seconds_of, split_footage, videos_to_train_on
 from soundsight.training.trainer import Trainer
 
 
@@ -28,6 +28,8 @@ def train(
     *,
     recipe: PathLike | None = None,
     network: str | None = None,
+    picture_model: PathLike | None = None,
+    sound_model: PathLike | None = None,
     minutes: float | None = None,
     steps: int | None = None,
     batch_size: int | None = None,
@@ -46,15 +48,19 @@ def train(
     if start and start.folder.resolve() == folder.resolve():
         raise SoundsightError(f"{folder} is the model to start from. Give --out another folder.")
     if start:
-        start.require_fit()  # before a network of the sizes that it states is built
+        start.check_weights()  # before a network of the sizes that it states is built
 
     def recipe_for(hours: float, minutes: float | None) -> Recipe:
         if start:
             return recipe_to_adapt(start, recipe, network)
         return load_recipe(recipe or DEFAULT_RECIPE, network, hours, minutes, gpu=place.type != "cpu")
 
+    trunks = job.name_trunks(picture_model, sound_model)
+    if start and any(trunks.values()):
+        raise SoundsightError("--from keeps that model's trunks. Leave --picture-model and --sound-model out.")
+
     options = {"network": network, "minutes": minutes, "steps": steps, "batch_size": batch_size, "seed": seed}
-    request = job.make_request(recipe_for(0, None), recipe, start=start and start.card.fingerprint, **options)
+    request = job.make_request(recipe_for(0, None), recipe, start=start and start.card.fingerprint, **options, **trunks)
     opened = store if isinstance(store, Store) else Store(store)
     opened.require_finished()
     opened.refuse_output(folder)
@@ -76,11 +82,12 @@ def train(
             return replace(split, held_out=unseen)
         return split
 
-    with join(place) as (ranks, place), ExitStack() as held:
-        if split := ranks.from_leader(plan):
-            chosen = _fitted(recipe_for(seconds_of(split.train) / 3600, request.minutes), opened, batch_size, ranks)
-            _carry_out(Trainer(opened, split, chosen, request, folder / job.WORK, place, start, ranks), folder)
-        note(ranks.from_leader(lambda: read_card(folder).training.summary()))
+    with join(place) as (distributed, place), ExitStack() as held:
+        if split := distributed.from_main(plan):
+            sized = recipe_for(seconds_of(split.train) / 3600, request.minutes).with_trunks(**trunks)
+            chosen = _fitted(sized, opened, batch_size, distributed)
+            _carry_out(Trainer(opened, split, chosen, request, folder / job.WORK, place, start, distributed), folder)
+        note(distributed.from_main(lambda: read_card(folder).training.summary()))
     return Model(folder, device)
 
 
@@ -88,17 +95,17 @@ def _carry_out(trainer: Trainer, folder: Path) -> None:
     remedy = "Lower the --batch-size of `train`, or sampler.batch_size or sampler.micro_batch in the recipe."
     # The caller's own random numbers are not ours to reseed.
     with torch.random.fork_rng(devices=[]), out_of_memory(remedy):
-        if trainer.ranks.leads:
+        if trainer.distributed.is_main:
             save_model(folder, *trainer.run())
             job.discard(trainer.work)
         else:
             trainer.assist()
 
 
-def _fitted(recipe: Recipe, store: Store, batch_size: int | None, ranks: Ranks) -> Recipe:
+def _fitted(recipe: Recipe, store: Store, batch_size: int | None, distributed: Distributed) -> Recipe:
     if not store.sampling.covers(recipe.sampling):
         problem = f"{store.folder} holds {store.sampling}, and this recipe needs {recipe.sampling}."
         raise SoundsightError(f"{problem} Prepare a store with --recipe {recipe.name}.")
     sampler = recipe.sampler.model_copy(update={"batch_size": batch_size or recipe.sampler.batch_size})
-    ranks.require_batch(sampler.batch_size)
+    distributed.require_batch(sampler.batch_size)
     return recipe.model_copy(update={"sampler": sampler})

@@ -7,6 +7,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from soundsight.data.moments import Moments
+from soundsight.data.split import Split, seconds_of
 from soundsight.data.store import Store
 from soundsight.models import saved
 from soundsight.models.card import Calibration, Card
@@ -14,20 +16,13 @@ from soundsight.models.model import Model
 from soundsight.models.network import Network
 from soundsight.progress import count, note, spell_duration
 from soundsight.training import folds, job
-from soundsight.training.budget import Budget
-from soundsight.training.cache import Cache, Cached
-from soundsight.training.checkpoint import Checkpoint, Position
-from soundsight.training.event_moments import EventMoments
-from soundsight.training.extraction import Extraction, fill
-from soundsight.training.feeds import CachedFeed, Feed
-from soundsight.training.held_out import HeldOutSet, calibrate, judge
-from soundsight.training.loop import Loop, make_optimiser
-from soundsight.training.moments import Moments
-from soundsight.training.outcome import inherit, make_card
-from soundsight.training.ranks import ALONE, Ranks
+from soundsight.training.cache import Cache, Cached, Extraction, fill
+from soundsight.training.distributed import SINGLE_PROCESS, Distributed
+from soundsight.training.held_out import HeldOutSet, calibrate, inherit, make_card, summarise_held_out
+from soundsight.training.job import Checkpoint, Position
+from soundsight.training.loaders import CachedLoader, Loader, StoreLoader
+from soundsight.training.loop import Budget, Loop, make_optimiser
 from soundsight.training.recipe import Recipe
-from soundsight.training.split import Split, seconds_of
-from soundsight.training.store_feed import StoreFeed
 
 
 @dataclass(frozen=True)
@@ -39,7 +34,7 @@ class Trainer:
     work: Path
     device: torch.device
     start: Model | None = None  # a model to adapt
-    ranks: Ranks = ALONE
+    distributed: Distributed = SINGLE_PROCESS
 
     def run(self) -> tuple[Card, dict[str, Tensor]]:
         """What to save. Among several processes the leader runs this, and the others `assist`."""
@@ -51,17 +46,19 @@ class Trainer:
 
         deadline = budget.started + self._seconds / 2 if position.first_step_at is None else -math.inf
         held_out, cached = self._extract(network, deadline)
-        feed = self._feed(network, cached, self.ranks)
-        if feed and position.first_step_at is None:
+        loader = self._loader(network, cached, self.distributed)
+        if loader and position.first_step_at is None:
             if self.start is None:
-                feed.adapt()
+                loader.adapt()
             position.seconds = position.first_step_at = budget.spent
             checkpoint.save()
-        self.ranks.from_leader(lambda: feed and {name: value.cpu() for name, value in network.state_dict().items()})
-        if feed:
-            Loop(checkpoint, self.recipe, feed, held_out, budget, self.request.seed, self.ranks).run()
+        self.distributed.from_main(
+            lambda: loader and {name: value.cpu() for name, value in network.state_dict().items()}
+        )
+        if loader:
+            Loop(checkpoint, self.recipe, loader, held_out, budget, self.request.seed, self.distributed).run()
 
-        card = self._judge(network, held_out if feed else None, position)
+        card = self._judge(network, held_out if loader else None, position)
         spares = []
         if self._wants_folds and cached and card.training.verdict == "learned":
             spares = self._fit_spare_heads(network, cached, held_out, position.best_step, self._seconds - budget.spent)
@@ -70,17 +67,21 @@ class Trainer:
         memory = saved.pack_folds(
             folds.assign_folds(self.split), [heads for heads, _ in spares], self.start.weights if self.start else {}
         )
-        return card, network.state_dict() | memory
+        unstored = saved.unstored_weights(network)
+        return card, {name: value for name, value in network.state_dict().items() if name not in unstored} | memory
 
     def assist(self) -> None:
         """Take a share of each step. The cache and the checkpoint are the leader's, and are only read."""
-        if weights := self.ranks.from_leader(dict[str, Tensor]):
+        if weights := self.distributed.from_main(dict[str, Tensor]):
             network = Network(self.recipe.architecture).to(self.device)
             network.load_state_dict(weights)
             cached = Cache(self.work / "train").open() if self.recipe.sampler.cached else None
-            feed, checkpoint = self._feed(network, cached, self.ranks), replace(self._restored(network), path=None)
-            assert feed is not None
-            Loop(checkpoint, self.recipe, feed, None, self._budget(), self.request.seed, self.ranks).run()
+            loader, checkpoint = (
+                self._loader(network, cached, self.distributed),
+                replace(self._restored(network), path=None),
+            )
+            assert loader is not None
+            Loop(checkpoint, self.recipe, loader, None, self._budget(), self.request.seed, self.distributed).run()
 
     @property
     def _seconds(self) -> float:
@@ -102,7 +103,7 @@ class Trainer:
         calibration, scores = Calibration(), None
         if held_out and held_out.usable and (position.step or self.start):
             pairs = held_out.score(network)
-            scores = judge(pairs, calibration := calibrate(pairs))
+            scores = summarise_held_out(pairs, calibration := calibrate(pairs))
         card = make_card(self.recipe, self.request, self.split, position, calibration, scores)
         return inherit(card, self.start.card) if self.start else card
 
@@ -110,21 +111,19 @@ class Trainer:
         torch.manual_seed(self.request.seed)
         network = Network(self.recipe.architecture)
         if self.start is None:
-            network.picture.download()
-            network.sound.download()
+            for trunk in network.trunks:
+                trunk.load_published()
         else:
-            network.load_state_dict({name: self.start.weights[name] for name in network.state_dict()})
+            network.load_state_dict(
+                {name: self.start.weights.get(name, own) for name, own in network.state_dict().items()}
+            )
         return network.to(self.device)
 
     def _moments(self, held_out: bool) -> Moments:
         sampler, inputs = self.recipe.sampler, self.recipe.architecture.inputs
         rate = 1 if held_out and not sampler.cached else sampler.moments_per_second
-        # Over an end, a stack's frames repeat and its sound is padded. The two together would give a positive away.
-        margin = inputs.window / 2 if inputs.frames > 1 else 0.0
-        segments = self.split.held_out if held_out else self.split.train
-        if inputs.events:
-            return EventMoments(self.store, self.split, segments, rate, inputs, 1 if held_out else sampler.run)
-        return Moments(self.store, self.split, segments, rate, sampler.quiet, margin)
+        segments, run = (self.split.held_out, 1) if held_out else (self.split.train, sampler.run)
+        return inputs.task.training_moments(self.store, self.split, segments, rate, sampler.quiet, run)
 
     def _extract(self, network: Network, deadline: float) -> tuple[HeldOutSet, Cached | None]:
         """The training footage too, if the recipe caches it."""
@@ -140,13 +139,15 @@ class Trainer:
             note(f"There was time and disk to extract {share:.0%} of the footage, spread over all of it.")
         return HeldOutSet(held, self.recipe, self.device), cached[0] if cached else None
 
-    def _feed(self, network: Network, cached: Cached | None, ranks: Ranks = ALONE) -> Feed | None:
+    def _loader(
+        self, network: Network, cached: Cached | None, distributed: Distributed = SINGLE_PROCESS
+    ) -> Loader | None:
         """None if the footage has no two moments that are known to differ."""
-        means, apart = (self.recipe, network, self.device, self.request.seed, ranks), self.recipe.sampler.apart
+        means, apart = (self.recipe, network, self.device, self.request.seed, distributed), self.recipe.sampler.apart
         if cached:
-            return CachedFeed(cached, *means) if cached.has_contrast(apart) else None
+            return CachedLoader(cached, *means) if cached.has_contrast(apart) else None
         varied = len({segment.file for segment in self.split.train}) > 1 or seconds_of(self.split.train) > 3 * apart
-        return StoreFeed(self._moments(held_out=False), *means) if varied else None
+        return StoreLoader(self._moments(held_out=False), *means) if varied else None
 
     def _fit_spare_heads(
         self, network: Network, cached: Cached, held_out: HeldOutSet, steps: int, seconds: float
@@ -156,12 +157,12 @@ class Trainer:
         for fold in range(folds.FOLDS):
             torch.manual_seed(self.request.seed + fold)
             spare = folds.with_new_heads(network)
-            feed = self._feed(spare, folds.without_fold(cached, self.split, fold))
-            if feed is None:
+            loader = self._loader(spare, folds.without_fold(cached, self.split, fold))
+            if loader is None:
                 return []
             checkpoint = Checkpoint(None, spare, make_optimiser(spare, self.recipe.schedule))
             budget = Budget((seconds - 1) / folds.FOLDS, steps, to_finish=0)
-            Loop(checkpoint, self.recipe, feed, None, budget, self.request.seed, quiet=True).run()
+            Loop(checkpoint, self.recipe, loader, None, budget, self.request.seed, quiet=True).run()
             if checkpoint.position.step < folds.FEWEST_STEPS:
                 return []
             spares.append((folds.heads_of(spare), calibrate(held_out.score(spare))))
@@ -175,5 +176,5 @@ class Trainer:
         limit = limit if math.isinf(seconds) else f"{spell_duration(seconds)} at most"
         held = f"{spell_duration(seconds_of(split.held_out))} held out by {split.by}"
         footage = f"{spell_duration(seconds_of(split.train))} of footage, {held if split.held_out else 'none held out'}"
-        others = f" and {count(self.ranks.size - 1, 'more device')}" if self.ranks.size > 1 else ""
+        others = f" and {count(self.distributed.size - 1, 'more device')}" if self.distributed.size > 1 else ""
         note(f"Training `{self.recipe.name}` on {footage}: {limit} on {self.device}{others}.")

@@ -1,17 +1,55 @@
 """Shortcuts that show in a model's scores and maps."""
 
 import math
-from functools import partial
+from collections.abc import Iterable
+from functools import cached_property, partial
 from itertools import cycle
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 
-from soundsight.evaluation.audit.findings import Finding, judge
-from soundsight.evaluation.audit.responses import Responses
-from soundsight.evaluation.audit.sample import Mask, auc
+from soundsight.evaluation.audit.findings import Finding, finding_from
+from soundsight.evaluation.audit.sample import AuditSample, auc_measure
+from soundsight.media.types import Pixels, Samples
+from soundsight.metrics import Floats, Mask, PairScores
+from soundsight.models.encode import MomentInputs, batched, encode_moments
+from soundsight.models.model import Model
+from soundsight.models.network import EncoderOutput, join
 
 _NUDGES = (0.005, 0.007, 0.009, 0.012)  # seconds: off the grid up to 60 frames/s, and too little to count as a lag
+
+
+class Responses:
+    """The checks share these codes, since pictures are most of an audit's time."""
+
+    def __init__(self, model: Model, sample: AuditSample) -> None:
+        self.model, self.sample = model, sample
+
+    @cached_property
+    def seen(self) -> EncoderOutput:
+        return self.see(self.model.inputs.stack_at(*place) for place in self.sample.places)
+
+    @cached_property
+    def heard(self) -> EncoderOutput:
+        return self.hear(self.model.inputs.window_at(*place) for place in self.sample.places)
+
+    @cached_property
+    def scores(self) -> Floats:
+        return self.score(self.seen, self.heard)
+
+    def see(self, stacks: Iterable[Pixels]) -> EncoderOutput:
+        moments = (MomentInputs(self.model.inputs.fit(stack)) for stack in stacks)
+        return join([batch.pictures for batch in encode_moments(self.model, moments) if batch.pictures])
+
+    def hear(self, windows: Iterable[Samples]) -> EncoderOutput:
+        moments = (MomentInputs(windows=window[None]) for window in windows)
+        return join([batch.sounds for batch in encode_moments(self.model, moments) if batch.sounds])
+
+    def score(self, seen: EncoderOutput, heard: EncoderOutput) -> Floats:
+        """(pictures, sounds)."""
+        rows = batched(range(len(seen.embedding)), self.model.batch_size)
+        return torch.cat([self.model.scorer(seen.take(some), heard) for some in rows]).cpu().numpy().astype(float)
 
 
 def one_side(responses: Responses) -> Finding:
@@ -23,7 +61,7 @@ def one_side(responses: Responses) -> Finding:
         return float(scores.mean(across).var() / scores.var()) if scores.var() else 0.0
 
     name = "share of the scores' variance that the {} alone explains"
-    return judge(
+    return finding_from(
         [
             sample.measure(name.format(side), partial(share, across=across), honest=0, limit=0.6)
             for across, side in enumerate(("sound", "picture"))
@@ -45,8 +83,8 @@ def frame_grid(responses: Responses) -> Finding:
     )
     on, off = responses.scores.diagonal(), responses.score(responses.seen, nudged).diagonal()
     name = "AUC of true pairs centred on a frame against the same a few ms off"
-    return judge(
-        [sample.measure(name, lambda kept: auc(on[kept], off[kept]), honest=0.5, limit=0.55)],
+    return finding_from(
+        [auc_measure(name, PairScores(on, off, sample.units, sample.units[None]), limit=0.55)],
         passed="Moving a sound off the frame grid does not lower its score.",
         flagged="A sound scores higher for being centred on a frame.",
         remedy="Train again with `negatives_on_grid = true` under [sampler], and `misalignment` above 0 under "
@@ -70,7 +108,7 @@ def deaf_maps(responses: Responses) -> Finding:
         return float(likeness[sample.others & kept & kept[:, None]].mean())
 
     name = "correlation of a picture's maps for its own sound and another"
-    return judge(
+    return finding_from(
         [sample.measure(name, mean_likeness, honest=0, limit=0.7)],
         passed="Another sound gives another map.",
         flagged="A picture gets much the same map whatever the sound: it shows what stands out, not what sounds.",

@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.signal import oaconvolve
 
-from soundsight.evaluation.audit.findings import Finding, Measure, judge
-from soundsight.evaluation.audit.sample import Sample
+from soundsight.data.moments import Moment
+from soundsight.data.recording import nearest
+from soundsight.evaluation.audit.findings import Finding, Measure, finding_from
+from soundsight.evaluation.audit.sample import AuditSample
 from soundsight.media.types import Samples
-from soundsight.models.inputs import Inputs, nearest
+from soundsight.models.inputs import Inputs
 from soundsight.progress import count
-from soundsight.training.moments import Moment
 
 _SIZE = 10  # patches across: coarse, since a trimmed copy's frames are taken at other times
 _SAME_PICTURE, _SAME_SOUND = 0.85, 0.7  # correlations
@@ -22,7 +23,7 @@ _NAMED = 5
 _SECOND = Inputs()
 
 
-def near_duplicates(held_out: Sample, trained: Sample) -> Finding:
+def near_duplicates(held_out: AuditSample, trained: AuditSample) -> Finding:
     if not (held_out.moments and trained.moments):
         return Finding("not applicable", "There is too little footage to hold any out.")
     names = [video.name for video in held_out.source.videos]
@@ -35,7 +36,7 @@ def near_duplicates(held_out: Sample, trained: Sample) -> Finding:
     share = len(copies) / len({moment.video for moment in held_out.moments})
     examples = "; ".join(f"{copy} is in {original}" for copy, original in list(copies.items())[:_NAMED])
     searched = min(len(trained.moments) / len(trained.source), 1)
-    return judge(
+    return finding_from(
         [Measure("share of held-out videos with a copy in training", round(share, 4), margin=0, honest=0, limit=0)],
         passed=f"No held-out moment recurs in training, of which {searched:.0%} was searched.",
         flagged=f"Training saw {count(len(copies), 'held-out video')}, so its scores are too high: {examples}.",
@@ -43,7 +44,7 @@ def near_duplicates(held_out: Sample, trained: Sample) -> Finding:
     )
 
 
-def _looks(sample: Sample) -> NDArray[np.float32]:
+def _looks(sample: AuditSample) -> NDArray[np.float32]:
     """(moments, any), such that dot products are the pictures' correlations."""
     frames = (Image.fromarray(at.frame(int(nearest(at.frame_times, time)))) for at, time in sample.places)
     patches = np.array([frame.resize((_SIZE, _SIZE), Image.Resampling.BOX) for frame in frames], np.float32)
@@ -51,7 +52,7 @@ def _looks(sample: Sample) -> NDArray[np.float32]:
     return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1)
 
 
-def _recurs(held_out: Sample, moment: Moment, trained: Sample, other: Moment) -> bool:
+def _recurs(held_out: AuditSample, moment: Moment, trained: AuditSample, other: Moment) -> bool:
     """Whether the sound of `moment` is anywhere in the stretch that holds `other`."""
     window = _SECOND.window_at(held_out.source.recording(moment.video), moment.time)
     stretch = trained.source.segments[other.segment]

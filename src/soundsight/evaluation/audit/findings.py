@@ -39,7 +39,7 @@ class Finding:
     remedy: str | None = None  # where a figure is over its limit
 
 
-def judge(measures: Sequence[Measure], passed: str, flagged: str, remedy: str) -> Finding:
+def finding_from(measures: Sequence[Measure], passed: str, flagged: str, remedy: str) -> Finding:
     """The worst of the measures decides."""
     verdicts = {measure.verdict for measure in measures}
     if "flagged" in verdicts:

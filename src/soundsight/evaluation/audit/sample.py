@@ -7,28 +7,25 @@ from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
+from soundsight.data.moments import Moment, Moments
 from soundsight.data.recording import Recording
+from soundsight.data.split import Segment, Split
 from soundsight.data.store import Store
 from soundsight.evaluation.audit.findings import Measure
-from soundsight.training.held_out import Scores, share_below
-from soundsight.training.moments import Moment, Moments
-from soundsight.training.split import Segment, Split
-
-Mask = NDArray[np.bool_]
+from soundsight.metrics import Floats, Mask, PairScores, t_margin
 
 FEWEST_UNITS = 8
 _CONFIDENCE = 0.99  # an audit makes several tests, and clean footage must come through them all
 
 
 @dataclass(frozen=True)
-class Sample:
+class AuditSample:
     source: Moments
     moments: list[Moment]
 
     @classmethod
-    def draw(cls, store: Store, split: Split, segments: Sequence[Segment], size: int, seed: int) -> "Sample":
+    def draw(cls, store: Store, split: Split, segments: Sequence[Segment], size: int, seed: int) -> "AuditSample":
         """Audible moments, from every video before any video twice."""
         source = Moments(store, split, segments, per_second=1)
         moments = (source.at(*place) for place in islice(source.breadth_first(seed), size))
@@ -61,16 +58,15 @@ class Sample:
         """`statistic` takes the moments to count. Its margin is the jackknife's, leaving out one unit at a time."""
         count = self.unit_count
         error = np.std([statistic(self.units != unit) for unit in range(count)]) * np.sqrt(count - 1)
-        margin = float(error * stdtrit(count - 1, (1 + _CONFIDENCE) / 2))
+        margin = t_margin(error, count, _CONFIDENCE)
         return Measure(name, round(statistic(np.ones(len(self.units), bool)), 4), round(margin, 4), honest, limit)
 
-    def correspondence(self, name: str, scores: Scores, limit: float) -> Measure:
+    def correspondence(self, name: str, scores: Floats, limit: float) -> Measure:
         """The AUC of own pairs against others. `scores` is (pictures, sounds), and NaN where a pair does not count."""
-        others = self.others & ~np.isnan(scores)
-        return self.measure(
-            name, lambda kept: auc(scores.diagonal()[kept], scores[others & kept & kept[:, None]]), 0.5, limit
-        )
+        return auc_measure(name, PairScores.of_matrix(scores, self.others & ~np.isnan(scores), self.units), limit)
 
 
-def auc(higher: Scores, lower: Scores) -> float:
-    return float(share_below(np.sort(lower), higher).mean())
+def auc_measure(name: str, pairs: PairScores, limit: float) -> Measure:
+    """Return the AUC of `pairs` as a measure that is 0.5 without a shortcut, and may reach `limit`."""
+    auc, margin = pairs.auc(_CONFIDENCE)
+    return Measure(name, round(auc, 4), round(margin, 4), 0.5, limit)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from soundsight.models.heads import MapScorer, Pooling
-from soundsight.models.network import EMBEDDING_SIZE, Code, Scorer
+from soundsight.models.network import EMBEDDING_SIZE, EncoderOutput, Scorer
 
 _DISTANCE_SLOPE = 2.5
 _INITIAL_SPREAD = 0.05
@@ -47,9 +47,9 @@ class Pooled(nn.Module):
         super().__init__()
         self.layers, self.unit_length = layers or nn.Identity(), unit_length
 
-    def forward(self, grid: Tensor) -> Code:
+    def forward(self, grid: Tensor) -> EncoderOutput:
         embedding = self.layers(grid.flatten(2).amax(2)).float()
-        return Code(F.normalize(embedding) if self.unit_length else embedding)
+        return EncoderOutput(F.normalize(embedding) if self.unit_length else embedding)
 
 
 class Cells(nn.Module):
@@ -61,9 +61,9 @@ class Cells(nn.Module):
         super().__init__()
         self.layers = two_layers(channels)
 
-    def forward(self, grid: Tensor) -> Code:
+    def forward(self, grid: Tensor) -> EncoderOutput:
         cells = self.layers(grid.permute(0, 2, 3, 1))
-        return Code(cells.mean((1, 2)), cells=cells)
+        return EncoderOutput(cells.mean((1, 2)), cells=cells)
 
 
 class JoinedScorer(Scorer):
@@ -74,7 +74,7 @@ class JoinedScorer(Scorer):
         self.joined = nn.Linear(2 * channels, hidden)
         self.classes = nn.Linear(hidden, 2)
 
-    def forward(self, pictures: Code, sounds: Code) -> Tensor:
+    def forward(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
         # A layer on joined vectors is the sum of its two halves, which spares joining every pair.
         for_picture, for_sound = self.joined.weight.chunk(2, dim=1)
         hidden = F.linear(pictures.embedding, for_picture)[:, None] + F.linear(
@@ -94,7 +94,7 @@ class DistanceScorer(Scorer):
         slopes = torch.tensor([_DISTANCE_SLOPE, -_DISTANCE_SLOPE])
         self.classes.weight, self.classes.bias = nn.Parameter(slopes[:, None]), nn.Parameter(-math.sqrt(2) * slopes)
 
-    def forward(self, pictures: Code, sounds: Code) -> Tensor:
+    def forward(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
         return _log_odds(self.classes(torch.cdist(pictures.embedding, sounds.embedding)[..., None]))
 
 
@@ -105,7 +105,7 @@ class CalibratedMapScorer(MapScorer):
         super().__init__(pooling)
         self.scale, self.bias = nn.Parameter(torch.ones(())), nn.Parameter(torch.zeros(()))
 
-    def maps(self, pictures: Code, sounds: Code) -> Tensor:
+    def maps(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
         return super().maps(pictures, sounds) * self.scale + self.bias
 
 

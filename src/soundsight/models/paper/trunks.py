@@ -1,13 +1,21 @@
 """The paper's trunks: four blocks of two convolutions. Shapes are those at full width and size."""
 
 from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from soundsight.models.pixels import imagenet_scale
+from soundsight.errors import needing_extra
+from soundsight.models.frontends import standardise_pixels
 
 _FLOW_SCALE = 1 / 4  # pixels a frame, to about the range of a standardised colour
+
+
+FlowMethod = Literal["tv-l1", "dis"]  # DIS is far quicker
 
 
 def block(
@@ -45,7 +53,7 @@ class FrameTrunk(nn.Module):
         self.layers = trunk(3, width)
 
     def forward(self, stacks: Tensor) -> Tensor:
-        return self.layers(_channels_last(imagenet_scale(stacks[:, 0])))
+        return self.layers(_channels_last(standardise_pixels(stacks[:, 0])))
 
 
 class StackTrunk(nn.Module):
@@ -56,7 +64,7 @@ class StackTrunk(nn.Module):
         self.layers = trunk(3, width, dimensions=3)
 
     def forward(self, stacks: Tensor) -> Tensor:
-        return self.layers(imagenet_scale(stacks).transpose(1, 2).contiguous(memory_format=torch.channels_last_3d))
+        return self.layers(standardise_pixels(stacks).transpose(1, 2).contiguous(memory_format=torch.channels_last_3d))
 
 
 class FlowTrunk(nn.Module):
@@ -69,7 +77,7 @@ class FlowTrunk(nn.Module):
         self.block4 = block(8 * width, 8 * width)
 
     def forward(self, planes: Tensor) -> Tensor:
-        frame = self.frame(_channels_last(imagenet_scale(planes[:, :3])))
+        frame = self.frame(_channels_last(standardise_pixels(planes[:, :3])))
         return self.block4(torch.cat([frame, self.flow(_channels_last(planes[:, 3:] * _FLOW_SCALE))], 1))
 
 
@@ -86,3 +94,20 @@ class SpectrogramTrunk(nn.Module):
 
 def _channels_last(planes: Tensor) -> Tensor:
     return planes.contiguous(memory_format=torch.channels_last)
+
+
+def optical_flow(stacks: Tensor, method: FlowMethod) -> Tensor:
+    """(batch, frames, 3, height, width) to (batch, 2 * (frames - 1), height, width): each step's x and y."""
+    with needing_extra("flow", "AVE+OF"):
+        import cv2
+        from cv2 import optflow
+
+    def flows(frames: NDArray[np.uint8]) -> NDArray[np.float32]:
+        finder = optflow.DualTVL1OpticalFlow.create() if method == "tv-l1" else cv2.DISOpticalFlow.create()
+        fields = [finder.calc(*frames[step : step + 2], None) for step in range(len(frames) - 1)]  # type: ignore[call-overload]
+        return np.concatenate(fields, axis=2)
+
+    luma = stacks.new_tensor([0.299, 0.587, 0.114], dtype=torch.float32)[:, None, None]
+    grey = (stacks * luma).sum(2).round().to(torch.uint8).cpu().numpy()
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        return torch.from_numpy(np.stack(list(threads.map(flows, grey)))).permute(0, 3, 1, 2).to(stacks.device)

@@ -1,0 +1,147 @@
+"""`embed`: what a model makes of each step of an episode, from the past alone."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, starmap, zip_longest
+from pathlib import Path
+
+import numpy as np
+import torch.nn.functional as F
+from numpy.typing import ArrayLike, NDArray
+
+from soundsight import progress
+from soundsight.analysis.reading import open_clip
+from soundsight.errors import SoundsightError
+from soundsight.folders import PathLike
+from soundsight.media import Clip, Decoder, Frame
+from soundsight.media.types import Pixels, Samples, Times
+from soundsight.media.writing import refuse_foreign_file, write_arrays
+from soundsight.models.encode import MomentInputs, encode_moments
+from soundsight.models.inputs import Inputs
+from soundsight.models.model import Model, load
+
+Embeddings = NDArray[np.float32]
+
+MOST_STEPS = 10_000_000
+_RESAMPLER_REACH = 0.003  # seconds: a resampled value draws on what follows it, so sound stops this much early
+_ROUNDING = 0.001  # seconds: some containers keep times no finer
+_RATE_WITHOUT_FRAMES = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class Timesteps:
+    """Row i owes nothing to anything after `times[i]`. A side that the recording lacks is None."""
+
+    times: Times  # (steps,)
+    pictures: Embeddings | None  # (steps, 128), of unit length
+    sounds: Embeddings | None
+    sound_features: Embeddings | None  # (steps, any): what it sounds like, owing nothing to the pictures
+
+    def arrays(self) -> dict[str, Times | Embeddings]:
+        return {name: values for name, values in vars(self).items() if values is not None}
+
+
+def embed(
+    video: PathLike | Clip,
+    model: PathLike | Model,
+    out: PathLike | None = None,
+    *,
+    rate: float | None = None,
+    times: ArrayLike | None = None,
+    sound: PathLike | None = None,
+    channel: int | None = None,
+    offset: float = 0.0,
+    fps: float | None = None,
+    device: str = "auto",
+) -> Timesteps:
+    """Embed the windows that end at `times`, or `rate` times a second, or at each frame. `out` is an .npz file."""
+    clip, path = open_clip(video, sound, channel, offset, fps), None if out is None else Path(out)
+    steps = _steps(clip, rate, times)
+    if path:
+        if path.suffix.lower() != ".npz":
+            raise SoundsightError(f"{path}: the embeddings are NumPy arrays. End --out with .npz.")
+        refuse_foreign_file(path)
+    model = load(model, device)
+    if model.inputs.task.compares_timing:
+        model.warn_unless_reliable("its embeddings may say little", clip.frame_rate)
+    stacks = _stacks(clip, model.inputs, steps) if clip.has_picture else ()
+    windows = _windows(clip, model.inputs, steps) if clip.has_sound else ()
+    columns = defaultdict(list)
+    with progress.track("Embedding", len(steps)) as advance:
+        for moments, pictures, sounds in encode_moments(model, starmap(MomentInputs, zip_longest(stacks, windows))):
+            for name, output in (("pictures", pictures), ("sounds", sounds)):
+                if output:
+                    columns[name].append(F.normalize(output.embedding).cpu().numpy())
+            if sounds and sounds.features is not None:
+                columns["features"].append(sounds.features.cpu().numpy())
+            advance(len(moments))
+    arrays = {name: np.concatenate(parts) for name, parts in columns.items()}
+    result = Timesteps(steps, *map(arrays.get, ("pictures", "sounds", "features")))
+    if path:
+        write_arrays(path, **result.arrays())
+    return result
+
+
+def _steps(clip: Clip, rate: float | None, times: ArrayLike | None) -> Times:
+    name = clip.source.path
+    if clip.is_still:
+        raise SoundsightError(f"{name} is one picture, with no steps in time. Give a video or a sound.")
+    if times is None:
+        rate = (clip.frame_rate or _RATE_WITHOUT_FRAMES) if rate is None else rate
+        if not (rate > 0 and rate * clip.duration <= MOST_STEPS):
+            raise SoundsightError(f"--rate is {rate:g}. Give a number above 0, for {MOST_STEPS:,} steps at most.")
+        return np.arange(max(math.ceil((clip.duration - _ROUNDING) * rate), 1)) / rate
+    try:
+        steps = np.asarray(times, np.float64)
+    except (TypeError, ValueError):
+        steps = np.empty(0)
+    if rate is not None or steps.ndim != 1 or not steps.size or not (np.diff(steps) >= 0).all():
+        raise SoundsightError("`times` must be a list of seconds in rising order, given without `rate`.")
+    if not 0 <= steps[0] <= steps[-1] <= clip.duration + 1:
+        problem = f"{name} lasts {clip.duration:.2f} s, and `times` runs from {steps[0]:g} to {steps[-1]:g}."
+        raise SoundsightError(f"{problem} Give seconds from the first picture.")
+    return steps
+
+
+def _stacks(clip: Clip, inputs: Inputs, steps: Times) -> Iterator[Pixels]:
+    """Yield the stack for each step, in one pass over the video. Its last frame is the one on screen at the step."""
+    with Decoder(clip.source, None, inputs.task.sampling().short_side, inputs.sample_rate) as decoder:
+        frames = _RecentFrames((piece for piece in decoder if isinstance(piece, Frame)), inputs)
+        for step in steps:
+            yield inputs.stack_at(frames, step - inputs.frame_times(0)[-1] + _ROUNDING / 2)
+
+
+class _RecentFrames:
+    """Gives the frames of a stream, already resized, for times that never go back by more than one stack."""
+
+    def __init__(self, frames: Iterator[Frame], inputs: Inputs) -> None:
+        self._frames, self._inputs = frames, inputs
+        self._recent, self._coming = deque([next(frames)]), next(frames, None)
+        self._resized: dict[float, Pixels] = {}
+
+    def frame_at(self, time: float) -> Pixels:
+        recent, earliest = self._recent, time - (self._inputs.frames - 1) / self._inputs.frame_rate - _ROUNDING
+        while self._coming is not None and self._coming.time <= time:
+            recent.append(self._coming)
+            self._coming = next(self._frames, None)
+            while len(recent) > 1 and recent[1].time <= earliest:
+                self._resized.pop(recent.popleft().time, None)
+        frame = next((frame for frame in reversed(recent) if frame.time <= time), recent[0])
+        if frame.time not in self._resized:
+            self._resized[frame.time] = self._inputs.fit(frame.pixels[None])[0]
+        return self._resized[frame.time]
+
+
+def _windows(clip: Clip, inputs: Inputs, steps: Times) -> Iterator[Samples]:
+    rate, size = inputs.sample_rate, inputs.window_samples
+    ends = np.floor((steps - _RESAMPLER_REACH) * rate).astype(int)
+    # Windows overlap, so the sound is read ten seconds at a time.
+    stretches = np.split(ends, np.flatnonzero(np.diff(ends // (10 * rate))) + 1)
+
+    def cut(ends: NDArray[np.int64]) -> Iterator[Samples]:
+        samples = clip.sound((ends[0] - size) / rate, ends[-1] / rate, rate)
+        return (samples[None, first : first + size] for first in ends - ends[0])
+
+    return chain.from_iterable(map(cut, stretches))

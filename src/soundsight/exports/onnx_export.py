@@ -1,0 +1,151 @@
+"""Whether ONNX Runtime gives what torch gives, on made-up pictures and sounds."""
+
+from dataclasses import asdict, dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from PIL import Image
+
+from soundsight import folders, progress
+from soundsight.app import scenes
+from soundsight.errors import SoundsightError, needing_extra
+from soundsight.folders import PathLike
+from soundsight.media import SAMPLE_RATE, to_mono
+from soundsight.media.types import Pixels, Samples
+from soundsight.models import saved
+from soundsight.models.model import Model, load
+from soundsight.models.network import Encoder, EncoderOutput
+from soundsight.models.paper import Paper
+from soundsight.models.readme import write_readme
+from soundsight.models.trunks.base import Trunk
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession  # type: ignore[import-untyped]
+
+
+_LEAST_COSINE = 0.999
+_MOST_DIFFERENCE = 0.01
+_PICTURE_SIZES = ((160, 120), (360, 640), (1280, 720))
+_SOUND_LENGTHS = (0.4, 1, 2.7)  # in windows
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """The worst of the trials."""
+
+    pictures: float  # cosine between embeddings
+    sounds: float
+    match: float  # difference between probabilities
+
+    @property
+    def holds(self) -> bool:
+        return self.pictures >= _LEAST_COSINE and self.sounds >= _LEAST_COSINE and self.match <= _MOST_DIFFERENCE
+
+    def __str__(self) -> str:
+        cosines = f"cosine {self.pictures:.5f} for pictures and {self.sounds:.5f} for sounds"
+        return f"{cosines}; probabilities within {self.match:.4f}"
+
+
+class Float32Model(Model):
+    """A model that keeps to float32, as ONNX does, even on hardware where bfloat16 is quicker."""
+
+    def _run(self, side: Encoder, arrays: list[Pixels] | list[Samples]) -> EncoderOutput:
+        with torch.no_grad():
+            return side(torch.from_numpy(np.stack(arrays)).to(self.device))
+
+
+def compare(model: Model, sessions: dict[str, "InferenceSession"]) -> Agreement:
+    rng, inputs = np.random.default_rng(0), model.inputs
+    stacks = [_stack(scenes.Scene(rng), inputs.frame_times(1.5).tolist(), size) for size in _PICTURE_SIZES]
+    pictures = [stack[0] if inputs.frames == 1 else stack for stack in stacks]
+    voices = (scenes.voice(scenes.KINDS[at], rng, length * inputs.window) for at, length in enumerate(_SOUND_LENGTHS))
+    sounds = [to_mono(voice, scenes.SAMPLE_RATE, SAMPLE_RATE) for voice in voices]
+    sounds.append(np.zeros(SAMPLE_RATE, np.float32))
+
+    seen, cells = _run_each(sessions["picture"], "pictures", pictures)
+    heard, code, audible = _run_each(sessions["sound"], "samples", sounds)
+    (probability,) = sessions["match"].run(["probability"], {"cells": cells, "code": code, "audible": audible})
+    return Agreement(
+        float((seen * model.embed_images(pictures)).sum(1).min()),
+        float((heard * model.embed_sounds(sounds))[:-1].sum(1).min()),  # silence may have no direction
+        float(np.abs(probability - model.match(pictures, sounds)).max()),
+    )
+
+
+def _stack(scene: scenes.Scene, times: list[float], size: tuple[int, int]) -> Pixels:
+    return np.array([Image.fromarray(scene.picture(time)).resize(size) for time in times])
+
+
+def _run_each(session: "InferenceSession", name: str, arrays: list[Pixels] | list[Samples]) -> list[np.ndarray]:
+    outputs = [session.run(None, {name: array[None]}) for array in arrays]
+    return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
+
+
+@dataclass(frozen=True)
+class Exported:
+    folder: Path
+    agreement: Agreement  # with torch in float32
+    agreement_by_default: Agreement  # with torch as it runs on this machine's CPU, which may be in bfloat16
+
+    def summary(self) -> str:
+        lines = [
+            f"{self.folder}: {', '.join(saved.GRAPHS.values())}, the model and its README.md.",
+            f"ONNX Runtime against torch in float32, at worst: {self.agreement}.",
+        ]
+        if self.agreement_by_default != self.agreement:
+            lines.append(f"Against torch in bfloat16, as it runs on this CPU: {self.agreement_by_default}.")
+        return "\n".join(lines)
+
+    def as_json(self) -> dict[str, object]:
+        return asdict(self) | {"folder": str(self.folder)}
+
+
+def export(model: PathLike | Model, out: PathLike) -> Exported:
+    """Write the model into the folder `out`, with its parts as ONNX. They are checked against it first."""
+    source, folder = load(model, "cpu").folder, Path(out)
+    exact = Float32Model(source, "cpu")
+    _refuse_what_cannot_be_exported(exact)
+    with needing_extra("onnx", "Export"):
+        from onnxruntime import InferenceSession
+
+        from soundsight.exports.onnx_graphs import trace
+
+    with folders.claim(folder, "model"):
+        if folders.has_header(folder, "model") and saved.read_card(folder).fingerprint != exact.card.fingerprint:
+            raise SoundsightError(
+                f"{folder} holds another model, which would be lost. Delete it, or use another --out."
+            )
+        progress.note("Exporting, and checking the result.")
+        graphs = trace(exact)
+        sessions = {part: InferenceSession(graph, providers=["CPUExecutionProvider"]) for part, graph in graphs.items()}
+        if not (agreement := compare(exact, sessions)).holds:
+            remedy = "Upgrade torch, onnxscript and onnxruntime, and repeat the command."
+            raise SoundsightError(f"{source} does not give the same results as ONNX ({agreement}). {remedy}")
+        if folder.resolve() != source.resolve():
+            saved.copy_model(source, folder)
+        for part, graph in graphs.items():
+            with folders.atomic(folder / saved.GRAPHS[part]) as partial:
+                partial.write_bytes(graph)
+        write_readme(folder, exact.card, _instructions(exact, agreement))
+    return Exported(folder, agreement, compare(Model(source, "cpu"), sessions))
+
+
+def _refuse_what_cannot_be_exported(model: Model) -> None:
+    if isinstance(model.architecture, Paper) and model.architecture.network == "ave-of":
+        problem = f"{model.folder} takes optical flow from OpenCV, which ONNX cannot compute."
+        raise SoundsightError(f"{problem} For a network that sees motion, train --network ave-mf.")
+    saved.require_intact(model.folder)
+    for module in model.sound_encoder.modules():
+        if isinstance(module, Trunk) and not module.is_exportable:
+            problem = f"The trunk {module.spec.source} prepares its input with NumPy, which ONNX cannot compute."
+            raise SoundsightError(f"{problem} Train with another --sound-model.")
+
+
+def _instructions(model: Model, agreement: Agreement) -> str:
+    inputs = model.inputs
+    stack = f"{inputs.frames} frames at {inputs.frame_rate:g} a second, " if inputs.frames > 1 else ""
+    template = files("soundsight.exports").joinpath("onnx.md").read_text("utf-8")
+    return template.format(stack=stack, agreement=agreement).strip()

@@ -1,0 +1,108 @@
+"""Filling the report's template."""
+
+import shlex
+from base64 import b64encode
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from soundsight import folders
+from soundsight.data.store import Store
+from soundsight.data.video import Video, summarise
+from soundsight.evaluation.audit import audit
+from soundsight.folders import PathLike
+from soundsight.models.model import Model
+from soundsight.progress import count, is_printable, printable, spell_duration
+from soundsight.report.charts import learning_curves
+from soundsight.report.examples import Examples
+from soundsight.search.index import Index
+
+_MOST_REASONS, _MOST_NAMES = 100, 200
+
+
+def write_report(path: PathLike, store: Store, model: Model, index: Index, *, synthetic: bool = False) -> None:
+    """Write the page for a model that was trained on `store`, and an index of the same footage."""
+    environment = Environment(
+        loader=PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(count=count, duration=spell_duration, base64=lambda data: b64encode(data).decode())
+    examples = Examples(store, model, index)
+    page = environment.get_template("report.html").render(
+        store=store,
+        architecture=model.architecture,
+        training=model.card.training,
+        charts=learning_curves(model.card.training),
+        audit=audit(store, model, quick=True),
+        summary=f"{summarise(index.videos)}\n{store.summary()}" if store.is_sample else store.summary(),
+        groups=account_for(index.videos if store.is_sample else store.videos),
+        examples=examples,
+        audit_command=_spell(["audit", store.folder, "--model", model.folder.absolute()]),
+        commands=_commands(examples, model, index),
+        synthetic=synthetic,
+    )
+    with folders.atomic(Path(path)) as partial:
+        partial.write_text(page, encoding="utf-8")
+
+
+def _commands(examples: Examples, model: Model, index: Index) -> dict[str, str]:
+    """What to try next, on the user's own files."""
+    typable = [query for query in examples.queries if query.video.trainable and is_printable(str(query.video.path))]
+    video, at = (typable[0].video.path, f"{typable[0].time:.1f}") if typable else ("VIDEO", "1.0")
+    search = ["search", index.folder.absolute()]
+    locate = ["locate", video, "--model", model.folder.absolute()]
+    commands = {
+        "Find frames like a picture": [*search, "--image", video, "--at", at],
+        "Find sounds like a sound": [*search, "--sound", video, "--at", at, "--find", "sounds"],
+    }
+    learned = model.card.training.verdict == "learned"
+    if learned and model.architecture.shares_space:
+        commands["Find what makes a sound"] = [*search, "--sound", video, "--at", at]
+    if learned and model.architecture.locates:
+        commands["Paint the heatmap onto a video"] = [*locate, "--out", "heatmap.mp4"]
+        commands["Swap in another sound"] = [*locate, "--sound", "SOUND", "--out", "swapped.mp4"]
+    return {purpose: _spell(words) for purpose, words in commands.items()}
+
+
+def _spell(words: Iterable[object]) -> str:
+    return shlex.join(["soundsight", *map(str, words)])
+
+
+@dataclass(frozen=True)
+class Reason:
+    text: str
+    total: int
+    names: list[str]  # the first few
+
+
+@dataclass(frozen=True)
+class Group:
+    title: str
+    total: int
+    reasons: list[Reason]  # the commonest, which need not add up to `total`
+
+
+def account_for(videos: Sequence[Video]) -> list[Group]:
+    statuses = {"Skipped": "skipped", "Read in part": "partial", "Ignored": "ignored"}
+    groups = [
+        _group(title, [(video.name, video.reason) for video in videos if video.status == status])
+        for title, status in statuses.items()
+    ]
+    left_out = [(video.name, video.why_not_trainable) for video in videos if video.readable and not video.trainable]
+    return [group for group in (*groups, _group("Searchable, but left out of training", left_out)) if group.total]
+
+
+def _group(title: str, files: list[tuple[str, str | None]]) -> Group:
+    names = defaultdict(list)
+    for name, reason in files:
+        names[reason or ""].append(name)
+    commonest = sorted(names.items(), key=lambda item: -len(item[1]))[:_MOST_REASONS]
+    return Group(title, len(files), [Reason(text, len(some), some[:_MOST_NAMES]) for text, some in commonest])

@@ -1,0 +1,106 @@
+"""Listening for browsers."""
+
+import errno
+import mimetypes
+import socket
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from soundsight.errors import SoundsightError
+from soundsight.folders import PathLike
+from soundsight.progress import note, printable
+from soundsight.web import routes
+from soundsight.web.guard import Access, Guard
+from soundsight.web.playback import Previews
+from soundsight.web.state import ServerState
+
+_SECONDS_TO_FINISH = 2  # after Ctrl-C; a paused video holds its request open for ever
+
+
+mimetypes.add_type("text/javascript", ".js")  # Windows often says text/plain, which browsers refuse to run
+
+
+def serve(
+    folder: PathLike, *, port: int = 8765, host: str = "127.0.0.1", token: str | None = None, device: str = "auto"
+) -> None:
+    """Print the address of a page for an index, or the output of `run`, and serve it until interrupted."""
+    access = Access(host, token)
+    with _listen(host, port) as listener:
+        app = create_app(Path(folder), access, device)
+        config = uvicorn.Config(
+            app,
+            log_level="warning",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+        )
+        if not access.is_local:
+            note("Other machines can reach this page. HTTP is not encrypted, so use a network that you trust.")
+        print(printable(f"Open {access.address(listener.getsockname()[1])}"), flush=True)
+        note("Ctrl-C stops the server.")
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    if not 0 <= port < 2**16:
+        raise SoundsightError(f"--port is {port}. Give 1 to 65535, or 0 for any free port.")
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise SoundsightError(f"Port {port} is in use. Give another --port, or 0 for any free one.") from None
+        cause = str(error.strerror).partition(" (")[0]
+        raise SoundsightError(f"Cannot listen on {host}, port {port}: {cause}. Check --host and --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms behind its head
+    return listener
+
+
+def create_app(folder: Path, access: Access, device: str = "auto") -> FastAPI:
+    state = ServerState(folder, device)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with tempfile.TemporaryDirectory(prefix="soundsight-previews-", ignore_cleanup_errors=True) as previews:
+            state.previews = Previews(Path(previews))
+            yield
+            state.findings.dubbed.stop()
+
+    app = FastAPI(
+        title="soundsight",
+        version=version("soundsight"),
+        lifespan=lifespan,
+        openapi_url="/api/openapi.json",
+        docs_url=None,  # these two pages load their scripts from the internet
+        redoc_url=None,
+    )
+    app.state.soundsight = state
+    app.include_router(routes.router, prefix="/api")
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
+    for kind in (SoundsightError, RequestValidationError, HTTPException, ClientDisconnect, OSError):
+        app.add_exception_handler(kind, _as_json)
+    app.add_middleware(Guard, access=access)
+    return app
+
+
+async def _as_json(_: Request, error: Exception) -> JSONResponse:
+    status, message = getattr(error, "status", 400), str(error)
+    if isinstance(error, RequestValidationError):
+        message = " ".join(f"{problem['loc'][-1]}: {problem['msg']}." for problem in error.errors())
+    elif isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
+    elif isinstance(error, OSError):  # a full disk, a pulled drive
+        status, message = 500, f"{error}. Put that right and try again."
+    return JSONResponse({"error": printable(message)}, status)

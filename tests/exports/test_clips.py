@@ -1,0 +1,136 @@
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from media_files import RATE, beep, number_of, numbered, onset, write_media
+
+import soundsight
+from soundsight.cli.search import search
+from soundsight.exports.clips import cut_clip, span_of
+from soundsight.exports.tables import hits_csv
+from soundsight.media import Decoder, Frame, Source
+
+AWKWARD = "=cmd|' C calc'!A0 <script>.mp4"
+
+
+def hit_of(name, start, end, time=None):
+    return soundsight.Hit(video=Path(name), start=start, end=end, score=-0.5, time=time or start, name=name)
+
+
+def frames_of(path):
+    with Decoder(Source(path), None, None) as decoder:
+        return [(round(piece.time, 2), number_of(piece.pixels)) for piece in decoder if isinstance(piece, Frame)]
+
+
+@pytest.fixture(scope="module")
+def index(untrained_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clips")
+    write_media(folder / AWKWARD, picture=numbered)
+    write_media(folder / "silent.mp4", picture=numbered, audio=None)
+    two_channels = np.stack([np.roll(beep(), RATE), beep()])
+    write_media(folder / "mic.wav", video=None, audio="pcm_s16le", sound=two_channels, layout="stereo")
+    rows = [f"{AWKWARD},,,", "silent.mp4,,,", "silent.mp4,mic.wav,1,0.25", "mic.wav,,0,"]
+    (folder / "list.csv").write_text("\n".join(["video,audio,channel,offset", *rows]))
+    return soundsight.index(folder / "list.csv", untrained_model, folder / "index", workers=1)
+
+
+def test_clips_hold_the_very_frames_and_the_sound_of_their_row(index, tmp_path):
+    names = [AWKWARD, "silent.mp4#audio=mic.wav&channel=1&offset=0.25", "silent.mp4", "mic.wav"]
+    files = soundsight.cut_clips([hit_of(name, 0.4, 2.4) for name in names], tmp_path, index=index)
+    assert [file.name for file in files] == [
+        *("01-_cmd_C_calc_A0_script_-0.4s.mp4", "02-silent-0.4s.mp4", "03-silent-0.4s.mp4", "04-mic-0.4s.wav")
+    ]
+    assert frames_of(files[0]) == [(round(step / 25, 2), 10 + step) for step in range(50)]
+    own, separate, silent, sound_only = map(soundsight.read, files)
+    onsets = [onset(clip.sound(0, 2)) for clip in (own, separate, sound_only)]
+    assert onsets == pytest.approx([0.6, 0.35, 1.6], abs=0.003)
+    assert (silent.has_sound, sound_only.has_picture) == (False, False)
+    assert [clip.duration for clip in (own, silent, sound_only)] == pytest.approx([2, 2, 2], abs=0.03)
+
+
+def test_a_held_picture_fills_both_ends_of_a_clip(tmp_path):
+    slides = write_media(tmp_path / "slides.mp4", picture=numbered, times=[0, 1, 2.96], audio=None)
+    cut_clip(Source(slides), 0.5, 2.5, tmp_path / "clip.mp4")
+    assert frames_of(tmp_path / "clip.mp4") == [(0, 0), (0.5, 25), (1.96, 25)]
+
+
+def test_clips_replace_only_their_own_kind(index, tmp_path):
+    hits = [hit_of("mic.wav", 0, 1), hit_of("mic.wav", 1, 2)]
+    first, second = soundsight.cut_clips(hits, tmp_path, index=index.folder)
+    assert soundsight.cut_clips(hits, tmp_path, index=index) == [first, second]
+    first.unlink()
+    second.write_text("mine")
+    with pytest.raises(soundsight.SoundsightError, match="did not make it"):
+        soundsight.cut_clips(hits, tmp_path, index=index)
+    assert (first.exists(), second.read_text()) == (False, "mine")
+
+
+def test_clips_stay_out_of_the_footage(untrained_model, tmp_path):
+    write_media(tmp_path / "footage" / "a.mp4")
+    index = soundsight.index(tmp_path / "footage", untrained_model, tmp_path / "index", workers=1)
+    with pytest.raises(soundsight.SoundsightError, match="inside the footage"):
+        soundsight.cut_clips([hit_of("a.mp4", 0, 1)], tmp_path / "footage" / "clips", index=index)
+
+
+@settings(derandomize=True, max_examples=100)
+@given(st.floats(0, 1e4), st.floats(1, 1e4), st.floats(0, 1), st.floats(0.1, 100) | st.just(np.inf))
+def test_a_long_hit_is_cut_around_its_best_moment(start, length, place, longest):
+    hit = hit_of("a.mp4", start, start + length, start + place * length)
+    first, last = span_of(hit, longest)
+    assert hit.start <= first <= hit.time <= last + 1e-6 <= hit.end + 1e-6
+    assert last - first == pytest.approx(min(length, longest))
+
+
+@pytest.mark.parametrize("name", [AWKWARD, "+1", "-1", "@a", " =1", '=a,"b\n=c'])
+def test_a_name_stays_text_in_csv_and_a_score_stays_a_number(name):
+    (row,) = csv.DictReader(io.StringIO(hits_csv([hit_of(name, 1, 2)])))
+    assert row["name"] == row["video"] == "'" + name.replace("\n", r"\n")
+    assert float(row["score"]) == -0.5
+
+
+def test_no_hits_give_a_header():
+    assert hits_csv([]) == "video,start,end,score,time,name\n"
+
+
+@pytest.mark.parametrize("letter", "\u202f\u3000\xa0\u200c\u200d")
+def test_spaces_and_joiners_stay_in_a_name(letter):
+    assert f"\na{letter}b.mp4," in hits_csv([hit_of(f"a{letter}b.mp4", 1, 2)])
+
+
+@pytest.mark.parametrize("letter", ["\x1b", "\x85", "\udce9", "\u2028", "\u2029", "\u202e", "\u2066", "\u200f"])
+def test_controls_in_a_name_are_spelled_out(letter):
+    assert f"\na{ascii(letter)[1:-1]}b.mp4," in hits_csv([hit_of(f"a{letter}b.mp4", 1, 2)])
+
+
+def test_nothing_is_written_through_a_link_in_the_footage(untrained_model, tmp_path):
+    footage = tmp_path / "footage"
+    write_media(tmp_path / "drive" / "a.mp4")
+    footage.mkdir()
+    (footage / "link").symlink_to(tmp_path / "drive")
+    store = soundsight.prepare(footage, tmp_path / "store", recipe="scratch", workers=1)
+    index, hits = soundsight.index(store, untrained_model, tmp_path / "index"), [hit_of("link/a.mp4", 0, 1)]
+    for write in (
+        lambda out: soundsight.cut_clips(hits, out, index=index),
+        lambda out: soundsight.export_vectors(index, out / "all.npz"),
+        lambda out: soundsight.index(store, untrained_model, out),
+    ):
+        with pytest.raises(soundsight.SoundsightError, match="inside the footage"):
+            write(footage / "link" / "out")
+    assert soundsight.cut_clips(hits, footage / ".." / "clips", index=index)
+
+
+def test_a_missing_video_is_named_and_costs_only_its_own_clip(untrained_model, tmp_path, capsys):
+    kept = write_media(tmp_path / "footage" / "kept.mp4", 1, picture=numbered)
+    gone = write_media(tmp_path / "footage" / "gone.mp4", 1)
+    index = soundsight.index(kept.parent, untrained_model, tmp_path / "index", workers=1)
+    gone.unlink()
+    search(index.folder, image=kept, clips=tmp_path / "clips", as_csv=True)
+    printed, notes = capsys.readouterr()
+    assert [row["name"] for row in csv.DictReader(io.StringIO(printed))] == ["kept.mp4", "gone.mp4"]
+    assert [path.name for path in (tmp_path / "clips").iterdir()] == ["01-kept-0.0s.mp4"]
+    for part in (f"{gone} is not there now", "Left out 02-gone", "Wrote 1 clip "):
+        assert part in notes
