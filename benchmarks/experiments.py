@@ -12,11 +12,11 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 import soundsight
 from soundsight.data.entry import digest
 from soundsight.folders import has_header
-from soundsight.training.held_out import share_below
 from soundsight.training.recipe import load_recipe
 
 
@@ -46,7 +46,8 @@ def grid_aucs(model, store):
                 sounds.append(model.inputs.window_at(recording, time + shift))
     off, on = (model.match(stacks, sounds, model.inputs.sample_rate) for sounds in windows)
     others = np.array(names)[:, None] != names
-    return [share_below(np.sort(scores[others]), on.diagonal()).mean() for scores in (off, on)]
+    truth = np.repeat([1, 0], [len(names), others.sum()])
+    return [roc_auc_score(truth, np.append(on.diagonal(), scores[others])) for scores in (off, on)]
 
 
 def main():

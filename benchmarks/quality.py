@@ -10,11 +10,11 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 import soundsight
 from duets import VARIANTS, compose
 from soundsight.data.entry import digest
-from soundsight.training.held_out import share_below
 from soundsight.training.recipe_files import read_recipe
 
 
@@ -70,7 +70,7 @@ def match_auc(model, data, work):
     """How well `match` ranks test videos with another's sound first. Some get a sound that fits by chance."""
     matches = soundsight.match(compose(data, "swapped", "footage", "test", work / "swapped/test"), model)
     scores, swapped = np.array([(m.score, "swapped" in m.video.name) for m in matches if m.score is not None]).T
-    return share_below(np.sort(scores[swapped == 1]), scores[swapped == 0]).mean()
+    return roc_auc_score(swapped == 0, scores)
 
 
 def main():
