@@ -1,1 +1,1 @@
-"""Front ends, trunks, heads and saved models."""
+"""The networks, the inputs that they take, and the saving and loading of trained models."""

@@ -1,4 +1,4 @@
-"""What a saved model says about itself: `model.json`."""
+"""The schema of `model.json`: a model's architecture, its calibration and the record of its training."""
 
 import math
 from typing import Any, Literal
@@ -14,39 +14,40 @@ Verdict = Literal["learned", "nothing learned", "too little footage", "too littl
 
 
 class Calibration(Spec):
-    """Turns a score into the probability that a pair corresponds, where half of all pairs do."""
+    """A sigmoid that turns a score into the probability that a pair corresponds, given that half of all pairs do."""
 
-    scale: PositiveFloat = 1e-3  # the default claims nothing, and keeps the order
+    scale: PositiveFloat = 1e-3  # the default gives about 0.5 for every score, but keeps their order
     bias: float = 0.0
-    # Other videos show the same kind of thing, so even a perfect fit may be another video's sound. A plain sigmoid
-    # would answer that by flattening, and so doubt the sources that are in view.
+    # The highest probability. Even a perfect match may be a similar video's sound, and without a ceiling the fitted
+    # sigmoid would flatten to allow for that, and so underrate the sources that are in view.
     ceiling: float = Field(default=1.0, gt=0.5, le=1)
 
     @property
     def threshold(self) -> float:
-        """The score at which the probability is a half."""
+        """The score at which the probability is 0.5."""
         return (-math.log(2 * self.ceiling - 1) - self.bias) / self.scale
 
     def __call__(self, scores: Tensor) -> Tensor:
+        """Return the probabilities for raw `scores` of any shape."""
         return self.ceiling * torch.sigmoid(scores * self.scale + self.bias)
 
 
 class Bin(Spec):
-    """Held-out pairs of about one probability, own and other pairs weighing the same."""
+    """One bin of a reliability diagram. Corresponding and mismatched pairs have the same total weight."""
 
-    predicted: float
+    predicted: float  # the mean probability of the pairs in the bin
     observed: float  # the share of them that do correspond
-    share: float  # of all pairs
+    share: float  # the bin's share of all pairs
 
 
 class HeldOut(Spec):
-    """Audio-visual correspondence on footage that training never saw. Chance is 0.5 for both figures."""
+    """How well the model matches pictures with sounds in held-out footage. Chance is 0.5 for AUC and accuracy."""
 
     auc: float
-    margin: float  # of the AUC, at 95%, by stretches
+    margin: float  # half the width of the AUC's 95% interval, estimated over the stretches
     accuracy: float
-    moments: int
-    stretches: int  # videos, or parts of the few that there are
+    moments: int  # how many were scored
+    stretches: int  # independent pieces of footage: videos, or parts of them if there are few
     reliability: tuple[Bin, ...] = ()
 
     def __str__(self) -> str:
@@ -54,27 +55,29 @@ class HeldOut(Spec):
 
 
 class Point(Spec):
-    """One point of the learning curves."""
+    """One point of the learning curves. A value is None if it was not measured at this step."""
 
     step: int
     seconds: float
     loss: float | None = None
     auc: float | None = None
-    separation: float | None = None  # of own pairs from others, by which the best checkpoint is chosen
+    separation: float | None = None  # between corresponding and mismatched pairs; it chooses the best checkpoint
 
 
 class TrainingRecord(Spec):
-    settings: dict[str, Any]  # what was asked for
+    """How a model was trained, on how much footage, and with what result."""
+
+    settings: dict[str, Any]  # the request and the recipe
     footage: str  # a digest of the videos
     verdict: Verdict
-    split: Literal["video", "time", "none"]
-    trained_seconds: float  # of footage
+    split: Literal["video", "time", "none"]  # whether whole videos, parts of videos or nothing was held out
+    trained_seconds: float  # the length of the training footage
     held_out_seconds: float
-    frame_rate: float | None = None  # of the stored footage, as a median
+    frame_rate: float | None = None  # the median over the stored footage
     held_out: HeldOut | None = None
     steps: int = 0
     best_step: int = 0
-    seconds: float = 0.0
+    seconds: float = 0.0  # how long training took
     waiting: float = 0.0  # the share of the steps' time that went on waiting for data
     history: tuple[Point, ...] = ()
 
@@ -86,27 +89,28 @@ class TrainingRecord(Spec):
         return settings
 
     def summary(self) -> str:
+        """Return a few sentences for the user, with the held-out metrics, the verdict and what to do about it."""
         scores = f"Held-out correspondence: {self.held_out}. " if self.held_out else ""
-        remains = "Search within one modality still works; search across them and heatmaps are not to be trusted."
-        return (
-            scores
-            + {
-                "learned": "The model has learned which pictures go with which sounds.",
-                "nothing learned": f"Nothing was learned: that is no better than chance. {remains} "
-                "Give it more time, or more footage in which the source of the sound is in view.",
-                "too little footage": f"There is too little footage to learn from. {remains} "
-                "Give it at least several minutes of varied video with sound.",
-                "too little time": f"Training ended after {self.steps} steps, too few to learn in. {remains} "
-                "Raise --minutes or --steps.",
-            }[self.verdict]
-        )
+        caveat = "Search within one modality still works; search across them and heatmaps are not to be trusted."
+        verdicts = {
+            "learned": "The model has learned which pictures go with which sounds.",
+            "nothing learned": f"Nothing was learned: that is no better than chance. {caveat} "
+            "Give it more time, or more footage in which the source of the sound is in view.",
+            "too little footage": f"There is too little footage to learn from. {caveat} "
+            "Give it at least several minutes of varied video with sound.",
+            "too little time": f"Training ended after {self.steps} steps, too few to learn in. {caveat} "
+            "Raise --minutes or --steps.",
+        }
+        return scores + verdicts[self.verdict]
 
 
 class Card(Spec):
+    """Everything that a saved model holds apart from its weights."""
+
     architecture: Architecture
     calibration: Calibration = Calibration()
-    # Within one modality, the weight of the learned embedding against the frozen trunk's features.
+    # In a search within one modality, the weight of the learned embedding against the frozen trunk's features.
     embedding_share: float = Field(default=0.0, ge=0, le=1)
-    folds: tuple[Calibration, ...] = ()  # one for each set of spare heads
+    folds: tuple[Calibration, ...] = ()  # one for each set of cross-validation heads
     training: TrainingRecord
     fingerprint: str = ""  # a digest of the network, by which an index knows its model

@@ -1,4 +1,4 @@
-"""Compact networks that learn from random weights."""
+"""The `compact` architecture: small convolutional networks that are trained from random weights."""
 
 from typing import Literal
 
@@ -13,29 +13,39 @@ from soundsight.models.spec import Bands
 
 Layers = tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...]  # each convolution's channels, kernel and stride
 
-_AXES = 256
+_AXES = 256  # how many principal components of the sound descriptors are kept as features
 
 
 class Compact(TwoHeaded):
+    """The settings of a small picture network, and of a sound encoder that is built on fixed descriptors."""
+
     kind: Literal["compact"]
-    picture_layers: Layers
-    # The share of cells hidden in training. With none, one cell learns each picture by heart and the map is a speck.
+    picture_layers: Layers  # the convolutions of the picture encoder
+    # The share of cells hidden in training. With none, one cell memorises each picture and the map is a dot.
     cell_dropout: float = Field(default=0.0, ge=0, lt=1)
     sound_layers: Layers = ()  # with none, the head sees the fixed descriptors alone
-    bands: Bands = Field(default=80, ge=8)
+    bands: Bands = Field(default=80, ge=8)  # of the log-mel spectrogram
 
     def picture_encoder(self) -> Encoder:
+        """Build the convolutional picture encoder, which looks at one frame."""
         return _CompactPictureEncoder(self)
 
     def sound_encoder(self) -> Encoder:
+        """Build the sound encoder."""
         return _CompactSoundEncoder(self)
 
 
+def with_norm_and_relu(convolution: nn.Conv2d | nn.Conv3d) -> list[nn.Module]:
+    """Return `convolution`, followed by a batch norm of its output channels and a ReLU."""
+    norm = nn.BatchNorm2d if isinstance(convolution, nn.Conv2d) else nn.BatchNorm3d
+    return [convolution, norm(convolution.out_channels), nn.ReLU(inplace=True)]
+
+
 def convolutions(channels: int, layers: Layers) -> nn.Sequential:
+    """Build a 2-D convolution with batch norm and ReLU for each of `layers`. The first takes `channels` channels."""
     modules: list[nn.Module] = []
     for width, kernel, stride in layers:
-        convolution = nn.Conv2d(channels, width, kernel, stride, (kernel - 1) // 2, bias=False)
-        modules += [convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
+        modules += with_norm_and_relu(nn.Conv2d(channels, width, kernel, stride, (kernel - 1) // 2, bias=False))
         channels = width
     return nn.Sequential(*modules)
 
@@ -53,13 +63,16 @@ class _CompactPictureEncoder(Encoder):
         if self.training:
             shown = torch.rand(len(grid), *grid.shape[2:], 1, device=grid.device) >= self.cell_dropout
             return self.head(grid.permute(0, 2, 3, 1), shown)
-        # The mirror image is a second opinion, and cancels any drift of the map to one side.
+        # Averaging with the mirror image reduces noise, and cancels any sideways bias of the map.
         return self.head((grid + self.trunk(pixels.flip(3)).flip(3)).permute(0, 2, 3, 1) / 2)
 
 
 class _CompactSoundEncoder(Encoder):
-    """Fixed descriptors tell sounds apart from the first step, which gives the picture side something to learn from.
-    On an hour of footage, learned convolutions add nothing to them."""
+    """Encodes a sound by fixed descriptors of its log-mel spectrogram, and optionally by convolutions too.
+
+    The descriptors tell sounds apart from the first step, which gives the picture encoder something to learn from. On
+    an hour of footage, learned convolutions add nothing to them.
+    """
 
     def __init__(self, spec: Compact) -> None:
         super().__init__()
@@ -73,7 +86,7 @@ class _CompactSoundEncoder(Encoder):
         self.head = SoundHead(self.descriptors + learned, spec.sound_head)
 
     def extract(self, raw: Tensor) -> Tensor:
-        """(batch, values): the descriptors, then the log-mel itself if there are convolutions to read it."""
+        """Return (batch, values): the descriptors, followed by the log-mel if there are convolutions to read it."""
         log_mel = self.log_mel(raw)
         descriptors = torch.cat([band_statistics(log_mel), modulations(log_mel)], 1)
         return torch.cat([descriptors, log_mel.flatten(1)], 1) if self.trunk else descriptors
@@ -81,7 +94,7 @@ class _CompactSoundEncoder(Encoder):
     def adapt(self, extracted: Tensor) -> None:
         descriptors = extracted[:, : self.descriptors]
         self.standardise.fit(descriptors)
-        self.principal_axes.copy_(principal_axes(self.standardise(descriptors))[:, :_AXES])
+        self.principal_axes.copy_(_whitening_axes(self.standardise(descriptors))[:, :_AXES])
 
     def encode(self, extracted: Tensor) -> EncoderOutput:
         features = descriptors = self.standardise(extracted[:, : self.descriptors])
@@ -92,7 +105,7 @@ class _CompactSoundEncoder(Encoder):
         return self.head(features)._replace(features=descriptors @ self.principal_axes)
 
 
-def principal_axes(values: Tensor) -> Tensor:
-    """(channels, axes) for `values` (samples, channels): the largest axis first, and large ones shortened."""
+def _whitening_axes(values: Tensor) -> Tensor:
+    """Return the principal axes (channels, axes) of (samples, channels), largest first and partly whitened."""
     variances, axes = torch.linalg.eigh((values.T @ values / len(values)).cpu())
     return (axes * variances.clamp(min=1) ** -0.25).flip(1)

@@ -1,7 +1,7 @@
-"""Small networks that ask "the same moment?" of motion and of sound.
+"""The `contact` architecture: small networks that tell whether a motion and a sound happen at the same moment.
 
-An embedding is a few numbers for each step of the window, so a score is a sum over time of how well motion and sound
-agree at each step. Free to mix the steps, a network learns its few thousand hits by heart.
+An embedding holds a few numbers for each time step of the window, so a score is a sum over time of how well motion and
+sound agree at each step. A network that was free to mix the steps would memorise its few thousand training hits.
 """
 
 import math
@@ -13,30 +13,32 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from soundsight.models.compact import Layers, convolutions
+from soundsight.models.compact import Layers, convolutions, with_norm_and_relu
 from soundsight.models.devices import full_precision
 from soundsight.models.frontends import LogMel
 from soundsight.models.heads import MapScorer, Pooling, Standardise
 from soundsight.models.network import EMBEDDING_SIZE, BaseArchitecture, Encoder, EncoderOutput, Scorer
 from soundsight.models.spec import Bands
 
-_STEPS = 16  # in a window, one a frame
-_CHANGES_AT_ONCE = 3  # the first convolution sees this many successive differences, and so direction and its reversal
-_SOFTNESS = 4.0  # of 255: larger changes count nearly alike, so a faint stick weighs as much as a bright sleeve
-_GATHERING, _NEIGHBOURS = 1.75, 4  # cells
+_STEPS = 16  # time steps in a window, one for each frame
+_CHANGES_AT_ONCE = 3  # the first convolution sees this many frame differences, enough to show a change of direction
+_SOFTNESS = 4.0  # grey levels; larger changes saturate, so a faint stick counts as much as a bright sleeve
+_MAP_BLUR, _PRESENCE_RADIUS = 1.75, 4  # in cells of the map
 _FAINTEST_PRESENCE = 0.1
 _HOPS_PER_STEP = 4
 _TIMBRE_EDGES = (0, 3, 7, 14)  # in hops from the window's middle: a hit's attack, body and ring
 
 
 class Contact(BaseArchitecture):
+    """The settings of a network that matches the changes between frames with the changes in a sound."""
+
     kind: Literal["contact"]
-    picture_layers: Layers
-    timing_channels: PositiveInt = 48
-    sound_channels: PositiveInt = 32
-    bands: Bands = 32
+    picture_layers: Layers  # the convolutions over the frame differences
+    timing_channels: PositiveInt = 48  # of the convolution over time that follows them
+    sound_channels: PositiveInt = 32  # of the convolutions over the spectrogram
+    bands: Bands = 32  # of the log-mel spectrogram
     dropout: float = Field(default=0.0, ge=0, lt=1)  # of the timing channels, and of the bands
-    pooling: Pooling = Pooling()
+    pooling: Pooling = Pooling()  # how the map becomes a score
 
     @model_validator(mode="after")
     def _steps_are_frames(self) -> Self:
@@ -49,15 +51,19 @@ class Contact(BaseArchitecture):
 
     @property
     def hop(self) -> float:
+        """The hop of the log-mel spectrogram, in seconds."""
         return 1 / self.inputs.frame_rate / _HOPS_PER_STEP
 
     def picture_encoder(self) -> Encoder:
+        """Build the encoder of motion, which looks at the differences between grey frames."""
         return _MotionEncoder(self)
 
     def sound_encoder(self) -> Encoder:
+        """Build the encoder of changes in the log-mel spectrogram."""
         return _ContactSoundEncoder(self)
 
     def scorer(self) -> Scorer:
+        """Build the scorer, which has no weights."""
         return _ContactScorer(self.pooling)
 
 
@@ -68,16 +74,16 @@ class _StepHead(nn.Module):
         self.centre = nn.BatchNorm1d(EMBEDDING_SIZE // _STEPS, affine=False)
 
     def forward(self, steps: Tensor) -> Tensor:
-        """(batch, steps, ..., channels) to (batch * windows, ..., 128), for each window that the steps hold."""
+        """Embed each run of `_STEPS` steps in (batch, steps, ..., channels), giving (batch * runs, ..., 128)."""
         projected = self.project(steps).float()
         centred = self.centre(projected.flatten(0, -2)).view(projected.shape)
         windows = torch.stack(_shifted(centred, _STEPS), -2).flatten(0, 1)
-        # What holds for the whole window says which episode it is, and not which moment.
+        # The mean over the window identifies the recording and not the moment, so it is removed.
         return (windows - windows.mean(-2, keepdim=True)).flatten(-2)
 
 
 class _MotionEncoder(Encoder):
-    """A stack that is longer than the model's gives a code for each stack within it, at the cost of one frame each."""
+    """Encodes frame differences. A stack longer than the model's gives a row for each stack within it, cheaply."""
 
     def __init__(self, spec: Contact) -> None:
         super().__init__()
@@ -86,20 +92,18 @@ class _MotionEncoder(Encoder):
         width, _, self.last_stride = spec.picture_layers[-1]
         reach = spec.inputs.frames - _CHANGES_AT_ONCE - _STEPS + 1
         over_time = nn.Conv2d(width, spec.timing_channels, (reach, 1), bias=False)
-        self.timing = nn.Sequential(
-            over_time, nn.BatchNorm2d(spec.timing_channels), nn.ReLU(inplace=True), nn.Dropout2d(spec.dropout)
-        )
+        self.timing = nn.Sequential(*with_norm_and_relu(over_time), nn.Dropout2d(spec.dropout))
         self.head = _StepHead(spec.timing_channels)
 
     def train(self, mode: bool = True) -> Self:
-        """Outside training the last convolution skips no place, which makes the map finer with the same weights."""
+        """Set the mode. In evaluation the last convolution has stride 1, for a finer map from the same weights."""
         last = self.trunk[-3]
         assert isinstance(last, nn.Conv2d)
         last.stride = (self.last_stride if mode else 1,) * 2
         return super().train(mode)
 
     def extract(self, raw: Tensor) -> Tensor:
-        """uint8 (batch, frames, 1, height, width): grey."""
+        """Return the frames in grey, as uint8 (batch, frames, 1, height, width)."""
         return raw.float().mean(2, keepdim=True).round().to(torch.uint8)
 
     def encode(self, extracted: Tensor) -> EncoderOutput:
@@ -113,9 +117,9 @@ class _MotionEncoder(Encoder):
         cells = self.head(self.timing(by_time).permute(0, 2, 3, 1)).unflatten(1, (rows, columns))
         # Short of unit length, so that a cell where little moves stays near zero.
         cells = cells * (cells.square().sum(-1, keepdim=True) + EMBEDDING_SIZE / 2).rsqrt()
-        embedding = _unit(cells.mean((1, 2)))
+        embedding = _unit_length(cells.mean((1, 2)))
         if not self.training:
-            # A sound's embedding sums to zero, so a cell's sum is free to carry this to the map and changes no score.
+            # The presence reaches the scorer as each cell's sum. No score changes, as a sound's embedding sums to 0.
             cells = cells + _presence(grey, self.frames, rows, columns)[..., None] / EMBEDDING_SIZE
         return EncoderOutput(embedding, cells=cells)
 
@@ -128,7 +132,7 @@ class _ContactSoundEncoder(Encoder):
         self.trunk = nn.Sequential(nn.Dropout2d(spec.dropout))
         for channels in (spec.bands, spec.sound_channels):  # two strides of 2 make four hops a step
             convolution = nn.Conv2d(channels, spec.sound_channels, (1, 6), (1, 2), (0, 2), bias=False)
-            self.trunk += nn.Sequential(convolution, nn.BatchNorm2d(spec.sound_channels), nn.ReLU(inplace=True))
+            self.trunk += nn.Sequential(*with_norm_and_relu(convolution))
         self.head = _StepHead(spec.sound_channels)
 
     def extract(self, raw: Tensor) -> Tensor:
@@ -138,14 +142,17 @@ class _ContactSoundEncoder(Encoder):
         self.standardise.fit(_timbre(extracted))
 
     def encode(self, extracted: Tensor) -> EncoderOutput:
-        changes = extracted - extracted.mean(2, keepdim=True)  # which takes out a rig's hum and a microphone's colour
+        changes = extracted - extracted.mean(2, keepdim=True)  # removes steady hum and the microphone's response
         steps = self.trunk(changes[:, :, None])[:, :, 0].transpose(1, 2)
-        return EncoderOutput(_unit(self.head(steps)), self.standardise(_timbre(extracted)))
+        return EncoderOutput(_unit_length(self.head(steps)), self.standardise(_timbre(extracted)))
 
 
 class _ContactScorer(MapScorer):
-    """The evidence for a hit lies all along the swing, before it and after. The map gathers it from the neighbourhood,
-    and puts it where the moving thing is now."""
+    """A scorer whose maps point at the moving object.
+
+    The evidence for a hit lies along the whole swing. So a map is blurred to gather that evidence, and then weighted by
+    where the object is in the middle frame.
+    """
 
     def forward(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
         return self.pooling(super().maps(pictures, sounds))
@@ -153,43 +160,46 @@ class _ContactScorer(MapScorer):
     def maps(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
         assert pictures.cells is not None
         evidence = super().maps(pictures, sounds)
-        gathered = _blur(evidence.flatten(0, 1), _GATHERING).view(evidence.shape)
+        gathered = _blur(evidence.flatten(0, 1), _MAP_BLUR).view(evidence.shape)
         return gathered * pictures.cells.sum(-1)[:, None]
 
 
 def _presence(grey: Tensor, frames: int, rows: int, columns: int) -> Tensor:
-    """(stacks, rows, columns) in 0..1: how unlike the other frames a stack's middle one is, beside its neighbours."""
+    """Estimate where the moving object is in each stack's middle frame, as (stacks, rows, columns) from 0 to 1.
+
+    A cell's value is how much that frame differs from the others there, relative to the largest value nearby.
+    """
     views = _shifted(F.avg_pool2d(grey, 2), frames)
-    unlike = torch.zeros_like(views[0])
+    difference = torch.zeros_like(views[0])
     for view in views[::2]:
         change = (view - views[frames // 2]).square()
-        unlike = unlike + change / (change + 4 * _SOFTNESS**2)
-    shares = F.interpolate(F.avg_pool2d(unlike.flatten(0, 1)[:, None], 4), (rows, columns), mode="bilinear")
+        difference = difference + change / (change + 4 * _SOFTNESS**2)
+    shares = F.interpolate(F.avg_pool2d(difference.flatten(0, 1)[:, None], 4), (rows, columns), mode="bilinear")
     shares = _blur(shares[:, 0] / len(views[::2]), 0.6) + _FAINTEST_PRESENCE
-    return shares / F.max_pool2d(shares[:, None], 2 * _NEIGHBOURS + 1, 1, _NEIGHBOURS)[:, 0]
+    return shares / F.max_pool2d(shares[:, None], 2 * _PRESENCE_RADIUS + 1, 1, _PRESENCE_RADIUS)[:, 0]
 
 
 def _blur(maps: Tensor, spread: float) -> Tensor:
-    """A Gaussian blur of (batch, rows, columns)."""
+    """Blur (batch, rows, columns) with a Gaussian whose standard deviation is `spread` cells."""
     reach = math.ceil(3 * spread)
-    bell = (torch.arange(-reach, reach + 1, device=maps.device) / spread).square().div(-2).softmax(0)
+    kernel = (torch.arange(-reach, reach + 1, device=maps.device) / spread).square().div(-2).softmax(0)
     with full_precision(maps):
         padded = F.pad(maps[:, None].float(), (reach,) * 4, mode="replicate")
-        return F.conv2d(F.conv2d(padded, bell.view(1, 1, -1, 1)), bell.view(1, 1, 1, -1))[:, 0]
+        return F.conv2d(F.conv2d(padded, kernel.view(1, 1, -1, 1)), kernel.view(1, 1, 1, -1))[:, 0]
 
 
 def _shifted(values: Tensor, count: int) -> list[Tensor]:
-    """Views of (batch, time, ...) that begin at each of the first `count` times, all of one length."""
+    """Return `count` equally long views of (batch, time, ...), each beginning one step after the last."""
     return [values[:, first : values.shape[1] - count + 1 + first] for first in range(count)]
 
 
-def _unit(embeddings: Tensor) -> Tensor:
-    """A still picture comes to zero. It is given the one direction that agrees with no sound."""
+def _unit_length(embeddings: Tensor) -> Tensor:
+    """Normalise embeddings. A still picture's is zero, and gets the one direction that agrees with no sound."""
     return F.normalize(embeddings + 1e-6, dim=-1)
 
 
 def _timbre(log_mel: Tensor) -> Tensor:
-    """(batch, 3 * bands): what a hit that begins in the middle of the window sounds like, at any level."""
+    """Describe the hit that begins in the middle of each window, regardless of its level, as (batch, 3 * bands)."""
     after = log_mel[..., log_mel.shape[2] // 2 :]
     levels = torch.cat([after[..., first:last].amax(2) for first, last in pairwise(_TIMBRE_EDGES)], 1)
     return levels - levels.mean(1, keepdim=True)

@@ -1,4 +1,4 @@
-"""Where a network runs, and in which precision."""
+"""Choosing the device, the floating-point precision and the number of threads that a network runs with."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,11 @@ from soundsight.errors import SoundsightError
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """`auto` takes CUDA, then MPS, then the CPU."""
+    """Return the device called `name`, such as "cpu" or "cuda:1". "auto" prefers CUDA, then MPS, then the CPU.
+
+    Raises:
+        SoundsightError: If this machine has no such device.
+    """
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     if name == "auto":
         return torch.device(next(kind for kind, number in present.items() if number))
@@ -21,7 +25,7 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 def fast_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 where the hardware has it. Emulated, it is slower than float32."""
+    """Return a context that computes in bfloat16 if the hardware supports it. Emulating it would be slower."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
@@ -31,12 +35,13 @@ def fast_precision(device: torch.device) -> torch.autocast:
 
 
 def full_precision(tensor: torch.Tensor) -> torch.autocast:
-    """Suspends `fast_precision`, for arithmetic on `tensor` that three digits would spoil."""
+    """Return a context that suspends `fast_precision` on `tensor`'s device, where bfloat16 is too coarse."""
     return torch.autocast("cuda" if tensor.is_cuda else "cpu", enabled=False)
 
 
 @contextmanager
 def using_threads(count: int) -> Iterator[None]:
+    """Make torch use `count` CPU threads within the `with` block."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:

@@ -35,9 +35,11 @@ class Encoders(Protocol):
     inputs: Inputs
     batch_size: int
 
-    def encode_stacks(self, stacks: list[Pixels]) -> EncoderOutput: ...
+    def encode_stacks(self, stacks: list[Pixels]) -> EncoderOutput:
+        """Encode stacks that `Inputs.fit` has sized."""
 
-    def encode_sounds(self, sounds: list[Samples]) -> EncoderOutput: ...
+    def encode_sounds(self, sounds: list[Samples]) -> EncoderOutput:
+        """Encode sounds that are each (windows, samples), and give one row for each."""
 
 
 class MomentInputs(NamedTuple):
@@ -149,14 +151,12 @@ def encode_moments(
     `run` must be the one that the moments were cut with.
     """
     latest: list[EncoderOutput] = []
-    for batch in EncodeLoop(model.encode_stacks, model.encode_sounds, run if run > 1 else model.batch_size).run(
-        moments
-    ):
+    loop = EncodeLoop(model.encode_stacks, model.encode_sounds, run if run > 1 else model.batch_size)
+    for batch in loop.run(moments):
         if any(moment.repeats for moment in batch.moments):
             rows = np.cumsum([moment.stack is not None for moment in batch.moments]) + len(latest) - 1
-            batch = batch._replace(
-                pictures=join([*latest, batch.pictures] if batch.pictures else latest).take(rows.tolist())
-            )
+            encoded = join([*latest, batch.pictures] if batch.pictures else latest)
+            batch = batch._replace(pictures=encoded.take(rows.tolist()))
         latest = [batch.pictures.take([-1])] if batch.pictures else []
         yield batch
 
@@ -166,10 +166,8 @@ def encode_blanks(model: "Model", count: int) -> list[EncoderOutput]:
     inputs = model.inputs
     stack = np.zeros((inputs.frames, 3, inputs.picture_size, inputs.picture_size), np.uint8)
     window = np.zeros(inputs.window_samples, np.float32)
-    return [
-        output.map(Tensor.cpu)
-        for output in (model.encode_stacks([stack] * count), model.encode_windows([window] * count))
-    ]
+    outputs = model.encode_stacks([stack] * count), model.encode_windows([window] * count)
+    return [output.map(Tensor.cpu) for output in outputs]
 
 
 def time_of_a_second(model: "Model") -> float:

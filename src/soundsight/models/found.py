@@ -1,4 +1,4 @@
-"""Where in a picture a sound comes from."""
+"""`Found`, the result of locating a sound in an image: a heatmap, its peak and a box around the source."""
 
 import math
 from dataclasses import dataclass, field
@@ -16,72 +16,86 @@ Box = tuple[int, int, int, int]
 
 PRESENT = 0.5  # the score from which a sound counts as having its source in view
 _UPSAMPLING = 8  # a peak and a box are found on a grid this many times finer than the network's
-_FALL = 0.25
-_EDGE = 0.45  # an object ends where the map has fallen to this share of its peak's height
+_BORDER_FALLOFF = 0.25  # the share of its height that the map loses just outside the picture
+_BOX_THRESHOLD = 0.45  # an object ends where the map has fallen to this share of its peak's height
 
 
 @dataclass(frozen=True, eq=False)
 class Found:
-    size: tuple[int, int]  # the image's width and height
-    score: float  # the probability that the sound's source is in view
+    """Where in an image a sound comes from, as `Model.locate` returns it.
+
+    `heatmap`, `peak` and `box` are in the image's own pixels, with the origin at the top left.
+
+    Attributes:
+        size: The image's width and height.
+        score: The probability that the sound's source is in view.
+        present: Whether `score` is at least 0.5 and the model's training ended with the verdict "learned".
+        cells: The network's raw scores on its own coarse grid, (rows, columns).
+        calibration: Turns raw scores into probabilities. It is None if the sound is silent.
+    """
+
+    size: tuple[int, int]
+    score: float
     present: bool
-    cells: Map = field(repr=False)  # (rows, columns): the network's own scores, on any scale
-    calibration: Calibration | None = field(repr=False)  # None for silence, which comes from nowhere
+    cells: Map = field(repr=False)
+    calibration: Calibration | None = field(repr=False)
 
     @cached_property
     def heatmap(self) -> Map:
-        """(height, width) in 0..1: the probability that each place makes the sound."""
+        """The probability that each pixel makes the sound, as float32 (height, width). It is all zero for silence."""
         if self.calibration is None:
             return np.zeros(self.size[::-1], np.float32)
-        return self.calibration(torch.from_numpy(resize_map(self._fine, self.size))).numpy()
+        return self.calibration(torch.from_numpy(resize_map(self._upsampled, self.size))).numpy()
 
     @property
     def peak(self) -> tuple[int, int]:
-        """(x, y) of the likeliest pixel."""
-        (row, column), (rows, columns) = self._summit, self._fine.shape
+        """The (x, y) of the pixel that is likeliest to make the sound."""
+        (row, column), (rows, columns) = self._peak_cell, self._upsampled.shape
         return int((column + 0.5) / columns * self.size[0]), int((row + 0.5) / rows * self.size[1])
 
     @cached_property
     def box(self) -> Box | None:
-        """(x0, y0, x1, y1) around the object at the peak, or None if nothing in view makes the sound."""
+        """The box (x0, y0, x1, y1) around the object at the peak, or None if the source is not `present`."""
         if not self.present:
             return None
         from scipy import ndimage
 
-        regions, _ = ndimage.label(self.relief >= _EDGE)
-        down, across = ndimage.find_objects(regions)[regions[self._summit] - 1]
+        regions, _ = ndimage.label(self.relief >= _BOX_THRESHOLD)
+        down, across = ndimage.find_objects(regions)[regions[self._peak_cell] - 1]
         (width, height), (rows, columns) = self.size, regions.shape
         x1, y1 = math.ceil(across.stop * width / columns), math.ceil(down.stop * height / rows)
         return across.start * width // columns, down.start * height // rows, x1, y1
 
     @cached_property
     def relief(self) -> Map:
-        """The map's shape alone, on a fine grid: 0 on the background and 1 at the peak."""
+        """The map on a finer grid than `cells`, rescaled to be 0 on the background and 1 at the peak."""
         background = min(float(np.median(self.cells)), 0.0)  # an object may fill most of the picture
-        height = self._fine.max() - background
-        return ((self._fine - background) / height).clip(0, 1) if height > 0 else np.ones_like(self._fine)
+        height = self._upsampled.max() - background
+        return ((self._upsampled - background) / height).clip(0, 1) if height > 0 else np.ones_like(self._upsampled)
 
     def as_json(self) -> dict[str, object]:
+        """Return a dict with the keys "peak", "box" and "score", ready to be written as JSON."""
         return {"peak": self.peak, "box": self.box, "score": round(self.score, 4)}
 
     @cached_property
-    def _fine(self) -> Map:
+    def _upsampled(self) -> Map:
         rows, columns = self.cells.shape
-        # The map falls away beyond the picture. Held level there, an outer cell's peak would lie on the very edge.
-        framed = np.pad(self.cells, 1, "edge")
-        framed -= np.pad(np.zeros_like(self.cells), 1, constant_values=_FALL) * (framed - self.cells.min())
+        # The padding is lower than the border cells, or else their peaks would lie on the picture's very edge.
+        padded = np.pad(self.cells, 1, "edge")
+        padded -= np.pad(np.zeros_like(self.cells), 1, constant_values=_BORDER_FALLOFF) * (padded - self.cells.min())
         size, inside = (columns * _UPSAMPLING, rows * _UPSAMPLING), (1, 1, columns + 1, rows + 1)
-        return np.array(Image.fromarray(framed).resize(size, Image.Resampling.BICUBIC, inside))
+        return np.array(Image.fromarray(padded).resize(size, Image.Resampling.BICUBIC, inside))
 
     @property
-    def _summit(self) -> tuple[int, int]:
-        row, column = divmod(int(self._fine.argmax()), self._fine.shape[1])
-        return row, column
+    def _peak_cell(self) -> tuple[int, int]:
+        return divmod(int(self._upsampled.argmax()), self._upsampled.shape[1])
 
 
 def contains(box: Box, point: tuple[int, int]) -> bool:
+    """Return whether the point (x, y) lies inside the box (x0, y0, x1, y1) or on its edge."""
     return box[0] <= point[0] <= box[2] and box[1] <= point[1] <= box[3]
 
 
 def resize_map(values: Map, size: tuple[int, int]) -> Map:
+    """Resize a (rows, columns) map to `size`, which is (width, height), by bilinear interpolation."""
     return np.array(Image.fromarray(values).resize(size, Image.Resampling.BILINEAR))

@@ -1,4 +1,4 @@
-"""Sound as a picture of its frequencies over time."""
+"""The fixed preprocessing at the start of a network: spectrograms and their statistics, and standardised pixels."""
 
 from itertools import pairwise
 
@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from soundsight.models.devices import full_precision
 
 _LEVEL = 0.05  # the RMS that every window is brought to: that of ordinary speech
-_DECADES = 8  # of power, kept below the loudest bin
-_RATE_EDGES = (0, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # as shares of the fastest
+_DECADES = 8  # the dynamic range: powers of ten that are kept below the loudest bin
+_RATE_EDGES = (0, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # of the modulation bands, as shares of the top rate
 _FAINTEST_MODULATION = 0.01
-
 
 Colour = tuple[float, float, float]
 
@@ -20,14 +19,20 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def power_spectrogram(samples: Tensor, fft: int, window: int, hop: int) -> Tensor:
-    """(batch, samples) to (batch, fft // 2 + 1, samples // hop), with Hann windows centred on multiples of `hop`."""
+    """Turn (batch, samples) into power spectra (batch, fft // 2 + 1, samples // hop).
+
+    `fft`, `window` and `hop` are in samples. The Hann windows are centred on multiples of `hop`.
+    """
     taper = torch.hann_window(window, device=samples.device)
     spectrum = torch.view_as_real(torch.stft(samples, fft, hop, window, taper, return_complex=True)[..., :-1])
     return spectrum[..., 0].square() + spectrum[..., 1].square()
 
 
 def mel_filters(bands: int, fft: int, sample_rate: int) -> Tensor:
-    """(bands, fft // 2 + 1): triangles of equal area on Slaney's scale, linear up to 1 kHz and logarithmic above."""
+    """Return a mel filter bank, (bands, fft // 2 + 1).
+
+    The filters are triangles of equal area on Slaney's scale, which is linear up to 1 kHz and logarithmic above.
+    """
     knee, growth = 15.0, np.log(6.4) / 27  # 1 kHz in mels, and the step of a mel above it
     mels = np.linspace(0, knee + np.log(sample_rate / 2000) / growth, bands + 2)
     edges = np.where(mels < knee, mels / knee, np.exp((mels - knee) * growth))[:, None] * 1000
@@ -50,7 +55,14 @@ def mean_and_spread(values: Tensor, axis: int) -> tuple[Tensor, Tensor]:
 
 
 class LogMel(nn.Module):
-    """Whisper's log-mel scaling, after bringing each window to one level so that a recording's gain says nothing."""
+    """A log-mel spectrogram with Whisper's scaling. Inputs are brought to one level first, so gain does not matter.
+
+    Args:
+        sample_rate: The sound's sample rate in Hz.
+        bands: The number of mel bands.
+        window: The length of each Fourier transform, in seconds.
+        hop: The time from one transform to the next, in seconds.
+    """
 
     def __init__(self, sample_rate: int, bands: int, window: float, hop: float) -> None:
         super().__init__()
@@ -58,7 +70,7 @@ class LogMel(nn.Module):
         self.filters = nn.Buffer(mel_filters(bands, self.window, sample_rate))
 
     def forward(self, samples: Tensor) -> Tensor:
-        """(batch, samples) to (batch, bands, time), roughly within -1..1."""
+        """Turn (batch, samples) into (batch, bands, time), with values roughly between -1 and 1."""
         with full_precision(samples):
             power = self.filters @ power_spectrogram(levelled(samples), self.window, self.window, self.hop)
             logs = power.clamp(min=1e-10).log10()
@@ -66,14 +78,17 @@ class LogMel(nn.Module):
 
 
 def band_statistics(log_mel: Tensor) -> Tensor:
-    """(batch, bands, time) to (batch, 4 * bands): each band's mean, spread, maximum and mean change."""
+    """Summarise (batch, bands, time) as (batch, 4 * bands): each band's mean, deviation, maximum and mean change."""
     change = (log_mel[..., 1:] - log_mel[..., :-1]).abs().mean(2)
     return torch.cat([*mean_and_spread(log_mel, 2), log_mel.amax(2), change], 1)
 
 
 def modulations(log_mel: Tensor) -> Tensor:
-    """(batch, bands, time) to (batch, `count_modulations(bands)`): how strongly overlapping quarters of the bands
-    ripple across frequency, and pulse at each octave of rates. That tells timbre and rhythm apart at any pitch."""
+    """Turn (batch, bands, time) into a spectro-temporal modulation spectrum, (batch, `count_modulations(bands)`).
+
+    For overlapping quarters of the bands, it measures how strongly they ripple across frequency and pulse at each
+    octave of rates. That tells timbres and rhythms apart at any pitch.
+    """
     size = log_mel.shape[1] // 4
     regions = log_mel[:, : 4 * size].unfold(1, size, size // 2)  # (batch, regions, time, bands)
     taper = torch.hann_window(size + 2, periodic=False, device=log_mel.device)[1:-1]
@@ -86,6 +101,7 @@ def modulations(log_mel: Tensor) -> Tensor:
 
 
 def count_modulations(bands: int) -> int:
+    """Return how many values `modulations` gives for a spectrogram with this many bands."""
     size = bands // 4
     return (3 * size // (size // 2) + 1) * (len(_RATE_EDGES) - 1) * (size // 2 + 1)
 

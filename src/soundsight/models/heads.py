@@ -1,4 +1,4 @@
-"""The heads that give one model both embeddings and a map, on top of any trunks."""
+"""The projection heads and the scorer that give a model both embeddings and heatmaps, on top of any trunks."""
 
 from typing import Literal
 
@@ -14,18 +14,20 @@ _FEWEST_FOR_STATISTICS = 16
 
 
 class HeadSpec(Spec):
-    hidden: NonNegativeInt = 0  # 0 makes the head linear
-    dropout: float = Field(default=0.0, ge=0, lt=1)
+    """The settings of a projection head."""
+
+    hidden: NonNegativeInt = 0  # the width of the hidden layer; 0 makes the head linear
+    dropout: float = Field(default=0.0, ge=0, lt=1)  # the share of input channels dropped in training
 
 
 class Pooling(Spec):
-    """How a map becomes one score."""
+    """How a map is pooled into one score: by a softmax-weighted mean of its cells, or by their maximum."""
 
     kind: Literal["attention", "max"] = "attention"
-    sharpness: PositiveFloat = 10.0
+    sharpness: PositiveFloat = 10.0  # the inverse temperature of the softmax
 
     def __call__(self, maps: Tensor) -> Tensor:
-        """(..., rows, columns) to (...)."""
+        """Pool maps (..., rows, columns) into scores (...)."""
         cells = maps.flatten(-2)
         if self.kind == "max":
             return cells.amax(-1)
@@ -33,7 +35,7 @@ class Pooling(Spec):
 
 
 class Standardise(nn.Module):
-    """Gives each channel of the training footage zero mean and unit spread."""
+    """Shifts and scales each channel, so that it has zero mean and unit variance over the training footage."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -41,13 +43,15 @@ class Standardise(nn.Module):
         self.spread = nn.Buffer(torch.ones(channels))
 
     def fit(self, values: Tensor) -> None:
+        """Take the statistics from `values` (samples, ..., channels), unless there are too few samples."""
         if len(values) >= _FEWEST_FOR_STATISTICS:
             spread, mean = torch.std_mean(values.flatten(0, -2).float(), 0)
             self.mean.copy_(mean)
-            # A channel that this footage never moves must not be blown up when a query moves it.
+            # The floor stops a channel that is constant in this footage from being hugely amplified in a query.
             self.spread.copy_(spread.clamp(min=max(0.2 * float(spread.median()), 1e-3)))
 
     def forward(self, values: Tensor) -> Tensor:
+        """Standardise (..., channels)."""
         return torch.addcmul(-self.mean / self.spread, values, 1 / self.spread)
 
 
@@ -61,9 +65,9 @@ class _Head(nn.Module):
         self.centre = nn.BatchNorm1d(EMBEDDING_SIZE, affine=False)
 
     def project(self, values: Tensor) -> Tensor:
-        """(batch, ..., channels) to (batch, ..., 128)."""
+        """Project (batch, ..., channels) to (batch, ..., 128), with batch normalisation."""
         if self.training and self.dropout:
-            # A channel is dropped for the whole picture; cell by cell, the neighbours would give it away.
+            # A channel is dropped for the whole picture; if dropped cell by cell, its neighbours would reveal it.
             shape = (len(values), *[1] * (values.dim() - 2), values.shape[-1])
             values = values * F.dropout(values.new_ones(shape), self.dropout)
         projected = self.layers(values)
@@ -71,14 +75,18 @@ class _Head(nn.Module):
 
 
 class SoundHead(_Head):
+    """Projects a sound's features to its embedding."""
+
     def forward(self, features: Tensor) -> EncoderOutput:
-        """From (batch, channels)."""
+        """Turn features (batch, channels) into embeddings of unit length."""
         return EncoderOutput(F.normalize(self.project(features), dim=-1))
 
 
 class PictureHead(_Head):
+    """Projects each cell of a picture's feature grid to an embedding. The picture's own is their normalised mean."""
+
     def forward(self, grid: Tensor, weights: Tensor | float = 1.0) -> EncoderOutput:
-        """From (batch, rows, columns, channels). `weights` (batch, rows, columns, 1) scale the cells."""
+        """Embed a grid (batch, rows, columns, channels). `weights` (batch, rows, columns, 1) scale its cells."""
         projected = self.project(grid)
         # Cells are kept short of unit length. Fully normalised, a cell with nothing in it would be blown up into
         # some sound's direction; this way background stays near zero, in the map and in the mean.
@@ -94,18 +102,21 @@ class MapScorer(Scorer):
         self.pooling = pooling
 
     def maps(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
+        """Return the dot product of each sound with each cell of each picture, (pictures, sounds, rows, columns)."""
         return torch.einsum("prcd,sd->psrc", pictures.cells, sounds.embedding).float()
 
     def forward(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
+        """Return the pooled maps, (pictures, sounds)."""
         return self.pooling(self.maps(pictures, sounds))
 
 
 class TwoHeaded(BaseArchitecture):
-    """An architecture whose trunks, whatever they are, end in these heads."""
+    """The base of the architectures whose encoders end in a `PictureHead` and a `SoundHead`."""
 
     picture_head: HeadSpec = HeadSpec()
     sound_head: HeadSpec = HeadSpec()
     pooling: Pooling = Pooling()
 
     def scorer(self) -> Scorer:
+        """Build the scorer, which has no weights."""
         return MapScorer(self.pooling)

@@ -1,4 +1,4 @@
-"""Models by their Hugging Face id."""
+"""Recognising Hugging Face ids, and fetching files from the Hub or from a local folder."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,10 @@ _ID = re.compile(r"(hf://)?(\w[\w.-]*/\w[\w.-]*)", re.ASCII)
 
 
 def id_in(name: PathLike) -> str | None:
-    """The id that `name` is, if any. `out/modle` is a mistyped path where there is an `out`, unless it says hf://."""
+    """Return the Hugging Face id that `name` spells, or None if it is a local path.
+
+    A name such as `out/modle` counts as a mistyped path if the folder `out` exists, unless it begins with `hf://`.
+    """
     found = _ID.fullmatch(name) if isinstance(name, str) else None
     return found[2] if found and (found[1] or not Path(name).parent.exists()) else None
 

@@ -21,7 +21,8 @@ _MOST_SQUARES = 6
 class FrameSource(Protocol):
     """Anything that gives the frame on screen at a time, such as a `Clip`."""
 
-    def frame_at(self, time: float, /) -> Pixels: ...
+    def frame_at(self, time: float, /) -> Pixels:
+        """Return the (height, width, 3) frame that is on screen at `time`, in seconds."""
 
 
 class Inputs(Spec):

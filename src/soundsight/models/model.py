@@ -1,4 +1,4 @@
-"""A trained model, ready to use."""
+"""`Model`, the public interface to a trained model, and `load`, which opens one."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -22,16 +22,28 @@ from soundsight.models.encode import MomentInputs, batched, encode_moments
 from soundsight.models.found import PRESENT, Found, Map
 from soundsight.models.inputs import is_silent
 from soundsight.models.network import EMBEDDING_SIZE, Encoder, EncoderOutput, Scorer, join
-from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows, several
+from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows, require_list
 from soundsight.progress import note
 
-_LEAST_OF_FRAME_RATE = 0.8  # of the rate that the model expects
+_MIN_FRAME_RATE_SHARE = 0.8  # footage below this share of the expected frame rate gets a warning
 _SOUNDS_PER_SCORING = 1024
 _PAIRS_AT_ONCE = 16
 
 
 def load(folder_or_hub_id: "PathLike | Model", device: str = "auto") -> "Model":
-    """Open a model by its folder, the output folder of `run`, or its Hugging Face id."""
+    """Open a trained model.
+
+    Args:
+        folder_or_hub_id: A model's folder, the output folder of `soundsight run`, or a Hugging Face id such as
+            "owner/name", which is downloaded if need be. A `Model` is returned as it is.
+        device: "auto", or a torch device such as "cpu", "cuda:1" or "mps".
+
+    Returns:
+        The model, ready to embed, match and locate.
+
+    Raises:
+        SoundsightError: If the model is missing, damaged or of a newer format, or the device does not exist.
+    """
     if isinstance(folder_or_hub_id, Model):
         return folder_or_hub_id
     if hub_id := hub.id_in(folder_or_hub_id):
@@ -42,7 +54,26 @@ def load(folder_or_hub_id: "PathLike | Model", device: str = "auto") -> "Model":
 
 
 class Model:
-    """Each side is loaded when it is first used."""
+    """A trained model that embeds images and sounds, matches them, and locates a sound in an image.
+
+    Open one with `soundsight.load`. Each encoder is built when it is first used, so a query loads only what it needs.
+
+    An image may be a path, a PIL image, an array or a `Clip`, and a video gives its middle frame. A model that takes
+    several frames needs a video or a sequence of frames. A sound may be a path, an array of samples or a `Clip`.
+
+    Args:
+        folder: The folder that holds `model.json` and `model.safetensors`.
+        device: "auto", or a torch device such as "cpu", "cuda:1" or "mps".
+
+    Attributes:
+        folder: The folder that the model was read from.
+        card: The contents of `model.json`, which include the calibration and the record of training.
+        architecture: The settings from which the network is built.
+        inputs: The sizes of the pictures and sound windows that the network takes.
+        device: The torch device that it runs on.
+        batch_size: How many moments are encoded at once.
+        weights: The saved tensors by name, memory-mapped.
+    """
 
     def __init__(self, folder: Path, device: str = "auto") -> None:
         self.folder = folder
@@ -52,38 +83,78 @@ class Model:
         self.device = choose_device(device)
         self.batch_size = self.inputs.task.batch_size(self.device.type)
         self.weights = saved.read_weights(folder)
-        self._siblings: dict[int, Model] = {}
+        self._fold_models: dict[int, Model] = {}
 
     def __repr__(self) -> str:
         return f"Model({str(self.folder)!r})"
 
     @cached_property
     def picture_encoder(self) -> Encoder:
+        """The picture encoder, with its weights and on the model's device."""
         return saved.build_part(self.architecture.picture_encoder, "picture", self.weights, self.folder).to(self.device)
 
     @cached_property
     def sound_encoder(self) -> Encoder:
+        """The sound encoder, with its weights and on the model's device."""
         return saved.build_part(self.architecture.sound_encoder, "sound", self.weights, self.folder).to(self.device)
 
     @cached_property
     def scorer(self) -> Scorer:
+        """The module that compares the outputs of the two encoders, on the model's device."""
         return saved.build_part(self.architecture.scorer, "scorer", self.weights, self.folder).to(self.device)
 
     def embed_images(self, images: Iterable[ImageLike]) -> NDArray[np.float32]:
-        """(N, 128), each of unit length."""
+        """Compute an embedding for each image.
+
+        Args:
+            images: N images, in any of the forms that `Model` lists.
+
+        Returns:
+            An (N, 128) array whose rows have unit length.
+
+        Raises:
+            SoundsightError: If an image cannot be read or has the wrong number of frames, or `images` is a single
+                image.
+        """
         return _unit_rows([output.embedding for output in self._encode_images(images)])
 
     def embed_sounds(self, sounds: Iterable[SoundLike], sample_rate: int = SAMPLE_RATE) -> NDArray[np.float32]:
-        """(N, 128), each of unit length. A sound longer than the model's window is a mean over its loud parts."""
+        """Compute an embedding for each sound.
+
+        A sound that is longer than the model's window gives the mean over its loudest windows. An event model takes the
+        middle window instead.
+
+        Args:
+            sounds: N sounds, in any of the forms that `Model` lists.
+            sample_rate: The sample rate in Hz of the sounds that are given as arrays.
+
+        Returns:
+            An (N, 128) array whose rows have unit length.
+
+        Raises:
+            SoundsightError: If a sound cannot be read or is empty, or `sounds` is a single sound.
+        """
         return _unit_rows([output.embedding for output, _ in self._encode_sounds(sounds, sample_rate)])
 
     def match(
         self, images: Iterable[ImageLike], sounds: Iterable[SoundLike], sample_rate: int = SAMPLE_RATE
     ) -> NDArray[np.float32]:
-        """(N, M): the probability that each image corresponds to each sound. Silence corresponds to nothing."""
-        heard = list(self._encode_sounds(sounds, sample_rate))
-        audible = torch.tensor([flag for _, flags in heard for flag in flags])
-        groups = [join([own for own, _ in some]) for some in batched(heard, _SOUNDS_PER_SCORING // self.batch_size)]
+        """Estimate how likely each image is to go with each sound.
+
+        Args:
+            images: N images.
+            sounds: M sounds.
+            sample_rate: The sample rate in Hz of the sounds that are given as arrays.
+
+        Returns:
+            An (N, M) array of probabilities, which suppose that half of all pairs correspond. A silent sound gets 0.
+
+        Raises:
+            SoundsightError: In the same cases as `embed_images` and `embed_sounds`.
+        """
+        encoded = list(self._encode_sounds(sounds, sample_rate))
+        audible = torch.tensor([flag for _, flags in encoded for flag in flags])
+        groups = [join([out for out, _ in some]) for some in batched(encoded, _SOUNDS_PER_SCORING // self.batch_size)]
         rows = [
             torch.cat([torch.empty(len(seen.embedding), 0), *(self.scorer(seen, group).cpu() for group in groups)], 1)
             for seen in self._encode_images(images)
@@ -91,12 +162,35 @@ class Model:
         return (self.card.calibration(torch.cat([torch.empty(0, len(audible)), *rows])) * audible).numpy()
 
     def locate(self, image: ImageLike, sound: SoundLike, sample_rate: int = SAMPLE_RATE) -> Found:
-        """Where in `image` the sound comes from."""
+        """Find where in an image a sound comes from.
+
+        Args:
+            image: One image.
+            sound: One sound.
+            sample_rate: The sample rate in Hz of a sound that is given as an array.
+
+        Returns:
+            The heatmap, its peak, a box around the source, and the probability that the source is in view.
+
+        Raises:
+            SoundsightError: If the network makes no heatmaps, or the image or the sound cannot be used.
+        """
         self.require_maps()
         return self.locate_windows(as_stack(image, self.inputs), as_windows(sound, self.inputs, sample_rate))
 
     def locate_windows(self, stack: Pixels, windows: Samples) -> Found:
-        """Do what `locate` does, for a (frames, height, width, 3) stack and the (windows, samples) of one sound."""
+        """Do what `locate` does, for a picture and a sound that have already been cut.
+
+        Args:
+            stack: uint8 (frames, height, width, 3), of any height and width.
+            windows: float32 (windows, samples) of one sound at the model's sample rate, with the loudest first.
+
+        Returns:
+            The result, in the pixel coordinates of `stack`.
+
+        Raises:
+            SoundsightError: If the network makes no heatmaps.
+        """
         self.require_maps()
         picture = self.encode_stacks([self.inputs.fit(stack, keep_shape=True)])
         (cells,), (score,) = self.map_pairs(picture, self.encode_sounds([windows]))
@@ -104,7 +198,15 @@ class Model:
 
     @torch.no_grad()
     def map_pairs(self, pictures: EncoderOutput, sounds: EncoderOutput) -> tuple[Map, Map]:
-        """Return the map (N, rows, columns) and the score (N,) of each of N pictures under the sound of its own row."""
+        """Compute the raw heatmap and score of each picture, paired with the sound in the same row.
+
+        Args:
+            pictures: The picture encoder's output for N pictures.
+            sounds: The sound encoder's output for N sounds.
+
+        Returns:
+            The maps (N, rows, columns) and the scores (N,). Neither is calibrated.
+        """
         maps, scores = [], []
         for rows in batched(range(len(sounds.embedding)), _PAIRS_AT_ONCE):  # the scorer pairs each with every other
             pair = pictures.take(rows), sounds.take(rows)
@@ -113,7 +215,17 @@ class Model:
         return torch.cat(maps).cpu().numpy(), torch.cat(scores).cpu().numpy()
 
     def found(self, cells: Map, score: float, audible: bool, size: tuple[int, int]) -> Found:
-        """The scorer's own map and score, as a result for an image of `size`."""
+        """Calibrate one map and score from `map_pairs`.
+
+        Args:
+            cells: The raw map, (rows, columns).
+            score: The raw score.
+            audible: False if the sound is digital silence, which has no source.
+            size: The image's width and height in pixels.
+
+        Returns:
+            The result. Its source counts as present only if the model's training ended with the verdict "learned".
+        """
         if not audible:
             return Found(size, 0.0, False, cells, None)
         probability = float(self.card.calibration(torch.tensor(score)))
@@ -121,54 +233,100 @@ class Model:
         return Found(size, probability, present, cells, self.card.calibration)
 
     def model_without(self, video: Video) -> "Model | None":
-        """This model if it never trained on `video`; else one with heads fitted without it, if there are such."""
+        """Return a model that was not trained on a video, so that its scores for that video are unbiased.
+
+        Args:
+            video: The video to score. It is recognised by the size of its file.
+
+        Returns:
+            This model if it never trained on the video. Otherwise a copy with the cross-validation heads that were
+            fitted without the video, or None if the model has no such heads.
+        """
         fold = saved.fold_of(video.size, self.weights)
         if fold is None or not self.card.folds:
             return self if fold is None else None
-        if fold not in self._siblings:
-            sibling = self._siblings[fold] = Model(self.folder, str(self.device))
-            sibling.weights = self.weights | saved.under(f"fold{fold}", self.weights)
-            sibling.card = self.card.model_copy(update={"calibration": self.card.folds[fold]})
-        return self._siblings[fold]
+        if fold not in self._fold_models:
+            fold_model = self._fold_models[fold] = Model(self.folder, str(self.device))
+            fold_model.weights = self.weights | saved.under(f"fold{fold}", self.weights)
+            fold_model.card = self.card.model_copy(update={"calibration": self.card.folds[fold]})
+        return self._fold_models[fold]
 
     def check_weights(self) -> None:
-        """Raise unless the weights have the sizes that the architecture asks for."""
+        """Build both encoders and the scorer now, to check that the weights fit the architecture.
+
+        Raises:
+            SoundsightError: If they do not.
+        """
         _ = self.picture_encoder, self.sound_encoder, self.scorer
 
     def warn_unless_reliable(self, consequence: str, frame_rate: float | None = None) -> bool:
-        """Whether it has learned, and from footage no smoother than this. If not, says so with the `consequence`."""
+        """Print a warning if the model has not learned, or if the footage has too few frames a second for it.
+
+        Args:
+            consequence: What that means for the user. The warning ends with "so <consequence>."
+            frame_rate: The frame rate of the footage, if it is known.
+
+        Returns:
+            True if there was nothing to warn about.
+        """
         record = self.card.training
-        known = self.inputs.task.lowest_frame_rate(record.frame_rate)
+        expected = self.inputs.task.lowest_frame_rate(record.frame_rate)
         if record.verdict != "learned":
             note(f"{self.folder} ended its training with the verdict '{record.verdict}', so {consequence}.")
-        elif frame_rate and frame_rate < _LEAST_OF_FRAME_RATE * known:
-            note(f"{self.folder} knows motion at {known:.0f} frames a second, not {frame_rate:.3g}, so {consequence}.")
+        elif frame_rate and frame_rate < _MIN_FRAME_RATE_SHARE * expected:
+            note(f"{self.folder} expects {expected:.0f} frames a second, not {frame_rate:.3g}, so {consequence}.")
         else:
             return True
         return False
 
     def require_maps(self) -> None:
+        """Check that the network can make heatmaps.
+
+        Raises:
+            SoundsightError: If it cannot.
+        """
         if not self.architecture.locates:
             problem = f"{self.folder} cannot locate: its network pools the picture before it meets the sound."
             raise SoundsightError(f"{problem} Use --network avol, or another recipe.")
 
     def encode_stacks(self, stacks: list[Pixels]) -> EncoderOutput:
-        """From stacks that `inputs.fit` has sized."""
+        """Run the picture encoder on one batch.
+
+        Args:
+            stacks: uint8 (frames, 3, height, width) arrays of one size, from `Inputs.fit`.
+
+        Returns:
+            The encoder output, in float32 on the model's device.
+        """
         return self._run(self.picture_encoder, stacks)
 
     def encode_windows(self, windows: list[Samples]) -> EncoderOutput:
+        """Run the sound encoder on one batch.
+
+        Args:
+            windows: float32 (samples,) arrays, each one window long and at the model's sample rate.
+
+        Returns:
+            The encoder output, with a row for each window, in float32 on the model's device.
+        """
         return self._run(self.sound_encoder, windows)
 
     def encode_sounds(self, sounds: list[Samples]) -> EncoderOutput:
-        """Encode sounds that are each given as (windows, samples). Each gives one row, the mean of its windows."""
+        """Encode sounds that may each have several windows.
+
+        Args:
+            sounds: A float32 (windows, samples) array for each sound.
+
+        Returns:
+            The encoder output, with a row for each sound: the mean over its windows, weighted by their loudness.
+        """
         windows = [window for sound in sounds for window in sound]
         output = join([self.encode_windows(some) for some in batched(windows, 4 * self.batch_size)])
         if len(windows) == len(sounds):
             return output
         ends = np.cumsum([len(sound) for sound in sounds])
-        return join(
-            [_pool(output.take(slice(end - len(own), end)), own) for own, end in zip(sounds, ends, strict=True)]
-        )
+        outputs = (output.take(slice(end - len(sound), end)) for sound, end in zip(sounds, ends, strict=True))
+        return join(list(map(_mean_of_windows, outputs, sounds)))
 
     def _run(self, encoder: Encoder, arrays: list[Pixels] | list[Samples]) -> EncoderOutput:
         with torch.no_grad(), fast_precision(self.device):
@@ -176,22 +334,21 @@ class Model:
         return output.map(Tensor.float)
 
     def _encode_images(self, images: Iterable[ImageLike]) -> Iterator[EncoderOutput]:
-        inputs = self.inputs
-        moments = (MomentInputs(inputs.fit(as_stack(one, inputs))) for one in several(images, "image", inputs.frames))
+        images = require_list(images, "image", self.inputs.frames)
+        moments = (MomentInputs(self.inputs.fit(as_stack(image, self.inputs))) for image in images)
         return (batch.pictures for batch in encode_moments(self, moments) if batch.pictures)
 
     def _encode_sounds(
         self, sounds: Iterable[SoundLike], sample_rate: int
     ) -> Iterator[tuple[EncoderOutput, list[bool]]]:
         """Yield the sounds' outputs in batches, with whether each sound is audible."""
-        moments = (MomentInputs(windows=as_windows(one, self.inputs, sample_rate)) for one in several(sounds, "sound"))
-        for batch in encode_moments(self, moments):
-            if batch.sounds:
-                yield batch.sounds, [moment.is_audible for moment in batch.moments]
+        windows = (as_windows(sound, self.inputs, sample_rate) for sound in require_list(sounds, "sound"))
+        batches = encode_moments(self, (MomentInputs(windows=each) for each in windows))
+        return ((batch.sounds, [moment.is_audible for moment in batch.moments]) for batch in batches if batch.sounds)
 
 
-def _pool(output: EncoderOutput, windows: Samples) -> EncoderOutput:
-    """The mean of a sound's windows, weighted by loudness and as long as they are."""
+def _mean_of_windows(output: EncoderOutput, windows: Samples) -> EncoderOutput:
+    """Average the rows of one sound's windows by loudness, and rescale the result to their mean length."""
     weights = F.normalize(torch.from_numpy(windows.std(1)).to(output.embedding) + 1e-12, p=1, dim=0, eps=0)[None]
     return output.map(lambda part: F.normalize(weights @ part) * (weights @ part.norm(dim=1)))
 

@@ -1,4 +1,4 @@
-"""What every network is made of: a picture side, a sound side, and a scorer that compares them."""
+"""The parts that every network has: a picture encoder, a sound encoder, and a scorer that compares their outputs."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -16,53 +16,66 @@ EMBEDDING_SIZE = 128
 
 
 class EncoderOutput(NamedTuple):
-    """What one side makes of a batch."""
+    """What a picture encoder or a sound encoder returns for a batch."""
 
     embedding: Tensor  # (batch, 128)
-    features: Tensor | None = None  # (batch, any): a frozen trunk's view, which owes nothing to training
+    features: Tensor | None = None  # (batch, any): fixed features, which training does not change
     cells: Tensor | None = None  # (batch, rows, columns, 128): an embedding for each part of a picture
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "EncoderOutput":
+        """Return a copy with `change` applied to each tensor that is not None."""
         return EncoderOutput._make(None if part is None else change(part) for part in self)
 
     def take(self, rows: slice | list[int]) -> "EncoderOutput":
+        """Return the given rows of the batch."""
         return self.map(lambda part: part[rows])
 
 
-def join(codes: Sequence[EncoderOutput]) -> EncoderOutput:
-    return EncoderOutput._make(None if parts[0] is None else torch.cat(parts) for parts in zip(*codes, strict=True))
+def join(outputs: Sequence[EncoderOutput]) -> EncoderOutput:
+    """Concatenate one or more encoder outputs along the batch axis."""
+    return EncoderOutput._make(None if parts[0] is None else torch.cat(parts) for parts in zip(*outputs, strict=True))
 
 
 class Encoder(nn.Module):
-    """Pictures are uint8 (batch, frames, 3, height, width); sounds are float32 (batch, samples)."""
+    """The base of the picture and sound encoders, which have a fixed stage, `extract`, and a learned one, `encode`.
+
+    Raw pictures are uint8 (batch, frames, 3, height, width). Raw sounds are float32 (batch, samples).
+    """
 
     def extract(self, raw: Tensor) -> Tensor:
-        """The part that has nothing to learn. Training computes it once and caches it."""
+        """Run the fixed stage on raw inputs. It has nothing to learn, so training may cache its result."""
         return raw
 
     @abstractmethod
     def encode(self, extracted: Tensor) -> EncoderOutput:
-        """The part that learns."""
+        """Run the learned stage on the result of `extract`."""
 
     def forward(self, raw: Tensor) -> EncoderOutput:
+        """Run both stages on raw inputs."""
         return self.encode(self.extract(raw))
 
     def adapt(self, extracted: Tensor) -> None:
-        """Take the statistics of a sample of the training footage, before the first step."""
+        """Set normalisation statistics from a sample of extracted training footage, before the first step."""
 
 
 class Scorer(nn.Module):
+    """The base of the modules that compare every picture of a batch with every sound of another."""
+
     @abstractmethod
     def forward(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
-        """(pictures, sounds): higher where a pair is likelier to correspond."""
+        """Return the scores (pictures, sounds), which are higher where a pair is likelier to correspond."""
 
     def maps(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
-        """(pictures, sounds, rows, columns), on the scale of the scores."""
+        """Return the maps (pictures, sounds, rows, columns), on the scale of the scores.
+
+        Raises:
+            NotImplementedError: If the network cannot locate.
+        """
         raise NotImplementedError
 
 
 class BaseArchitecture(Spec):
-    """The description from which a network is built. Each part is built alone, so a query loads only its own."""
+    """The settings from which a network is built. Each part is built alone, so a query loads only what it needs."""
 
     inputs: Inputs = Inputs()
 
@@ -73,6 +86,7 @@ class BaseArchitecture(Spec):
 
     @property
     def locates(self) -> bool:
+        """Whether the network can make heatmaps."""
         return True
 
     def with_trunks(self, picture_model: str | None = None, sound_model: str | None = None) -> Self:
@@ -91,16 +105,21 @@ class BaseArchitecture(Spec):
         return self
 
     @abstractmethod
-    def picture_encoder(self) -> Encoder: ...
+    def picture_encoder(self) -> Encoder:
+        """Build an untrained picture encoder."""
 
     @abstractmethod
-    def sound_encoder(self) -> Encoder: ...
+    def sound_encoder(self) -> Encoder:
+        """Build an untrained sound encoder."""
 
     @abstractmethod
-    def scorer(self) -> Scorer: ...
+    def scorer(self) -> Scorer:
+        """Build an untrained scorer."""
 
 
 class Network(nn.Module):
+    """Both encoders and the scorer of an architecture in one module, as training needs them."""
+
     def __init__(self, architecture: BaseArchitecture) -> None:
         super().__init__()
         self.picture = architecture.picture_encoder()
@@ -113,7 +132,7 @@ class Network(nn.Module):
         return [module for module in self.modules() if isinstance(module, Trunk)]
 
     def learned_state(self) -> dict[str, Tensor]:
-        """A copy of the weights and statistics that training changes."""
+        """Return a copy, on the CPU, of the state dict without its frozen parameters."""
         frozen = {name for name, parameter in self.named_parameters() if not parameter.requires_grad}
         state = self.state_dict().items()
         return {name: value.to("cpu", copy=True).contiguous() for name, value in state if name not in frozen}

@@ -1,4 +1,4 @@
-"""From the images and sounds that a caller has to the stacks and windows that a network takes."""
+"""Turning the images and sounds that a caller gives into the frame stacks and sound windows that a network takes."""
 
 import heapq
 import math
@@ -29,14 +29,23 @@ _CLOCK_SLACK = 0.05  # seconds by which a time may pass the end, as when a round
 
 
 def as_stack(image: ImageLike, inputs: Inputs, at: float | None = None) -> Pixels:
-    """(frames, height, width, 3). A video gives its picture at `at`, or else in its middle."""
+    """Return an image as a uint8 (frames, height, width, 3) stack, at its own size.
+
+    Args:
+        image: A path, a PIL image, an array, a `Clip`, or a sequence of frames.
+        inputs: The sizes that the model takes.
+        at: The time in seconds at which to look at a video. The default is its middle.
+
+    Raises:
+        SoundsightError: If the image cannot be read or has the wrong number of frames, or `at` is outside the video.
+    """
     image = from_tensor(image)
     if isinstance(image, str | os.PathLike):
         image = read(image)
     if isinstance(image, Clip) and image.is_still:
         frames = [image.frame_at(0)]
     elif isinstance(image, Clip):
-        time = image.duration / 2 if at is None else _checked(at, image.duration, image.source.path)
+        time = image.duration / 2 if at is None else _checked_time(at, image.duration, image.source.path)
         return inputs.stack_at(image, time)
     elif isinstance(image, list | tuple) or (isinstance(image, np.ndarray) and image.ndim == 4):
         frames = [load_image(from_tensor(frame)) for frame in image]
@@ -59,10 +68,20 @@ def moment_of(clip: Clip, inputs: Inputs, at: float | None) -> float | None:
 def as_windows(
     sound: SoundLike, inputs: Inputs, sample_rate: int, at: float | None = None, find_hit: bool = False
 ) -> Samples:
-    """(windows, samples): the one centred on `at`, or else the loudest of the whole sound.
+    """Return a sound as float32 (windows, samples), at the model's sample rate.
 
-    A model of events compares moments, so without `at` it takes the middle, as it does of a video. With `find_hit` it
-    takes the onset nearest `at`, or the loudest.
+    With `at`, there is one window, centred on that time. Without it, a scene model gets up to `MOST_WINDOWS` of the
+    loudest windows, loudest first, and an event model gets the middle one.
+
+    Args:
+        sound: A path, an array of samples or a `Clip`.
+        inputs: The sizes that the model takes.
+        sample_rate: The sample rate in Hz of a sound that is given as an array.
+        at: A time in the sound, in seconds.
+        find_hit: Whether an event model takes the onset nearest to `at` instead, or without `at` the loudest onset.
+
+    Raises:
+        SoundsightError: If the sound cannot be read or has no samples, or `at` is outside it.
     """
     rate, size = inputs.sample_rate, inputs.window_samples
     if isinstance(sound, str | os.PathLike):
@@ -92,45 +111,52 @@ def as_windows(
         return to_mono(samples(first, first + math.ceil(count * rate / wanted) + 1), rate, wanted)[:count]
 
     duration = length / rate
-    time = inputs.task.query_time(
-        read_at_rate, duration, None if at is None else _checked(at, duration, name), find_hit
-    )
+    at = None if at is None else _checked_time(at, duration, name)
+    time = inputs.task.query_time(read_at_rate, duration, at, find_hit)
     if time is None and length > size:
-        return np.stack(heapq.nlargest(MOST_WINDOWS, _overlapping(samples, length, size), key=np.var))
+        return np.stack(heapq.nlargest(MOST_WINDOWS, _overlapping_windows(samples, length, size), key=np.var))
     time = duration / 2 if time is None else time
     return inputs.cut(lambda start, end: samples(round(start * rate), round(end * rate)), time, 0, duration)[None]
 
 
-def several(things: Iterable[Item], name: Literal["image", "sound"], frames: int = 1) -> Iterable[Item]:
-    """Refuses one thing given for a list, whose letters, rows or colour planes would each be taken for one."""
-    things, lone = from_tensor(things), isinstance(things, str | os.PathLike | Image.Image | Clip)
+def require_list(things: Iterable[Item], name: Literal["image", "sound"], frames: int = 1) -> Iterable[Item]:
+    """Return `things` after checking that it is a collection of images or of sounds, and not a single one.
+
+    Iterating over a single one would take each of its letters, rows or colour planes for an item.
+
+    Args:
+        things: What the caller gave. A torch tensor is returned as an array.
+        name: The kind of item.
+        frames: The number of frames in the model's stacks.
+
+    Raises:
+        SoundsightError: If `things` looks like a single image or sound.
+    """
+    things, is_single = from_tensor(things), isinstance(things, str | os.PathLike | Image.Image | Clip)
     if isinstance(things, np.ndarray) and things.dtype.kind in "fiu":
-        lone = (
-            things.ndim < 4 + (frames > 1)
-            if name == "image"
-            else things.ndim < 2 or things.shape[1] == things.shape[-1] <= 8
-        )
-    if lone:
+        is_one_sound = things.ndim < 2 or things.shape[1] == things.shape[-1] <= 8  # mono, or up to 8 channels
+        is_single = things.ndim < 4 + (frames > 1) if name == "image" else is_one_sound
+    if is_single:
         raise SoundsightError(f"`{name}s` looks like a single one. Give a list: [{name}].")
     return things
 
 
 def from_tensor(thing: Any) -> Any:
-    """A torch tensor as an array, and anything else as it is."""
+    """Return a torch tensor as a NumPy array, and anything else as it is."""
     if isinstance(thing, Tensor):
         return (thing.float() if thing.is_floating_point() else thing).numpy(force=True)
     return thing
 
 
-def _overlapping(samples: Callable[[int, int], Samples], length: int, size: int) -> Iterator[Samples]:
-    """Windows that cover `length` samples, each overlapping the last by half or more."""
+def _overlapping_windows(samples: Callable[[int, int], Samples], length: int, size: int) -> Iterator[Samples]:
+    """Yield windows of `size` samples that cover `length` samples, each overlapping the last by half or more."""
     starts = np.linspace(0, length - size, math.ceil(2 * (length - size) / size) + 1).round().astype(int)
     for some in np.split(starts, range(_WINDOWS_PER_READ, len(starts), _WINDOWS_PER_READ)):
-        stretch = samples(int(some[0]), int(some[-1]) + size)
-        yield from (stretch[start : start + size].copy() for start in some - some[0])
+        chunk = samples(int(some[0]), int(some[-1]) + size)
+        yield from (chunk[start : start + size].copy() for start in some - some[0])
 
 
-def _checked(at: float, duration: float, name: Path) -> float:
+def _checked_time(at: float, duration: float, name: Path) -> float:
     if not 0 <= at <= duration + _CLOCK_SLACK:
         raise SoundsightError(f"{name} lasts {duration:.2f} s, so there is nothing at {at:g} s. Give a time within it.")
     return min(at, duration)

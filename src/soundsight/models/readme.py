@@ -1,4 +1,4 @@
-"""A model's README.md, in Hugging Face's model-card format. It names no file, path or recipe of the user's."""
+"""Writing a model's README.md in Hugging Face's model-card format. It names none of the user's files or recipes."""
 
 from pathlib import Path
 
@@ -12,10 +12,10 @@ _HELD_OUT = {"video": "other videos of the same footage", "time": "other parts o
 
 
 def write_readme(folder: Path, card: Card, more: str = "") -> None:
-    """Write the card, with `more` at its end. A README.md of the user's own is left as it is."""
+    """Write the README.md for `card` in `folder`, with the text `more` at its end. A user's own README is kept."""
     path = folder / "README.md"
     if not path.exists() or _TAG.encode() in path.read_bytes():
-        sections = [_front_matter(card), _TAG, _use(card), _training(card), _limits(card), _licences(card), more]
+        sections = [_front_matter(card), _TAG, _usage(card), _training(card), _limits(card), _licences(card), more]
         with folders.atomic(path) as partial:
             partial.write_text("\n\n".join(filter(None, sections)) + "\n", "utf-8")
 
@@ -25,22 +25,22 @@ def _front_matter(card: Card) -> str:
 
     task = ("audio-visual-correspondence", "private", "Held-out footage")  # with the data set's type and name
     held_out = card.training.held_out
-    figures = {"roc_auc": held_out.auc, "accuracy": held_out.accuracy} if held_out else {}
-    results = [EvalResult(*task, name, round(value, 3)) for name, value in figures.items()]
+    metrics = {"roc_auc": held_out.auc, "accuracy": held_out.accuracy} if held_out else {}
+    results = [EvalResult(*task, name, round(value, 3)) for name, value in metrics.items()]
     data = ModelCardData(
         model_name=f"soundsight-{card.architecture.kind}",
         library_name="soundsight",
         pipeline_tag="feature-extraction",
         tags=["audio-visual", "self-supervised", "video"],
-        base_model=[source for source in _trunks(card) if source in _LICENCES] or None,
+        base_model=[source for source in _trunk_sources(card) if source in _LICENCES] or None,
         eval_results=results or None,
     )
     return f"---\n{data.to_yaml()}\n---"
 
 
-def _use(card: Card) -> str:
+def _usage(card: Card) -> str:
     architecture, inputs = card.architecture, card.architecture.inputs
-    space = "Pictures and sounds share one space." if architecture.shares_space else "Each side has its own space."
+    space = f"Pictures and sounds {'share one space' if architecture.shares_space else 'have separate spaces'}."
     locate = "\nmodel.locate(picture, sound).heatmap  # where the sound comes from" if architecture.locates else ""
     return f"""\
 # A soundsight model
@@ -61,7 +61,8 @@ model.match([picture], [sound])  # the probability that they correspond{locate}
 
 def _training(card: Card) -> str:
     record = card.training
-    origin = "an earlier model" if _is_adapted(card) else "frozen trunks" if _trunks(card) else "random weights"
+    is_adapted = record.settings.get("request", {}).get("start")
+    origin = "an earlier model" if is_adapted else "frozen trunks" if _trunk_sources(card) else "random weights"
     held_out = f" ({count(record.held_out.moments, 'moment')} scored)" if record.held_out else ""
     return f"""\
 ## Training
@@ -81,7 +82,7 @@ def _limits(card: Card) -> str:
     return f"""\
 ## Limits
 
-- It knows only what its footage showed. Held-out figures are for that same footage, and also chose the checkpoint.
+- It knows only what its footage showed. Held-out metrics are for that same footage, and also chose the checkpoint.
 - It learns what occurs together, not what causes what: a room or a voice-over can stand in for a sound's source.
 - Probabilities suppose that half of all pairs correspond.
 - The weights can reveal things about the footage, and list its files' sizes in bytes. They hold none of its names.
@@ -94,16 +95,12 @@ def _licences(card: Card) -> str:
         f"- It holds weights of `{source}`, licensed under {_LICENCES[source]}."
         if source in _LICENCES
         else "- It holds weights of a trunk that `model.json` names. Check that trunk's licence."
-        for source in _trunks(card)
+        for source in _trunk_sources(card)
     ]
     own = "- Whoever trained it sets the terms of the learned weights, within those of the footage."
     return "\n".join(["## Licences", "", *(trunks or ["- It holds no pretrained trunk."]), own])
 
 
-def _trunks(card: Card) -> list[str]:
-    """Where each pretrained trunk came from, which may be a path."""
+def _trunk_sources(card: Card) -> list[str]:
+    """Return the Hugging Face id or the path that each pretrained trunk came from."""
     return [part.source for _, part in card.architecture if hasattr(part, "source")]
-
-
-def _is_adapted(card: Card) -> bool:
-    return bool(card.training.settings.get("request", {}).get("start"))

@@ -1,4 +1,8 @@
-"""A model on disk: `model.safetensors` and `model.json`, neither of which can hold code, and a README.md."""
+"""Writing and reading a model's folder.
+
+The folder holds the weights in `model.safetensors`, the `Card` in `model.json`, and a README.md. None of these can hold
+code, so it is safe to open a model from a stranger.
+"""
 
 import hashlib
 import shutil
@@ -22,7 +26,7 @@ from soundsight.models.trunks.base import Trunk
 
 FORMAT_VERSION = 2
 WEIGHTS, HEADER = "model.safetensors", "model.json"
-GRAPHS = {part: f"{part}.onnx" for part in ("picture", "sound", "match")}  # which `export` adds
+GRAPHS = {part: f"{part}.onnx" for part in ("picture", "sound", "match")}  # the ONNX files that `export` adds
 _SIZES, _FOLDS = "trained_on.sizes", "trained_on.folds"
 
 Part = TypeVar("Part", bound=nn.Module)
@@ -35,6 +39,10 @@ def unstored_weights(module: nn.Module) -> dict[str, Tensor]:
 
 
 def save_model(folder: Path, card: Card, tensors: dict[str, Tensor]) -> None:
+    """Write a model's weights, card and README to `folder`, and delete any ONNX graphs of an older model there.
+
+    The saved card gets a new fingerprint, which is a digest of `tensors` and the architecture.
+    """
     weights = save({name: value.cpu().contiguous() for name, value in tensors.items()})
     fingerprint = hashlib.sha256(weights)
     fingerprint.update(card.architecture.model_dump_json().encode())
@@ -42,33 +50,40 @@ def save_model(folder: Path, card: Card, tensors: dict[str, Tensor]) -> None:
     with folders.atomic(folder / WEIGHTS) as partial:
         partial.write_bytes(weights)
         folders.flush(partial)  # a full disk may show only now, and must not cost the model that is there
-        (folder / HEADER).unlink(missing_ok=True)  # an old header must never describe new weights
-        for graph in GRAPHS.values():
-            (folder / graph).unlink(missing_ok=True)
+        for name in (HEADER, *GRAPHS.values()):  # these describe the old weights, and must not outlive them
+            (folder / name).unlink(missing_ok=True)
     write_readme(folder, card)
     folders.write_header(folder, "model", FORMAT_VERSION, card.model_dump(mode="json"))
 
 
 def pack_folds(folds: dict[int, int], heads: list[dict[str, Tensor]], earlier: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Which files a model has trained on, by size, and the spare heads. `earlier` is a model that it started from."""
+    """Return the tensors that record which files a model trained on, along with its cross-validation heads.
+
+    Args:
+        folds: The fold of each training file, by the file's size in bytes.
+        heads: For each fold, the weights that were fitted without it.
+        earlier: The tensors of the model that training started from, or an empty dict. Its files go in fold 0.
+    """
     folds = dict.fromkeys(earlier[_SIZES].tolist() if earlier else [], 0) | folds
     sizes = sorted(folds)
     tensors = {_SIZES: torch.tensor(sizes, dtype=torch.int64), _FOLDS: torch.tensor([folds[s] for s in sizes]).byte()}
-    return tensors | {f"fold{number}.{name}": value for number, own in enumerate(heads) for name, value in own.items()}
+    return tensors | {f"fold{fold}.{name}": value for fold, head in enumerate(heads) for name, value in head.items()}
 
 
 def fold_of(size: int, tensors: dict[str, Tensor]) -> int | None:
-    """The fold of a file that the model trained on, and None for any other."""
+    """Return the fold of the training file of `size` bytes, or None if the model trained on no such file."""
     sizes = tensors[_SIZES]
     place = int(torch.searchsorted(sizes, size))
     return int(tensors[_FOLDS][place]) if place < len(sizes) and sizes[place] == size else None
 
 
 def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Return the tensors whose names begin with `prefix` and a dot, with that beginning removed."""
     return {name.removeprefix(f"{prefix}."): value for name, value in tensors.items() if name.startswith(f"{prefix}.")}
 
 
 def copy_model(source: Path, target: Path) -> None:
+    """Copy a model's weights and card from the folder `source` to `target`, and write a README for it there."""
     target.mkdir(exist_ok=True)
     (target / HEADER).unlink(missing_ok=True)
     write_readme(target, read_card(source))
@@ -78,7 +93,11 @@ def copy_model(source: Path, target: Path) -> None:
 
 
 def fetch_model(hub_id: str) -> Path:
-    """The model's folder in Hugging Face's cache."""
+    """Download a model from Hugging Face unless it is cached, and return its folder in the cache.
+
+    Raises:
+        SoundsightError: If it cannot be downloaded, or its weights do not match its fingerprint.
+    """
     try:
         fetch(hub_id, HEADER)  # first, so that the weights of some other kind of model are not downloaded
         folder = fetch(hub_id, WEIGHTS).parent
@@ -93,6 +112,11 @@ def fetch_model(hub_id: str) -> Path:
 
 
 def read_card(folder: Path) -> Card:
+    """Read a model's `model.json`, in the current format or an older one.
+
+    Raises:
+        SoundsightError: If it is missing, damaged or of a newer format.
+    """
     header = folders.read_header(folder, "model", FORMAT_VERSION)
     try:
         if header.pop("format_version") == 1 and header["architecture"]["kind"] == "pretrained":
@@ -103,7 +127,7 @@ def read_card(folder: Path) -> Card:
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
-    """Return a model's tensors, memory-mapped and under today's names."""
+    """Return a model's tensors, memory-mapped and under the current format's names."""
     weights = map_tensors(folder / WEIGHTS, "model")
     if "sound.trunk.positions" in weights and "sound.log_mel.filters" in weights:  # Whisper, in version 1
         weights["sound.trunk.log_mel.filters"] = weights.pop("sound.log_mel.filters")
@@ -111,7 +135,7 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
 
 
 def _describe_trunks_of_version_1(architecture: dict[str, Any]) -> None:
-    """Version 1 had only DINOv2 and Whisper, and stated their sizes beside their sources."""
+    """Upgrade the trunks' settings in place. Format version 1 had only DINOv2 and Whisper, with sizes but no config."""
     picture, sound = architecture["picture_trunk"], architecture["sound_trunk"]
     sizes = {"hidden_size": picture["width"], "num_attention_heads": picture["heads"]}
     picture |= {"kind": "dinov2", "config": sizes | {"num_hidden_layers": picture["layers"]}}
@@ -120,7 +144,7 @@ def _describe_trunks_of_version_1(architecture: dict[str, Any]) -> None:
 
 
 def is_intact(folder: Path) -> bool:
-    """Whether the weights are those that `model.json` names."""
+    """Return whether the weights and the architecture in `folder` match the fingerprint in its `model.json`."""
     header = folders.read_header(folder, "model", FORMAT_VERSION)
     with (folder / WEIGHTS).open("rb") as file:
         fingerprint = hashlib.file_digest(file, "sha256")
@@ -129,30 +153,45 @@ def is_intact(folder: Path) -> bool:
 
 
 def require_intact(folder: Path) -> None:
+    """Raise `SoundsightError` unless the model in `folder` matches its fingerprint."""
     if not is_intact(folder):
-        raise _misfit(folder)
+        raise _mismatch_error(folder)
 
 
 def map_tensors(path: Path, kind: folders.Kind) -> dict[str, Tensor]:
-    """The tensors of a safetensors file, memory-mapped: only what is used is read."""
+    """Memory-map a safetensors file, so that only the tensors that are used are read.
+
+    Raises:
+        SoundsightError: If the file is missing or damaged. The message says that it belongs to a `kind` of folder.
+    """
     try:
         return load_file(path)
-    except (OSError, SafetensorError, RuntimeError) as error:  # the last is torch's, if the file goes meanwhile
+    except (OSError, SafetensorError, RuntimeError) as error:  # torch raises the last if the file vanishes
         if is_out_of_memory(error):
             raise
         raise folders.damaged(path, kind, error) from None
 
 
 def build_part(build: Callable[[], Part], name: str, weights: dict[str, Tensor], folder: Path) -> Part:
-    """The picture side, sound side or scorer, holding its saved weights."""
+    """Build an encoder or the scorer with its saved weights, frozen and in evaluation mode.
+
+    Args:
+        build: Makes the module.
+        name: The prefix of its tensors' names: "picture", "sound" or "scorer".
+        weights: All of the model's tensors.
+        folder: The model's folder, to name in an error.
+
+    Raises:
+        SoundsightError: If the weights do not fit the module.
+    """
     try:
-        with torch.device("meta"):  # takes no memory, and random weights would take longer than the rest of a query
+        with torch.device("meta"):  # drawing random weights would take longer than the rest of a query
             part = build()
         part.load_state_dict(under(name, weights) | unstored_weights(part), assign=True)
     except (RuntimeError, TypeError, KeyError, ValidationError):  # `model.json` describes no network of these weights
-        raise _misfit(folder) from None
+        raise _mismatch_error(folder) from None
     return part.requires_grad_(False).eval()
 
 
-def _misfit(folder: Path) -> Exception:
+def _mismatch_error(folder: Path) -> Exception:
     return folders.damaged(folder / WEIGHTS, "model", f"it does not fit {HEADER}")

@@ -1,4 +1,8 @@
-"""Which trunk, head and scorer make each of the five networks."""
+"""The `paper` architecture: the five networks of "Objects that Sound" (Arandjelovic and Zisserman, 2018).
+
+They are AVE-Net, AVOL-Net, L3-Net, and AVE-Net with multiple frames (AVE+MF) or with optical flow (AVE+OF). This file
+chooses the trunks, heads and scorer of each.
+"""
 
 from typing import Literal, Self
 
@@ -15,12 +19,12 @@ from soundsight.models.paper import heads, trunks
 from soundsight.models.paper.trunks import FlowMethod, optical_flow
 from soundsight.models.spec import Spec, Transform
 
-FRAMES = {"ave-mf": 25, "ave-of": 11}  # the others take one
+FRAMES = {"ave-mf": 25, "ave-of": 11}  # frames in a stack; the other networks take one
 _POWER_FLOOR = 1e-7
 
 
 class Spectrogram(Spec):
-    """In samples. One second at 48 kHz gives 257x200."""
+    """The settings of the log spectrogram, in samples. With the defaults, one second at 48 kHz gives 257x200."""
 
     fft: Transform = 512
     window: Transform = 480
@@ -28,13 +32,15 @@ class Spectrogram(Spec):
 
 
 class Paper(BaseArchitecture):
+    """The settings of one of the paper's networks. The defaults are the paper's own."""
+
     kind: Literal["paper"]
     network: Literal["ave", "avol", "l3", "ave-mf", "ave-of"] = "ave"
     inputs: Inputs = Inputs(frame_rate=25, sample_rate=48000)
     spectrogram: Spectrogram = Spectrogram()
     width: PositiveInt = 64  # the first block's channels
-    pooling: Pooling = Pooling(kind="max")  # of AVOL-Net's map
-    flow: FlowMethod = "tv-l1"
+    pooling: Pooling = Pooling(kind="max")  # how AVOL-Net's map becomes a score
+    flow: FlowMethod = "tv-l1"  # how AVE+OF computes its optical flow
     as_large_as_ave: bool = False  # widens L3-Net's head to AVE-Net's count of parameters
 
     @model_validator(mode="after")
@@ -45,40 +51,46 @@ class Paper(BaseArchitecture):
 
     @property
     def shares_space(self) -> bool:
+        """Whether picture and sound embeddings can be compared, which is so only for the AVE networks."""
         return self.network.startswith("ave")
 
     @property
     def locates(self) -> bool:
+        """Whether the network can make heatmaps, which only AVOL-Net can."""
         return self.network == "avol"
 
     @property
     def channels(self) -> int:
+        """The number of channels that a trunk puts out."""
         return 8 * self.width
 
     def picture_encoder(self) -> Encoder:
-        head = heads.Cells(self.channels) if self.network == "avol" else self._pooled()
+        """Build the picture trunk and head of the chosen network."""
+        head = heads.CellHead(self.channels) if self.network == "avol" else self._pooled_head()
         if self.network == "ave-of":
-            return _FlowEncoder(trunks.FlowTrunk(self.width, self.inputs.frames - 1), head, self.flow)
-        return _Encoder((trunks.StackTrunk if self.network == "ave-mf" else trunks.FrameTrunk)(self.width), head)
+            return _FlowEncoder(self, trunks.FlowTrunk(self.width, self.inputs.frames - 1), head)
+        return _PaperEncoder(self, trunks.FrameTrunk(self.width, self.inputs.frames), head)
 
     def sound_encoder(self) -> Encoder:
-        return _SoundEncoder(trunks.SpectrogramTrunk(self.width), self._pooled(), self.spectrogram)
+        """Build the spectrogram trunk and the sound head of the chosen network."""
+        return _SpectrogramEncoder(self, trunks.SpectrogramTrunk(self.width), self._pooled_head())
 
     def scorer(self) -> Scorer:
+        """Build the scorer of the chosen network."""
         if self.network == "l3":
             ave_heads = 2 * EMBEDDING_SIZE * (self.channels + EMBEDDING_SIZE + 2)
             hidden = round(ave_heads / (2 * self.channels + 3)) if self.as_large_as_ave else EMBEDDING_SIZE
-            return heads.JoinedScorer(self.channels, hidden)
+            return heads.ConcatScorer(self.channels, hidden)
         return heads.CalibratedMapScorer(self.pooling) if self.network == "avol" else heads.DistanceScorer()
 
-    def _pooled(self) -> heads.Pooled:
-        return heads.Pooled(None if self.network == "l3" else heads.two_layers(self.channels), self.shares_space)
+    def _pooled_head(self) -> heads.PooledHead:
+        return heads.PooledHead(None if self.network == "l3" else heads.two_layers(self.channels), self.shares_space)
 
 
-class _Encoder(Encoder):
-    def __init__(self, trunk: nn.Module, head: nn.Module) -> None:
+class _PaperEncoder(Encoder):
+    def __init__(self, spec: Paper, trunk: nn.Module, head: nn.Module) -> None:
         super().__init__()
-        self.trunk, self.head = trunk, head
+        self.spec, self.trunk, self.head = spec, trunk, head
 
     def encode(self, extracted: Tensor) -> EncoderOutput:
         return self.head(self.trunk(extracted))
@@ -88,20 +100,12 @@ class _Encoder(Encoder):
             heads.start_standardised(self.head, lambda: self.train().encode(extracted))
 
 
-class _FlowEncoder(_Encoder):
-    def __init__(self, trunk: nn.Module, head: nn.Module, method: FlowMethod) -> None:
-        super().__init__(trunk, head)
-        self.method = method
-
+class _FlowEncoder(_PaperEncoder):
     def extract(self, raw: Tensor) -> Tensor:
-        return torch.cat([raw[:, raw.shape[1] // 2].float(), optical_flow(raw, self.method)], 1)
+        return torch.cat([raw[:, raw.shape[1] // 2].float(), optical_flow(raw, self.spec.flow)], 1)
 
 
-class _SoundEncoder(_Encoder):
-    def __init__(self, trunk: nn.Module, head: nn.Module, spectrogram: Spectrogram) -> None:
-        super().__init__(trunk, head)
-        self.spectrogram = spectrogram
-
+class _SpectrogramEncoder(_PaperEncoder):
     def extract(self, raw: Tensor) -> Tensor:
         with full_precision(raw):
-            return (power_spectrogram(raw, **dict(self.spectrogram)) + _POWER_FLOOR).log()
+            return (power_spectrogram(raw, **dict(self.spec.spectrogram)) + _POWER_FLOOR).log()

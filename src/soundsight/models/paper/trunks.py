@@ -1,4 +1,7 @@
-"""The paper's trunks: four blocks of two convolutions. Shapes are those at full width and size."""
+"""The paper's convolutional trunks, and the optical flow that AVE+OF takes as input.
+
+A trunk is four blocks of two convolutions. The shapes given here are those at the paper's own width and input size.
+"""
 
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
@@ -10,85 +13,72 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from soundsight.errors import needing_extra
+from soundsight.models.compact import with_norm_and_relu
 from soundsight.models.frontends import standardise_pixels
 
-_FLOW_SCALE = 1 / 4  # pixels a frame, to about the range of a standardised colour
-
+_FLOW_SCALE = 1 / 4  # brings flow, in pixels a frame, to about the range of a standardised colour
 
 FlowMethod = Literal["tv-l1", "dis"]  # DIS is far quicker
+Padding = int | tuple[int, int]
 
 
-def block(
-    channels: int, width: int, dimensions: int = 2, stride: int = 1, first_padding: int | tuple[int, int] = 1
-) -> nn.Sequential:
-    """Two 3x3 (or 3x3x3) convolutions, each with batch norm and ReLU."""
-    convolution, norm = (nn.Conv2d, nn.BatchNorm2d) if dimensions == 2 else (nn.Conv3d, nn.BatchNorm3d)
-    return nn.Sequential(
-        convolution(channels, width, 3, stride, first_padding, bias=False),  # type: ignore[arg-type]
-        norm(width),
-        nn.ReLU(inplace=True),
-        convolution(width, width, 3, 1, 1, bias=False),
-        norm(width),
-        nn.ReLU(inplace=True),
-    )
+def _conv_block(channels: int, width: int, dimensions: int = 2, stride: int = 1, padding: Padding = 1) -> nn.Sequential:
+    """Build two 3x3 (or 3x3x3) convolutions with batch norm and ReLU. `stride` and `padding` are the first one's."""
+    convolution = nn.Conv2d if dimensions == 2 else nn.Conv3d
+    first = convolution(channels, width, 3, stride, padding, bias=False)  # type: ignore[arg-type]
+    second = convolution(width, width, 3, 1, 1, bias=False)
+    return nn.Sequential(*with_norm_and_relu(first), *with_norm_and_relu(second))
 
 
-def trunk(
-    channels: int, width: int, dimensions: int = 2, first_padding: int | tuple[int, int] = 1, blocks: int = 4
-) -> nn.Sequential:
-    """Blocks of 64, 128, 256 and 512 channels. The first has stride 2, and a max pool follows the first three."""
-    layers = OrderedDict[str, nn.Module](block1=block(channels, width, dimensions, 2, first_padding))
+def _conv_trunk(channels: int, width: int, dimensions: int = 2, padding: Padding = 1, blocks: int = 4) -> nn.Sequential:
+    """Build blocks of 1, 2, 4 and 8 times `width` channels. The first has stride 2, and three end in a max pool."""
+    layers = OrderedDict[str, nn.Module](block1=_conv_block(channels, width, dimensions, 2, padding))
     for number in range(1, 4):
         layers[f"pool{number}"] = nn.MaxPool2d(2) if dimensions == 2 else nn.MaxPool3d(2)
         if number < blocks:
-            layers[f"block{number + 1}"] = block(width << (number - 1), width << number, dimensions)
+            layers[f"block{number + 1}"] = _conv_block(width << (number - 1), width << number, dimensions)
     return nn.Sequential(layers)
 
 
 class FrameTrunk(nn.Module):
-    """(batch, 1, 3, 224, 224) to (batch, 512, 14, 14)."""
+    """The picture trunk. With several `frames` (AVE+MF) it is 3-D, and treats time as it does height and width."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, frames: int) -> None:
         super().__init__()
-        self.layers = trunk(3, width)
+        self.dimensions = 2 if frames == 1 else 3
+        self.layers = _conv_trunk(3, width, self.dimensions)
 
     def forward(self, stacks: Tensor) -> Tensor:
-        return self.layers(_channels_last(standardise_pixels(stacks[:, 0])))
-
-
-class StackTrunk(nn.Module):
-    """AVE+MF: (batch, 25, 3, 224, 224) to (batch, 512, 1, 14, 14). Time is treated as height and width are."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.layers = trunk(3, width, dimensions=3)
-
-    def forward(self, stacks: Tensor) -> Tensor:
+        """Turn (batch, frames, 3, 224, 224) into (batch, 512, 14, 14), with a time axis after the channels if 3-D."""
+        if self.dimensions == 2:
+            return self.layers(_channels_last(standardise_pixels(stacks[:, 0])))
         return self.layers(standardise_pixels(stacks).transpose(1, 2).contiguous(memory_format=torch.channels_last_3d))
 
 
 class FlowTrunk(nn.Module):
-    """AVE+OF: a frame and ten flow fields, (batch, 3 + 20, 224, 224), to (batch, 512, 14, 14)."""
+    """AVE+OF's picture trunk. A frame and its flow `fields` have three blocks each, and share the fourth."""
 
     def __init__(self, width: int, fields: int) -> None:
         super().__init__()
-        self.frame = trunk(3, width, blocks=3)
-        self.flow = trunk(2 * fields, width, blocks=3)
-        self.block4 = block(8 * width, 8 * width)
+        self.frame = _conv_trunk(3, width, blocks=3)
+        self.flow = _conv_trunk(2 * fields, width, blocks=3)
+        self.block4 = _conv_block(8 * width, 8 * width)
 
     def forward(self, planes: Tensor) -> Tensor:
+        """Turn a frame and ten flow fields, (batch, 3 + 20, 224, 224), into (batch, 512, 14, 14)."""
         frame = self.frame(_channels_last(standardise_pixels(planes[:, :3])))
         return self.block4(torch.cat([frame, self.flow(_channels_last(planes[:, 3:] * _FLOW_SCALE))], 1))
 
 
 class SpectrogramTrunk(nn.Module):
-    """(batch, 257, 200) to (batch, 512, 16, 12)."""
+    """The sound trunk of all five networks."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.layers = trunk(1, width, first_padding=(0, 1))  # unpadded, 257 rows halve to the paper's 128
+        self.layers = _conv_trunk(1, width, padding=(0, 1))  # unpadded, 257 rows halve to the paper's 128
 
     def forward(self, spectrograms: Tensor) -> Tensor:
+        """Turn log spectrograms (batch, 257, 200) into (batch, 512, 16, 12)."""
         return self.layers(_channels_last(spectrograms[:, None]))
 
 
@@ -97,7 +87,18 @@ def _channels_last(planes: Tensor) -> Tensor:
 
 
 def optical_flow(stacks: Tensor, method: FlowMethod) -> Tensor:
-    """(batch, frames, 3, height, width) to (batch, 2 * (frames - 1), height, width): each step's x and y."""
+    """Compute the optical flow from each frame to the next with OpenCV.
+
+    Args:
+        stacks: uint8 (batch, frames, 3, height, width).
+        method: The algorithm.
+
+    Returns:
+        (batch, 2 * (frames - 1), height, width): the x and y motion of each step, in pixels.
+
+    Raises:
+        SoundsightError: If the `flow` extra is not installed.
+    """
     with needing_extra("flow", "AVE+OF"):
         import cv2
         from cv2 import optflow

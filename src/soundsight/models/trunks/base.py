@@ -31,7 +31,7 @@ class TrunkSpec(Spec):
     @model_validator(mode="before")
     @classmethod
     def _without_sizes(cls, given: Any) -> Any:
-        """A recipe may state a width and a number of heads, but those of the published config are the ones used."""
+        """Drop `width` and `heads`. Older recipes state them, but the published config's values are the ones used."""
         return {key: given[key] for key in given if key not in ("width", "heads")} if isinstance(given, dict) else given
 
 

@@ -1,5 +1,6 @@
 """DINOv2 (Oquab et al., 2023), with or without registers: a vision transformer that was trained without labels."""
 
+import re
 from functools import cache
 
 import numpy as np
@@ -15,12 +16,12 @@ from soundsight.models.frontends import IMAGENET_MEAN, IMAGENET_STD, Colour, sta
 from soundsight.models.inputs import Inputs
 from soundsight.models.spec import Depth
 from soundsight.models.trunks.base import Config, PictureFeatures, PictureTrunk, TrunkSpec, Weights
-from soundsight.models.trunks.transformer import Block, renamed
+from soundsight.models.trunks.transformer import Block, rename_layers
 
-_AT_ONCE = 4  # on a CPU; the tensors of more pictures are given back to the system and paged in again at each layer
+_CPU_BATCH_SIZE = 4  # the memory of a larger batch is given back to the system and paged in again at each layer
 
 
-class _Settings(BaseModel):
+class _Dinov2Settings(BaseModel):
     hidden_size: PositiveInt
     num_attention_heads: PositiveInt
     num_hidden_layers: Depth
@@ -35,30 +36,36 @@ class _Settings(BaseModel):
 
 
 class Dinov2(PictureTrunk):
-    """Takes pictures of any size. Its attention is that of the summary token in the last block."""
+    """DINOv2 as a picture trunk for any size of picture. Its attention is the class token's, in the last block."""
 
-    kind, Settings = "dinov2", _Settings
+    kind, Settings = "dinov2", _Dinov2Settings
 
     def __init__(self, spec: TrunkSpec, inputs: Inputs) -> None:
         super().__init__(spec, inputs)
-        self.settings = own = _Settings.model_validate(spec.config)
-        self.width, side = own.hidden_size, own.image_size // own.patch_size
-        self.patches = nn.Conv2d(3, self.width, own.patch_size, own.patch_size)
+        self.settings = settings = _Dinov2Settings.model_validate(spec.config)
+        self.width, side = settings.hidden_size, settings.image_size // settings.patch_size
+        self.patches = nn.Conv2d(3, self.width, settings.patch_size, settings.patch_size)
         self.positions = nn.Parameter(torch.zeros(1, self.width, side, side))
-        self.summary_token = nn.Parameter(torch.zeros(1, 1 + own.num_register_tokens, self.width))  # and the registers
-        sizes = self.width, own.num_attention_heads, own.layer_norm_eps, own.mlp_ratio * self.width
-        self.blocks = nn.ModuleList(Block(*sizes) for _ in range(spec.layers or own.num_hidden_layers))
-        self.norm = nn.LayerNorm(self.width, own.layer_norm_eps)
+        self.summary_token = nn.Parameter(
+            torch.zeros(1, 1 + settings.num_register_tokens, self.width)
+        )  # and the registers
+        sizes = self.width, settings.num_attention_heads, settings.layer_norm_eps, settings.mlp_ratio * self.width
+        self.blocks = nn.ModuleList(Block(*sizes) for _ in range(spec.layers or settings.num_hidden_layers))
+        self.norm = nn.LayerNorm(self.width, settings.layer_norm_eps)
 
     @classmethod
     def reads(cls, config: Config) -> bool:
+        """Return whether the config is that of a DINOv2 with plain GELU layers, as opposed to SwiGLU."""
         is_plain = not config.get("use_swiglu_ffn") and config.get("hidden_act", "gelu") == "gelu"
         return config["model_type"] in ("dinov2", "dinov2_with_registers") and is_plain
 
     def forward(self, pixels: Tensor) -> PictureFeatures:
+        """Return the features of uint8 pictures (batch, 3, height, width), with a cell for each patch."""
         if not pixels.is_cpu or torch.compiler.is_exporting():
             return self._encode(pixels)
-        return PictureFeatures._make(map(torch.cat, zip(*map(self._encode, pixels.split(_AT_ONCE)), strict=True)))
+        return PictureFeatures._make(
+            map(torch.cat, zip(*map(self._encode, pixels.split(_CPU_BATCH_SIZE)), strict=True))
+        )
 
     def _encode(self, pixels: Tensor) -> PictureFeatures:
         with full_precision(pixels):  # bfloat16 would turn a smooth slope of colour into steps
@@ -84,12 +91,10 @@ class Dinov2(PictureTrunk):
         return down @ self.positions @ across.T
 
     def convert(self, published: Weights) -> Weights:
-        prefixes = ("dinov2.", "dinov2_with_registers.")  # of a checkpoint that has a classifier too
-        published = {
-            name.partition(".")[2] if name.startswith(prefixes) else name: published[name] for name in published
-        }
+        """Rename the published tensors, and fold each layer scale into the linear layer before it."""
+        prefix = r"^dinov2(_with_registers)?\."  # of a checkpoint that has a classifier too
+        published = {re.sub(prefix, "", name): value for name, value in published.items()}
         layers = {"patches": ["embeddings.patch_embeddings.projection"], "norm": ["layernorm"]}
-        gains = {}
         for number in range(len(self.blocks)):
             ours, theirs = f"blocks.{number}", f"encoder.layer.{number}"
             layers |= {
@@ -100,12 +105,11 @@ class Dinov2(PictureTrunk):
                 f"{ours}.mlp_in": [f"{theirs}.mlp.fc1"],
                 f"{ours}.mlp_out": [f"{theirs}.mlp.fc2"],
             }
-            gains[f"{ours}.attention_out"] = published[f"{theirs}.layer_scale1.lambda1"]
-            gains[f"{ours}.mlp_out"] = published[f"{theirs}.layer_scale2.lambda1"]
-        weights = renamed(published, layers)
-        for layer, gain in gains.items():  # a layer scale folds into the layer before it
-            weights[f"{layer}.weight"] *= gain[:, None]
-            weights[f"{layer}.bias"] *= gain
+            for layer, scale in (("attention.output.dense", "layer_scale1"), ("mlp.fc2", "layer_scale2")):
+                gain = published[f"{theirs}.{scale}.lambda1"]
+                published[f"{theirs}.{layer}.weight"] = published[f"{theirs}.{layer}.weight"] * gain[:, None]
+                published[f"{theirs}.{layer}.bias"] = published[f"{theirs}.{layer}.bias"] * gain
+        weights = rename_layers(published, layers)
         positions = published["embeddings.position_embeddings"]
         registers = published.get("embeddings.register_tokens", positions[:, :0])
         weights["summary_token"] = torch.cat([published["embeddings.cls_token"] + positions[:, :1], registers], 1)
@@ -116,6 +120,5 @@ class Dinov2(PictureTrunk):
 @cache
 def _resizing_matrix(length: int, wanted: int) -> NDArray[np.float32]:
     """Return (wanted, length): antialiased bicubic resizing as a matrix, which ONNX computes exactly."""
-    return np.array(
-        Image.fromarray(np.eye(length, dtype=np.float32)).resize((length, wanted), Image.Resampling.BICUBIC)
-    )
+    identity = Image.fromarray(np.eye(length, dtype=np.float32))
+    return np.array(identity.resize((length, wanted), Image.Resampling.BICUBIC))
