@@ -1,4 +1,7 @@
-"""Pictures and sound of a file at any time."""
+"""Random access to the frames and sound of a recording.
+
+A `Clip` reads through a cursor, which continues from the last position when that is quicker than seeking.
+"""
 
 import math
 import operator
@@ -6,7 +9,7 @@ import os
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -20,21 +23,20 @@ from soundsight.media.errors import MediaError
 from soundsight.media.frame_choice import ROUNDING, Pictures, TimedFrame
 from soundsight.media.images import load_image
 from soundsight.media.mono import channels_first, check_sample_rate
-from soundsight.media.sound_track import SoundOfRuns
+from soundsight.media.sound_track import SoundReader
 from soundsight.media.source import Arrays, Frames, Source, check_frames
 from soundsight.media.tracks import Tracks
 from soundsight.media.types import SAMPLE_RATE, Pixels, Samples, Sound
 
-_MOST_OPEN = 4
+_MAX_OPEN_CLIPS = 4
 _BEYOND_ANY_END = 1e9  # seconds
-# Only the clips used last keep their files open, so a list of thousands of clips runs out of nothing.
+_SEEK_COST = 1.0  # a seek takes about as long as decoding this many seconds of video
+_SOUND_AHEAD = 5  # seconds; a shorter step forward is decoded, and a longer one seeks
+_BLOCKS_KEPT = 16  # recent blocks of about a second each, cached because windows overlap
+
+# Only the clips used last keep their files open, so a list of thousands of clips has enough handles.
 # The key holds the process, since a forked child must not share its parent's place in a file.
 _idle_cursors: OrderedDict[tuple[int, int], "Cursor"] = OrderedDict()
-
-
-_SEEK_COST = 1.0  # as seconds of video decoded
-_SOUND_AHEAD = 5  # seconds of sound that are decoded rather than sought over
-_BLOCKS_KEPT = 16  # about a second each, for windows that overlap
 
 
 def read(
@@ -45,10 +47,19 @@ def read(
     fps: float | None = None,
     sample_rate: int | None = None,
 ) -> "Clip":
-    """Open a video, sound or image file, a folder of numbered images, or frames: `(T, H, W, 3)` or a list of images.
+    """Open a recording, so that its frames and sound can be read at any time.
 
-    `audio` is a file, or samples at `sample_rate`, to use as the sound; `channel` is one channel of the sound (from
-    0), and `offset` the seconds by which it is late. Images need `fps`; for a video it replaces the file's own rate.
+    Args:
+        path: A video, sound or image file, a folder of numbered images, an array of frames of shape (T, H, W, 3), or a
+            list of images.
+        audio: A file or an array of samples to use as the sound.
+        channel: The one sound channel to read, counted from 0. By default all are mixed.
+        offset: The seconds by which the sound is late.
+        fps: The frame rate. Images need it. For a video it replaces the file's own rate.
+        sample_rate: The rate of `audio` in hertz, if that is an array.
+
+    Raises:
+        SoundsightError: An argument is invalid, or a file cannot be read.
     """
     frames = samples = sound_file = None
     if not isinstance(path, str | os.PathLike):
@@ -65,24 +76,34 @@ def read(
     if sample_rate is not None:
         check_sample_rate(sample_rate)
     arrays = None if frames is None and samples is None else Arrays(frames, samples, int(sample_rate or 0))
-    # NumPy's own numbers, as HDF5 attributes are, would not go into a catalogue.
+    # NumPy scalars, such as HDF5 attributes, cannot be saved in a catalogue as JSON.
     channel = None if channel is None else operator.index(channel)
     return Clip(Source(Path(path), sound_file, channel, float(offset), fps=fps, arrays=arrays))
 
 
-class Clip:
-    """A recording on one clock, whose 0 is the first picture, or the first sample if there is none."""
+class Clip(AbstractContextManager["Clip"]):
+    """A recording whose frames and sound can be read at any time. Make one with `read`.
+
+    Times are seconds from the first frame, or from the first sample if there is no picture.
+
+    Attributes:
+        source: The files or arrays that are read.
+        has_picture: Whether there is a video or a still image.
+        has_sound: Whether there is a sound track.
+        is_still: Whether the picture is a single image.
+        frame_rate: The frames per second, or None if there is no video or its rate is unknown.
+    """
 
     def __init__(self, source: Source):
         self.source = source
         weakref.finalize(self, _close_cursor, id(self))
         with self._cursor() as cursor:
-            recording = cursor.recording
-            self.has_picture = recording.has_picture
-            self.has_sound = recording.sound is not None
-            self.is_still = recording.is_still
-            self.frame_rate = recording.picture.frame_rate if recording.picture else None
-            self._video_size = recording.picture.size if recording.picture else (0, 0)
+            tracks = cursor.tracks
+            self.has_picture = tracks.has_picture
+            self.has_sound = tracks.sound is not None
+            self.is_still = tracks.is_still
+            self.frame_rate = tracks.picture.frame_rate if tracks.picture else None
+            self._video_size = tracks.picture.size if tracks.picture else (0, 0)
 
     def __repr__(self) -> str:
         return f"Clip({str(self.source.path)!r})"
@@ -90,32 +111,32 @@ class Clip:
     def __reduce__(self) -> tuple[type[Self], tuple[Source]]:
         return type(self), (self.source,)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *exception: object) -> None:
         self.close()
 
     def close(self) -> None:
-        """Let go of the files now rather than when the clip is dropped. Using it again reopens them."""
+        """Close the files now, without waiting for garbage collection. Using the clip again reopens them."""
         _close_cursor(id(self))
 
     @cached_property
     def duration(self) -> float:
-        """Seconds until both picture and sound have ended."""
-        with Tracks(self.source) as recording:
-            return max([0.0, *(track.find_end() for track in recording.tracks)])
+        """The seconds until both picture and sound have ended."""
+        with Tracks(self.source) as opened:
+            return max([0.0, *(track.find_end() for track in opened.tracks)])
 
     @cached_property
     def size(self) -> tuple[int, int]:
-        """Width and height as displayed; `(0, 0)` without a picture."""
+        """The width and height as displayed, or `(0, 0)` if there is no picture."""
         if not self.is_still:
             return self._video_size
         height, width, _ = load_image(self.source.path).shape
         return width, height
 
     def frame_at(self, t: float) -> Pixels:
-        """`(H, W, 3)`: what a player shows at `t`, or the nearest frame past either end."""
+        """Return the RGB frame, of shape (height, width, 3), that a player shows at `t` seconds.
+
+        A time outside the clip gives the first or last frame. Raises `MediaError` if there is no picture.
+        """
         if math.isnan(t):
             raise SoundsightError(f"{self.source.path}: the time is {t}. Give a number of seconds.")
         if self.is_still:
@@ -126,7 +147,10 @@ class Clip:
             return cursor.picture.frame_at(min(t, _BEYOND_ANY_END))
 
     def sound(self, start: float, end: float, sample_rate: int = SAMPLE_RATE) -> Samples:
-        """Mono samples from `start` to `end`, and zeros wherever there is no sound."""
+        """Return the mono samples from `start` to `end` seconds, with zeros wherever there is no sound.
+
+        The shape is `(round((end - start) * sample_rate),)`. Raises `SoundsightError` if `end` is before `start`.
+        """
         if not -_BEYOND_ANY_END < start <= end < _BEYOND_ANY_END:
             raise SoundsightError(f"{self.source.path}: cannot read from {start} s to {end} s. Give start <= end.")
         check_sample_rate(sample_rate)
@@ -139,35 +163,37 @@ class Clip:
 
     @contextmanager
     def _cursor(self) -> Iterator["Cursor"]:
-        """A cursor that no other thread can reach until the block ends."""
+        """Yield this clip's cursor, which is out of the cache during the block so that no other thread uses it."""
         key = (os.getpid(), id(self))
         cursor = _idle_cursors.pop(key, None) or Cursor(self.source)
         try:
             yield cursor
         except BaseException:
-            cursor.recording.close()
+            cursor.tracks.close()
             raise
         if _idle_cursors.setdefault(key, cursor) is not cursor:
-            cursor.recording.close()
-        if len(_idle_cursors) > _MOST_OPEN:
-            _idle_cursors.popitem(last=False)[1].recording.close()
+            cursor.tracks.close()
+        if len(_idle_cursors) > _MAX_OPEN_CLIPS:
+            _idle_cursors.popitem(last=False)[1].tracks.close()
 
 
 def _close_cursor(clip_id: int) -> None:
     if cursor := _idle_cursors.pop((os.getpid(), clip_id), None):
-        cursor.recording.close()
+        cursor.tracks.close()
 
 
 class Cursor:
-    """An open recording, and the place reached in each of its tracks."""
+    """The open tracks of a source, and the position reached in each."""
 
     def __init__(self, source: Source):
-        self.recording = recording = Tracks(source)
-        self.picture = _PictureCursor(recording.picture) if recording.picture else None
-        self.sound = _SoundCursor(recording.sound) if recording.sound else None
+        self.tracks = tracks = Tracks(source)
+        self.picture = _PictureCursor(tracks.picture) if tracks.picture else None
+        self.sound = _SoundCursor(tracks.sound) if tracks.sound else None
 
 
 class _PictureCursor:
+    """Reads frames at any time, and seeks only when decoding forward would be slower."""
+
     def __init__(self, track: Pictures):
         self._track = track
         self._frames: Iterator[TimedFrame] = iter(())
@@ -192,12 +218,14 @@ class _PictureCursor:
     def _should_seek(self, shown_time: float, time: float) -> bool:
         if time < shown_time:
             return True
-        # A seek may land on the same key frame again, so it pays only for a step longer than the way back to that.
+        # A seek may land on the same key frame again, so the step must be longer than the distance back to it.
         return self._following is not None and time - self._following[0] > shown_time - self._key_time + _SEEK_COST
 
 
 class _SoundCursor:
-    def __init__(self, track: SoundOfRuns):
+    """Reads any range of samples, and caches the most recent blocks."""
+
+    def __init__(self, track: SoundReader):
         self._track = track
         self._blocks: Iterator[Sound] = iter(())
         self._kept: deque[Sound] = deque(maxlen=_BLOCKS_KEPT)

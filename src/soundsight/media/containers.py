@@ -1,4 +1,4 @@
-"""Opening a file with FFmpeg, and nothing but that file."""
+"""Opens media files with FFmpeg in such a way that it reads no other file and no network address."""
 
 import stat
 from pathlib import Path
@@ -21,16 +21,17 @@ _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__
 _UNKNOWN_RIFF_SIZE = 0x7FFF0000  # programs that write to a pipe put about 2 or 4 GB
 
 DECODER_OPTIONS = {"threads": "1", "max_pixels": str(MAX_VIDEO_PIXELS)}
+_UNFINISHED_MP4 = "its index is missing, as when a recording is cut off"
 _NOT_MEDIA = "it is damaged, or is not a video, sound or image file"
 
 
 def file_url(path: Path) -> str:
-    """`path` in a form in which FFmpeg cannot take `13:28:35.mp4` for a protocol."""
+    """Return `path` as a `file:` URL, so that FFmpeg does not take a name like `13:28:35.mp4` for a protocol."""
     return f"file:{path}"
 
 
 def read_head(path: Path) -> bytes:
-    """The first bytes of a regular file."""
+    """Return the first 512 bytes of a file. Raises `MediaError` unless it is a readable regular file."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
             raise MediaError(path, "it is not a file", "Give a video, sound or image file.")
@@ -43,13 +44,16 @@ def read_head(path: Path) -> bytes:
 
 
 def is_short_riff(path: Path) -> bool:
-    """Whether an AVI or WAV file is shorter than it says. FFmpeg shortens the duration to fit, and tells nobody."""
+    """Return whether an AVI or WAV file is shorter than its header says, which FFmpeg does not report."""
     declared = int.from_bytes(read_head(path)[4:8], "little")
     return path.stat().st_size < declared < _UNKNOWN_RIFF_SIZE
 
 
 def check_declared_pixels(path: Path) -> None:
-    """Refuse an oversized video by its header. A decoder that is over `max_pixels` just forgets the size."""
+    """Raise `LimitError` if a video's header declares too many pixels.
+
+    The file is opened without decoders, because a decoder discards a size that is over `max_pixels`.
+    """
     with open_container(path, {"codec_whitelist": "none"}) as container:
         for stream in container.streams.video:
             if stream.codec_context is not None:
@@ -57,6 +61,7 @@ def check_declared_pixels(path: Path) -> None:
 
 
 def open_container(path: Path, decoder_options: dict[str, str] = DECODER_OPTIONS) -> InputContainer:
+    """Open a file for reading with PyAV. Raises `MediaError` if it is missing, empty, damaged or not media."""
     head = read_head(path)
     if not head:
         raise MediaError(path, "the file is empty", "Copy or download it again.")
@@ -69,7 +74,4 @@ def open_container(path: Path, decoder_options: dict[str, str] = DECODER_OPTIONS
             **_LENIENT_TAGS,
         )
     except av.FFmpegError:
-        is_mp4 = head[4:8] == b"ftyp"
-        raise MediaError(
-            path, "its index is missing, as when a recording is cut off" if is_mp4 else _NOT_MEDIA
-        ) from None
+        raise MediaError(path, _UNFINISHED_MP4 if head[4:8] == b"ftyp" else _NOT_MEDIA) from None

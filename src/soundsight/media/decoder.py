@@ -1,8 +1,8 @@
-"""A whole recording in one pass and constant memory."""
+"""Streams a whole recording in one pass and in constant memory."""
 
 import math
 from collections.abc import Generator, Iterator
-from typing import Self
+from contextlib import AbstractContextManager
 
 import numpy as np
 from av.video.reformatter import VideoReformatter
@@ -20,14 +20,25 @@ from soundsight.media.tracks import Tracks
 from soundsight.media.types import SAMPLE_RATE, Frame, Sound
 
 
-class Decoder:
-    """Yields `Frame` and `Sound` for `start <= time < end`, each frame after the sound that leads up to it.
+class Decoder(AbstractContextManager["Decoder"]):
+    """Iterates over the `Frame`s and `Sound` blocks of a recording. Each frame follows the sound that precedes it.
 
-    Frames are the real ones nearest `(k + 0.5) / frame_rate`, or all of them if that is None, scaled down to
-    `short_side`. If there is sound, its blocks are contiguous from `start` to `duration`.
-    `remove_bias` takes off a DC offset that outweighs the sound. `shortcuts` lets a large, sparsely sampled video
-    give any frame within half an interval of that time, slightly rougher, where that is quicker.
-    `as_planes` gives a video's pixels in the form of `planes.py`, for `VideoWriter.add_planes`.
+    If there is sound, its blocks are contiguous from `start` to `duration`.
+
+    Args:
+        source: The files or arrays to read.
+        frame_rate: The real frames nearest `(k + 0.5) / frame_rate` are given. None gives every frame.
+        short_side: Frames are scaled down to this many pixels on their shorter side. None keeps their size.
+        sample_rate: The rate of the mono sound, in hertz.
+        start: The time at which to begin, in seconds.
+        end: The time before which to stop. None reads to the end.
+        remove_bias: Subtract a DC offset if it is larger than the sound itself.
+        shortcuts: Decode a large, sparsely sampled video faster. A frame may then be slightly rougher, and may be up to
+            half an interval from its usual time.
+        as_planes: Give video frames as YUV planes (see `display`), for `VideoWriter.add_planes`.
+
+    Raises:
+        SoundsightError: An argument is out of range, or the source cannot be read.
     """
 
     def __init__(
@@ -55,13 +66,10 @@ class Decoder:
         self._frame_rate, self._short_side, self._sample_rate, self._start = frame_rate, short_side, sample_rate, start
         self._remove_bias, self._as_planes = remove_bias, as_planes
         sparse = (frame_rate, short_side) if shortcuts and frame_rate and short_side else None
-        self._recording = Tracks(source, sparse)
-        self.has_picture = self._recording.has_picture
-        self.has_sound = self._recording.sound is not None
+        self._tracks = Tracks(source, sparse)
+        self.has_picture = self._tracks.has_picture
+        self.has_sound = self._tracks.sound is not None
         self._items = self._interleave()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -70,27 +78,28 @@ class Decoder:
         return self._items
 
     def close(self) -> None:
+        """Stop decoding and close the files."""
         self._items.close()
-        self._recording.close()
+        self._tracks.close()
 
     @property
     def duration(self) -> float:
-        """After iteration: where the recording ends on the clip's clock, or `end` if that is earlier."""
-        return min(self._end, max([0.0, *(track.end for track in self._recording.tracks)]))
+        """The time at which the recording ends, or `end` if that is earlier. It is valid after iteration."""
+        return min(self._end, max([0.0, *(track.end for track in self._tracks.tracks)]))
 
     @property
     def problem(self) -> str | None:
-        """After iteration: why the file was only partly read."""
-        return self._recording.problem
+        """Why the file was only partly read, or None. It is valid after iteration."""
+        return self._tracks.problem
 
     def _interleave(self) -> Generator[Frame | Sound, None, None]:
         rate = self._sample_rate
         position = round(self._start * rate)
-        with self._recording:
+        with self._tracks:
             blocks = self._blocks(position)
             for frame in self._frames():
                 while self.has_sound and position < round(frame.time * rate):
-                    # A sound that has ended goes on as silence, so that nobody holds frames back waiting for it.
+                    # Pad a sound that has ended with silence, so that callers do not buffer frames waiting for it.
                     block = next(blocks, None) or next(silence(position, round(frame.time * rate), rate))
                     position = block.end
                     yield block
@@ -102,26 +111,26 @@ class Decoder:
                 yield from silence(position, round(self.duration * rate), rate)
 
     def _frames(self) -> Iterator[Frame]:
-        if self._recording.is_still:
+        if self._tracks.is_still:
             image = Image.fromarray(load_image(self.source.path))
             yield Frame(self._start, np.array(image.resize(fit(image.size, self._short_side))))
-        elif track := self._recording.picture:
+        elif track := self._tracks.picture:
             size, scaler = fit(track.size, self._short_side), VideoReformatter()
             for time, frame in choose_frames(track, self._frame_rate, self._start, self._end):
                 if not self._as_planes:
                     yield Frame(time, track.pixels(frame, size))
-                elif isinstance(track, PictureTrack) and (ready := track.ready_planes(frame, size)) is not None:
+                elif isinstance(track, PictureTrack) and (ready := track.display.ready_planes(frame, size)) is not None:
                     yield Frame(time, ready)
                 else:
                     yield Frame(time, to_planes(track.pixels(frame, size), scaler))
 
     def _blocks(self, start: int) -> Iterator[Sound]:
-        if not self._recording.sound:
+        if not self._tracks.sound:
             return
         if self._remove_bias:
-            self._recording.sound.remove_bias()
+            self._tracks.sound.remove_bias()
         end = None if math.isinf(self._end) else round(self._end * self._sample_rate)
-        for block in self._recording.sound.blocks(start, self._sample_rate):
+        for block in self._tracks.sound.blocks(start, self._sample_rate):
             if end is not None and block.end >= end:
                 if block.start < end:
                     yield Sound(block.start, block.samples[: end - block.start])

@@ -1,4 +1,4 @@
-"""The packets of one stream, on a steady timeline, from any point of a file."""
+"""Reads the packets of one stream from any point in a file, and corrects timestamps that restart or jump."""
 
 import bisect
 import math
@@ -17,7 +17,6 @@ from soundsight.media.containers import is_short_riff, open_container
 _RESET = 0.5  # seconds that decoding order must step back to count as a restart
 _STREAM_SKEW = 5.0  # seconds by which the streams of one file may differ at a splice
 
-
 # A longer gap in every stream at once is a fault of the clock. Broadcast formats have such faults by design.
 _LONGEST_GAP = 900.0
 _LONGEST_BROADCAST_GAP = 30.0
@@ -33,6 +32,8 @@ _DURATION_DECLARED = _INDEXED | {"avi", "flv", "flac", "mxf"}  # elsewhere it is
 
 @dataclass
 class _Position:
+    """How far one stream has been read, and the shift in seconds that currently corrects its timestamps."""
+
     end: float  # of everything seen so far, on the steady timeline
     shift: float
     earlier_shift: float = 0.0
@@ -40,9 +41,10 @@ class _Position:
 
 
 class Clock:
-    """Splices out the jumps in a file's timestamps. Show it every packet of every stream, in file order.
+    """Removes the jumps from a file's timestamps. Call `shift` for every packet of every stream, in file order.
 
-    The first stream to jump decides the shift and the others adopt it, so they stay in step across the splice.
+    The first stream to jump decides the shift and the others adopt it, so that they stay in sync. A gap of more than
+    `longest_gap` seconds counts as a jump.
     """
 
     def __init__(self, longest_gap: float):
@@ -53,12 +55,10 @@ class Clock:
         self._newest_shift = 0.0
 
     def shift(self, stream: int, time: float, decode_time: float | None, duration: float) -> float:
-        """Seconds to add to this packet's timestamps."""
+        """Return the seconds to add to a packet's timestamps, given its stream index and its times in seconds."""
         if self._end is None:
             self._end = time
-        if stream not in self._streams:
-            self._streams[stream] = _Position(self._end, self._newest_shift)
-        position = self._streams[stream]
+        position = self._streams.setdefault(stream, _Position(self._end, self._newest_shift))
 
         before, position.decode_time = position.decode_time, decode_time
         restarted = before is not None and decode_time is not None and decode_time < before - _RESET
@@ -81,12 +81,22 @@ class Clock:
 
 
 class TimedPacket(NamedTuple):
+    """A packet with its corrected presentation time in seconds."""
+
     time: float
     packet: av.Packet
 
 
 class Demuxer:
-    """Reads one stream. Times are seconds on the file's own timeline, once `Clock` has steadied it."""
+    """Reads one stream of a file at a time. Times are seconds on the file's timeline, as corrected by `Clock`.
+
+    Attributes:
+        format: FFmpeg's name for the container format.
+        has_timestamps: Whether the format stores timestamps.
+        counts_time: Whether times come from counting frames or samples, so that they cannot jump.
+        ends: For each stream index, the time at which the packets read so far end.
+        problem: Why the file could not be read to its end, or None.
+    """
 
     def __init__(self, path: Path):
         self.path = path
@@ -101,18 +111,19 @@ class Demuxer:
         self._longest_gap = _LONGEST_BROADCAST_GAP if self._is_broadcast else _LONGEST_GAP
         self._clock: Clock | None = None
         self._is_unread = True
-        self.ends: dict[int, float] = {}  # by stream index: how far the sound and video packets read so far reach
+        self.ends: dict[int, float] = {}
         self.problem: str | None = None
 
     def close(self) -> None:
+        """Close the file."""
         self.container.close()
 
     def packets(self, index: int, start: float | None = None, rewind: float = 0.0) -> Iterator[TimedPacket]:
-        """Packets from a key frame near `start`, or from the top.
+        """Return the packets of stream `index`, from a key frame near `start`, or from the beginning if it is None.
 
-        Seeking is not exact: check where it landed, and try again with more seconds of `rewind` if need be.
+        Seeking is not exact. Check where it landed, and if necessary try again with more seconds of `rewind`.
         """
-        if start is not None and self._can_seek() and self._seek_before(start, rewind):
+        if start is not None and self._seek_before(start, rewind):
             self._clock = None
         else:
             if not self._is_unread:
@@ -124,9 +135,12 @@ class Demuxer:
         return packets if start is None else _from_key_frame(packets, start - min(rewind, _LONGEST_RECOVERY))
 
     def declared_end(self) -> float:
+        """Return the time at which the file's header says that it ends."""
         return ((self.container.start_time or 0) + (self.container.duration or 0)) / av.time_base
 
     def _seek_before(self, time: float, rewind: float) -> bool:
+        if not (self.counts_time or _never_jumps(self.path, self._version)):
+            return False  # only a read from the beginning can correct the jumps
         if self.container.duration:
             time = min(time, self.declared_end())
         time -= rewind + (_SETTLING if self._is_broadcast else 0)
@@ -140,11 +154,8 @@ class Demuxer:
             return False
         return True
 
-    def _can_seek(self) -> bool:
-        return self.counts_time or _never_jumps(self.path, self._version)
-
     def never_jumps(self) -> bool:
-        """Whether the timestamps are steady as they stand. Unless the index says so, every packet is looked at."""
+        """Return whether the timestamps need no correction. This reads every packet unless the index proves it."""
         if self.format in _INDEXED and self._has_unbroken_index():
             return True
         deque(self.packets(index=-1), maxlen=0)
@@ -203,7 +214,7 @@ class Demuxer:
             self.problem = "the file is damaged part-way, and the rest cannot be read"
 
     def _timed_by_index(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
-        """After a seek in an AVI file, FFmpeg counts some skipped frames twice, and gives all later ones late."""
+        """Correct timestamps from the index. After a seek in an AVI file, FFmpeg can make them all late."""
         lateness: dict[int, int] = {}
         for packet in packets:
             if packet.stream.type == "video" and packet.dts is not None:
@@ -224,9 +235,9 @@ class Demuxer:
 
 @lru_cache(maxsize=256)
 def _never_jumps(path: Path, version: tuple[int, ...]) -> bool:
-    """Remembered for each version of a file, since finding out can mean reading all of it."""
-    with closing(Demuxer(path)) as scout:
-        return scout.never_jumps()
+    """Cache `Demuxer.never_jumps` for each version of a file, since it may read the whole file."""
+    with closing(Demuxer(path)) as demuxer:
+        return demuxer.never_jumps()
 
 
 def _ticks_behind_index(packet: av.Packet) -> int:
@@ -237,6 +248,7 @@ def _ticks_behind_index(packet: av.Packet) -> int:
 
 
 def is_artwork(stream: av.stream.Stream) -> bool:
+    """Return whether a stream holds cover art or thumbnails, as opposed to video."""
     return bool(stream.disposition & (av.stream.Disposition.attached_pic | av.stream.Disposition.timed_thumbnails))
 
 

@@ -1,4 +1,8 @@
-"""A decoded frame as a player shows it: RGB, upright, with square pixels."""
+"""Pixel conversions: decoded frames to what a player shows, HDR to SDR, and RGB to and from YUV planes.
+
+Planes let a frame go from one video file to another without becoming RGB. They are bytes of shape (3 * height / 2,
+width) in limited-range BT.709 4:2:0: all of Y, then U, then V.
+"""
 
 from functools import cache
 from pathlib import Path
@@ -15,9 +19,9 @@ from soundsight.media.types import Pixels
 _MOST_STRETCH = 8.0  # a pixel aspect beyond this is a damaged header
 _KNOWN_MATRICES = {1, 4, 5, 6, 7, 9}  # the values of AVColorSpace that swscale converts
 _HD_HEIGHT = 720
+FORMAT = "yuv420p"  # the pixel format of planes
 
-
-TRANSFERS = (ColorTrc.ARIB_STD_B67, ColorTrc.SMPTE2084)
+_HDR_TRANSFERS = (ColorTrc.ARIB_STD_B67, ColorTrc.SMPTE2084)
 
 _WHITE_NITS = 203  # a sheet of paper in HDR, which becomes white in SDR
 _HLG_PEAK_NITS = 1000
@@ -29,17 +33,14 @@ _BT2020_TO_BT709 = np.array(
 )
 
 
-FORMAT = "yuv420p"
-
-
 def fit(size: tuple[int, int], short_side: int | None) -> tuple[int, int]:
-    """`size` scaled down, never up, so that its shorter side is at most `short_side`."""
+    """Return `size` (width, height) scaled down, never up, so that its shorter side is at most `short_side`."""
     scale = 1.0 if short_side is None else min(1.0, short_side / min(size))
     return round(size[0] * scale), round(size[1] * scale)
 
 
 class Display:
-    """Converts the frames of one track, whose first frame says which way is up."""
+    """Converts the frames of one track to upright RGB with square pixels. The `first` frame gives the rotation."""
 
     def __init__(self, path: Path, first: av.VideoFrame, pixel_aspect: float):
         self._path = path
@@ -53,13 +54,14 @@ class Display:
         self._flips = tuple(axis for axis, direction in enumerate((down, across)) if direction < 0)
 
     def size_of(self, frame: av.VideoFrame) -> tuple[int, int]:
+        """Return the width and height of `frame` as displayed."""
         width, height = max(1, round(frame.width * self._pixel_aspect)), frame.height
         return (height, width) if self._is_sideways else (width, height)
 
     def pixels(self, frame: av.VideoFrame, size: tuple[int, int]) -> Pixels:
-        """`frame` as `(size[1], size[0], 3)`."""
+        """Return `frame` scaled to `size` (width, height), as RGB of shape (height, width, 3)."""
         width, height = size[::-1] if self._is_sideways else size
-        if frame.color_trc in TRANSFERS:
+        if frame.color_trc in _HDR_TRANSFERS:
             pixels = tone_map(self._scale(frame, width, height, "rgb48le"), frame.color_trc)
         elif frame.format.has_palette or any(component.is_alpha for component in frame.format.components):
             pixels = flatten_alpha(self._scale(frame, width, height, "rgba"))
@@ -72,8 +74,8 @@ class Display:
         return np.flip(pixels, self._flips).copy()
 
     def ready_planes(self, frame: av.VideoFrame, size: tuple[int, int]) -> Pixels | None:
-        """`frame` as planes, if it needs nothing but scaling."""
-        is_plain = not (self._is_sideways or self._flips or frame.interlaced_frame or frame.color_trc in TRANSFERS)
+        """Return `frame` as YUV planes of `size`, or None if it needs any conversion besides scaling."""
+        is_plain = not (self._is_sideways or self._flips or frame.interlaced_frame or frame.color_trc in _HDR_TRANSFERS)
         is_bt709 = (_guess_matrix(frame) or frame.colorspace) == Colorspace.ITU709
         is_alike = is_bt709 and frame.format.name == FORMAT and frame.color_range != ColorRange.JPEG
         if not (is_plain and is_alike) or size[0] % 2 or size[1] % 2:
@@ -91,22 +93,22 @@ class Display:
 
 
 def _guess_matrix(frame: av.VideoFrame) -> Colorspace | None:
-    """The YUV matrix that players assume for a frame that names none."""
+    """Return the YUV matrix that players assume for a frame that declares none, or None if no guess is needed."""
     if frame.colorspace in _KNOWN_MATRICES or frame.format.is_rgb:
         return None
-    if frame.color_trc in TRANSFERS:
+    if frame.color_trc in _HDR_TRANSFERS:
         return Colorspace.BT2020
     return Colorspace.ITU709 if min(frame.width, frame.height) >= _HD_HEIGHT else Colorspace.ITU601
 
 
 def _blend_fields(pixels: Pixels) -> Pixels:
-    """Remove the combing of moving edges, which the scaler keeps at any size."""
+    """Deinterlace a frame. Scaling alone would keep the combing of moving edges."""
     rows = np.pad(pixels, ((1, 1), (0, 0), (0, 0)), mode="reflect").astype(np.uint16)
     return ((rows[:-2] + 2 * rows[1:-1] + rows[2:] + 2) // 4).astype(np.uint8)
 
 
 def tone_map(signal: NDArray[np.uint16], transfer: int) -> Pixels:
-    """`(H, W, 3)` of 16-bit BT.2020 RGB to 8-bit BT.709."""
+    """Convert an HLG or PQ picture (ITU-R BT.2100) of shape (H, W, 3) from 16-bit BT.2020 RGB to 8-bit BT.709."""
     nits = (_pq_nits() if transfer == ColorTrc.SMPTE2084 else _hlg_nits())[signal]
     light = np.maximum(nits @ _BT2020_TO_BT709.T / _WHITE_NITS, 0)
     # One factor for all three colours keeps the hue of a highlight.
@@ -118,7 +120,10 @@ def tone_map(signal: NDArray[np.uint16], transfer: int) -> Pixels:
 
 @cache
 def _hlg_nits() -> NDArray[np.float32]:
-    """The system gamma goes on each colour rather than on luminance: exact for greys, and one table does it all."""
+    """Return the table from 16-bit HLG values to nits.
+
+    The system gamma is applied to each colour and not to luminance. That is exact for greys, and needs only one table.
+    """
     a, b, c = 0.17883277, 0.28466892, 0.55991073
     signal = np.linspace(0, 1, 1 << 16)
     scene = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - c) / a) + b) / 12)
@@ -127,13 +132,14 @@ def _hlg_nits() -> NDArray[np.float32]:
 
 @cache
 def _pq_nits() -> NDArray[np.float32]:
+    """Return the table from 16-bit PQ values to nits."""
     m1, m2, c1, c2, c3 = 2610 / 16384, 2523 / 32, 3424 / 4096, 2413 / 128, 2392 / 128
     root = np.linspace(0, 1, 1 << 16) ** (1 / m2)
     return (10_000 * (np.maximum(root - c1, 0) / (c2 - c3 * root)) ** (1 / m1)).astype(np.float32)
 
 
 def to_planes(pixels: Pixels, scaler: VideoReformatter) -> Pixels:
-    """From `(H, W, 3)`. An odd width or height grows by one repeated pixel, since 4:2:0 needs even sizes."""
+    """Convert RGB of shape (H, W, 3) to YUV planes. An odd width or height grows by one repeated pixel."""
     height, width, _ = pixels.shape
     if width % 2 or height % 2:
         pixels = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
@@ -141,12 +147,13 @@ def to_planes(pixels: Pixels, scaler: VideoReformatter) -> Pixels:
 
 
 def to_pixels(planes: Pixels) -> Pixels:
+    """Convert YUV planes to RGB of shape (H, W, 3)."""
     frame = av.VideoFrame.from_ndarray(planes, FORMAT)
     return np.asarray(frame.to_ndarray(format="rgb24", src_colorspace=Colorspace.ITU709, threads=1), np.uint8)
 
 
 def lay_over(planes: Pixels, overlay: Pixels, scaler: VideoReformatter) -> None:
-    """Stretch RGBA of any size over the whole picture, and blend it in, in place."""
+    """Stretch an RGBA `overlay` of any size over the whole of `planes`, and blend it in, in place."""
     width, height = planes.shape[1], len(planes) * 2 // 3
     stretched = _convert(scaler, av.VideoFrame.from_ndarray(overlay, "rgba"), "yuva420p", width, height)
     *colours, opacity = (

@@ -1,4 +1,7 @@
-"""Why a file cannot be read."""
+"""Errors for media files that cannot be read, and the size limits on media.
+
+The limits are far above real use. They keep a damaged header from taking all the memory.
+"""
 
 from pathlib import Path
 
@@ -12,7 +15,13 @@ MIN_FRAME_RATE, MAX_FRAME_RATE = 0.01, 100_000
 
 
 class MediaError(SoundsightError):
-    """A file that cannot be read. `reason` is short enough for a table of skipped files."""
+    """A media file cannot be read.
+
+    Attributes:
+        path: The file.
+        reason: The cause, short enough for a table of skipped files.
+        remedy: A sentence that tells the user what to do.
+    """
 
     def __init__(self, path: Path, reason: str, remedy: str = "Check that it opens in a player, or copy it again."):
         super().__init__(path, reason, remedy)  # all three, so that it survives pickling out of a worker
@@ -23,19 +32,22 @@ class MediaError(SoundsightError):
 
 
 class LimitError(MediaError):
-    """A file that is media beyond doubt, but too large in some way."""
+    """A file is certainly media, but is over one of the size limits."""
 
 
 def too_many_pixels(path: Path, limit: int) -> LimitError:
+    """Return the error for a picture that has more than `limit` pixels."""
     return LimitError(path, f"the picture is over the limit of {limit / 1e6:.0f} million pixels", "Scale it down.")
 
 
 def check_pixels(path: Path, width: int, height: int, limit: int) -> None:
+    """Raise `LimitError` if a picture of this size has more than `limit` pixels."""
     if width * height > limit:
         raise too_many_pixels(path, limit)
 
 
 def check_sound(path: Path, channels: int, sample_rate: int) -> None:
+    """Raise `LimitError` if a sound has too many channels or too high a sample rate."""
     if channels > MAX_CHANNELS:
         raise LimitError(path, f"{channels} sound channels are over the limit of {MAX_CHANNELS}", "Export fewer.")
     if sample_rate > MAX_SAMPLE_RATE:

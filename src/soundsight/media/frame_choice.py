@@ -1,4 +1,4 @@
-"""Which frames stand for a video at a given rate."""
+"""Chooses the frames of a video that represent it at a given frame rate."""
 
 import itertools
 import math
@@ -13,14 +13,16 @@ Pictures = PictureTrack | ImageTrack
 TimedFrame = tuple[float, Any]  # only its own track can turn the frame into pixels
 
 ROUNDING = 0.001  # seconds: Matroska and FLV keep times no finer
-_LONGEST_INTERVAL = 0.5  # seconds: a picture that stays for longer is being held, whatever the nominal rate
+_LONGEST_INTERVAL = 0.5  # seconds: a frame that is shown for longer counts as frozen, whatever the nominal rate
 
 
 def choose_frames(track: Pictures, rate: float | None, start: float, end: float) -> Iterator[TimedFrame]:
-    """The frames for `start <= time < end`, and at least one if the video reaches into that span."""
-    frames: Iterator[TimedFrame]
+    """Yield `(time, frame)` for `start <= time < end`, at `rate` frames per second, or every frame if it is None.
+
+    At least one frame is given if the video reaches into that span.
+    """
     if rate is None:
-        frames = track.frames(start)
+        frames: Iterator[TimedFrame] = track.frames(start)
     else:
         grid = _Grid(rate)
         track.is_needed = lambda before, after: grid.has_point_between(before, after) or before <= start <= after
@@ -43,7 +45,10 @@ def choose_frames(track: Pictures, rate: float | None, start: float, end: float)
 
 
 class _Grid:
-    """Cells of `1 / rate` seconds, placed a little early so that a frame on a border falls in the cell it opens."""
+    """Divides time into cells of `1 / rate` seconds. One frame is sampled from each, as near its `point` as possible.
+
+    Cells are shifted slightly early, so that a frame on a border falls into the later cell despite rounding.
+    """
 
     def __init__(self, rate: float):
         self._rate = rate
@@ -71,7 +76,7 @@ class _Grid:
 
 
 def _on_grid(track: Pictures, grid: _Grid, start: float) -> Iterator[TimedFrame]:
-    """For each cell, its frame that is nearest the centre. An empty cell repeats a picture that is being held."""
+    """Yield the frame nearest the centre of each cell. An empty cell repeats the last frame if the video is frozen."""
     longest_interval = min(1.5 * track.interval, _LONGEST_INTERVAL)
     cell = grid.cell(start)
     frames: Iterator[TimedFrame] = track.frames(grid.point(cell))

@@ -1,4 +1,4 @@
-"""Image files, PIL images and arrays as upright 8-bit RGB."""
+"""Loads image files, PIL images and arrays as upright 8-bit RGB."""
 
 import os
 import warnings
@@ -20,16 +20,14 @@ pillow_heif.register_heif_opener()
 
 _BACKDROP = 128  # behind transparent pixels: both black and white drawings show against it
 # Naming the formats keeps Pillow from handing a PostScript file to Ghostscript.
-_FORMATS_BY_SIGNATURE = {
-    b"\xff\xd8\xff": "JPEG",
-    b"\x89PNG": "PNG",
-    b"GIF8": "GIF",
-    b"BM": "BMP",
-    b"II*\0": "TIFF",
-    b"MM\0*": "TIFF",
-    b"\0\0\0\x0cjP  ": "JPEG2000",
-    b"P5": "PPM",
-    b"P6": "PPM",
+_SIGNATURES = {
+    "JPEG": (b"\xff\xd8\xff",),
+    "PNG": (b"\x89PNG",),
+    "GIF": (b"GIF8",),
+    "BMP": (b"BM",),
+    "TIFF": (b"II*\0", b"MM\0*"),
+    "JPEG2000": (b"\0\0\0\x0cjP  ",),
+    "PPM": (b"P5", b"P6"),
 }
 _FORMATS_BY_BRAND = {  # bytes 8 to 12 of RIFF and ISO files
     b"WEBP": ("WEBP",),
@@ -42,15 +40,39 @@ _FORMATS_BY_BRAND = {  # bytes 8 to 12 of RIFF and ISO files
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, IndexError, TypeError)
 
 
+def load_image(image: PathLike | Image.Image | np.ndarray) -> Pixels:
+    """Return an image as a viewer shows it, as 8-bit RGB of shape (height, width, 3).
+
+    Args:
+        image: A path, a PIL image or an array. An array may be grey, RGB or RGBA, and its type may be uint8, uint16, or
+            float from 0 to 1.
+
+    Raises:
+        SoundsightError: The file cannot be read, or the array has another shape, type or range.
+    """
+    if isinstance(image, np.ndarray):
+        return _from_array(image)
+    if isinstance(image, Image.Image):
+        return _from_pil(image)
+    if isinstance(image, str | os.PathLike):
+        with open_image(Path(image)) as opened:
+            return _from_pil(opened)
+    raise SoundsightError(f"An image must be a path, a PIL image or a NumPy array, not {type(image).__name__}.")
+
+
 def image_formats(head: bytes) -> tuple[str, ...]:
-    """Pillow's names for the formats that a file with these first bytes may have."""
-    by_signature = tuple(name for signature, name in _FORMATS_BY_SIGNATURE.items() if head.startswith(signature))
+    """Return Pillow's names for the formats that a file beginning with `head` may have. Other files give ()."""
+    by_signature = tuple(name for name, signatures in _SIGNATURES.items() if head.startswith(signatures))
     return by_signature or _FORMATS_BY_BRAND.get(head[8:12], ())
 
 
 @contextmanager
 def open_image(path: Path) -> Iterator[Image.Image]:
-    """Open without decoding. Damage that shows later, inside the block, is a `MediaError` too."""
+    """Open an image file without decoding it.
+
+    Raises:
+        MediaError: It is not an image, is too large, or is damaged, even if that shows only inside the block.
+    """
     formats = image_formats(read_head(path))
     if not formats:
         raise MediaError(path, "it is not an image file", "Give a JPEG, PNG, WebP or HEIC file.")
@@ -64,19 +86,8 @@ def open_image(path: Path) -> Iterator[Image.Image]:
         raise MediaError(path, "the image is damaged", "Check that it opens in a viewer, or copy it again.") from None
 
 
-def load_image(image: PathLike | Image.Image | np.ndarray) -> Pixels:
-    """`(H, W, 3)` as a viewer shows it. Arrays may be grey, RGB or RGBA; uint8, uint16, or float in 0..1."""
-    if isinstance(image, np.ndarray):
-        return _from_array(image)
-    if isinstance(image, Image.Image):
-        return _from_pil(image)
-    if isinstance(image, str | os.PathLike):
-        with open_image(Path(image)) as opened:
-            return _from_pil(opened)
-    raise SoundsightError(f"An image must be a path, a PIL image or a NumPy array, not {type(image).__name__}.")
-
-
 def flatten_alpha(rgba: Pixels) -> Pixels:
+    """Blend RGBA of shape (H, W, 4) over a grey background, and return RGB."""
     alpha = rgba[..., 3:].astype(np.uint16)
     return ((rgba[..., :3] * alpha + _BACKDROP * (255 - alpha) + 127) // 255).astype(np.uint8)
 

@@ -1,4 +1,4 @@
-"""Any channels, sample type and rate to float32 mono."""
+"""Converts sound of any channel count, sample type and rate to float32 mono."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -12,13 +12,16 @@ from soundsight.media.types import Samples
 
 _CROSSFADE = 0.01  # seconds over which one second's weights give way to the next's
 _ACTIVE_LEVEL = 0.1  # a channel at this share of the loudest one's level counts fully in the average
-_OPPOSED = -0.5  # correlation below which a channel is turned over
+_OPPOSED = -0.5  # correlation below which a channel is inverted
 _LOUDEST = 1e6  # far above real float recordings, and low enough for sums of squares to stay finite
 _FILTER_SPAN = 64  # samples at the lower rate that are sure to cover the resampler's filter
 
 
 def to_mono(samples: np.ndarray, sample_rate: int, target_rate: int) -> Samples:
-    """`(n,)`, `(n, channels)` or `(channels, n)` as float32 mono at `target_rate`, exactly as a file is read."""
+    """Convert an array of samples to float32 mono at `target_rate`, exactly as a sound file would be read.
+
+    `samples` has the shape (n,), (n, channels) or (channels, n). An invalid array or rate raises `SoundsightError`.
+    """
     check_sample_rate(sample_rate)
     check_sample_rate(target_rate)
     sample_rate, target_rate = int(sample_rate), int(target_rate)
@@ -28,12 +31,13 @@ def to_mono(samples: np.ndarray, sample_rate: int, target_rate: int) -> Samples:
 
 
 def check_sample_rate(rate: int) -> None:
+    """Raise `SoundsightError` unless `rate` is a whole number of hertz within the limit."""
     if not isinstance(rate, int | float | np.number) or not 1 <= rate <= MAX_SAMPLE_RATE or rate != int(rate):
         raise SoundsightError(f"The sample rate is {rate}. Give a whole number of hertz up to {MAX_SAMPLE_RATE}.")
 
 
 def to_float(samples: np.ndarray) -> Samples:
-    """Finite float32, with full scale at 1."""
+    """Convert samples to float32 with full scale at 1. Values that are not finite or absurdly large become 0."""
     if samples.dtype.kind == "f":
         if not -_LOUDEST <= float(samples.min()) <= float(samples.max()) <= _LOUDEST:
             samples = np.where(np.abs(samples, dtype=np.float64) <= _LOUDEST, samples, 0)
@@ -43,7 +47,10 @@ def to_float(samples: np.ndarray) -> Samples:
 
 
 def mix(seconds: Iterable[Samples], rate: int) -> Iterator[Samples]:
-    """Successive seconds of `(channels, n)` as `(n,)`. Each depends only on itself and on the one before."""
+    """Mix consecutive one-second blocks of shape (channels, n) down to (n,).
+
+    Each result depends only on its own block and the previous one, so it is the same wherever reading began.
+    """
     before = None
     for second in seconds:
         if len(second) == 1:
@@ -59,7 +66,7 @@ def mix(seconds: Iterable[Samples], rate: int) -> Iterator[Samples]:
 
 
 def resample(blocks: Iterable[Samples], rate: int, target_rate: int) -> Iterator[Samples]:
-    """One continuous mono signal at another rate, with no delay and the same duration."""
+    """Resample consecutive blocks of one mono signal to `target_rate`, without delaying it or changing its duration."""
     if rate == target_rate:
         yield from blocks
         return
@@ -77,13 +84,14 @@ def resample(blocks: Iterable[Samples], rate: int, target_rate: int) -> Iterator
 
 
 def audio_frame(samples: Samples, rate: int) -> av.AudioFrame:
+    """Wrap mono float32 samples in a PyAV frame."""
     frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")
     frame.sample_rate = rate
     return frame
 
 
 def _weights(channels: Samples) -> Samples:
-    """The plain average, except that silent channels do not dilute it and opposed ones do not cancel."""
+    """Return mixing weights that average the channels, but discount silent ones and invert those out of phase."""
     channels = channels - channels.mean(axis=1, keepdims=True)  # a DC offset is not sound
     products = (channels @ channels.T).astype(np.float64)
     levels = np.sqrt(products.diagonal())
@@ -101,6 +109,7 @@ def _weights(channels: Samples) -> Samples:
 
 
 def channels_first(samples: np.ndarray) -> np.ndarray:
+    """Return samples in the shape (channels, n). Raises `SoundsightError` for an unsupported shape or type."""
     if samples.dtype.kind != "f" and samples.dtype not in (np.int16, np.int32, np.uint8):
         raise SoundsightError(f"A sound array has the type {samples.dtype}. Give float, int16, int32 or uint8.")
     if samples.ndim not in (1, 2) or (samples.ndim == 2 and min(samples.shape) > MAX_CHANNELS):

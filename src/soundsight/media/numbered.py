@@ -1,4 +1,4 @@
-"""Folders of numbered images: which files they are, and where each stands in time."""
+"""Finds sequences of numbered images in a folder, and works out the frame number of each image."""
 
 import itertools
 import os
@@ -20,12 +20,16 @@ Series = list[tuple[Decimal, str]]  # file names with their numbers, in order
 
 
 def is_sequence(path: Path) -> bool:
-    """Whether `path` is a folder, or a pattern such as `take/rgb_*.png`."""
+    """Return whether `path` may name an image sequence: a folder, or a pattern such as `take/rgb_*.png`."""
     return os.path.isdir(path) or ("*" in path.name and not os.path.lexists(path))  # noqa: PTH112 (never raises)
 
 
 def numbered_images(path: Path) -> dict[int, Path]:
-    """The images of a folder or a pattern, by frame from 0. A number that is left out leaves its frame out."""
+    """Return the images of a folder or pattern by frame number, from 0. Gaps in the numbering are kept.
+
+    Raises:
+        MediaError: There is not exactly one sequence, or two images have the same number.
+    """
     folder, pattern = (path, "*") if path.is_dir() else (path.parent, path.name.replace("[", "[[]"))
     try:
         found = find_series(file.name for file in folder.iterdir() if fnmatchcase(file.name, pattern))
@@ -48,7 +52,7 @@ def numbered_images(path: Path) -> dict[int, Path]:
 
 
 def find_series(names: Iterable[str]) -> dict[str, Series]:
-    """The runs of numbered images among file names, by pattern. A lone image beside a run is a stray."""
+    """Group file names into image sequences, keyed by pattern. Lone images are dropped if there is a longer one."""
     alike = defaultdict(list)
     for name in names:
         stem, dot, suffix = name.rpartition(".")
@@ -60,7 +64,7 @@ def find_series(names: Iterable[str]) -> dict[str, Series]:
 
 
 def _split(group: list[list[str]]) -> dict[str, Series]:
-    """Of several numbers in a name, the one with the most values counts. The rest may tell cameras apart."""
+    """Split similar names into sequences. The number that varies most is the counter; others may identify cameras."""
     variety = {place: len({parts[place] for parts in group}) for place in range(1, len(group[0]) - 1, 2)}
     counter = max(variety, key=variety.__getitem__)
     is_one_series = variety[counter] == len(group)

@@ -1,4 +1,8 @@
-"""Video frames in order, with their true times, decoding no more of them than is needed."""
+"""Decodes video frames in order and with their true times, skipping the frames that are not needed.
+
+It also has the shortcuts that `Decoder` can allow when only a few small frames of a large video are wanted: leaving out
+the loop filter, and skipping the frames just before a key frame.
+"""
 
 import bisect
 import itertools
@@ -20,56 +24,69 @@ _REORDERING = 17  # packets: H.264 and HEVC move a frame by 16 places at most
 _SKIPPING_CODECS = {"h264", "hevc", "mpeg2video"}
 _DECODE_ORDER_FORMATS = {"avi", "asf"}  # these store no presentation times
 
-
-Marked = tuple[TimedPacket, Literal["yes", "no", "maybe"]]  # whether the frame is needed
-_Held = deque[tuple[int, TimedPacket]]  # each with its cell
+_MarkedPacket = tuple[TimedPacket, Literal["yes", "no", "maybe"]]  # whether the frame is needed
+_HeldPackets = deque[tuple[int, TimedPacket]]  # each with its cell
 
 _LEAST_SHRINKING = 2.5  # scaling down by this much hides what the loop filter smooths
 _FEWEST_FRAMES_PER_SAMPLE = 10
-_HIGHEST_RATE = 2.0  # samples a second; more than this are wanted for their motion or their timing
+_HIGHEST_RATE = 2.0  # frames per second; at higher rates, motion and exact timing matter
 _LONGEST_UNFILTERED = 300  # frames: errors add up until the next key frame
-_MOST_HELD = 600  # packets
+_MAX_HELD_PACKETS = 600  # packets
 _IDR_UNITS = {"h264": lambda head: head & 31 == 5, "hevc": lambda head: head >> 1 & 63 in (19, 20)}
 _PLACE_OF_LENGTH_SIZE = {"h264": 4, "hevc": 21}  # in the codec's header
 
 
 class PictureTrack(Track[av.VideoFrame]):
-    _display: Display
-    size: tuple[int, int]  # as displayed
+    """A video stream of a file.
+
+    Args:
+        demuxer: The open file.
+        index: The index of the stream.
+        sparse: The frame rate and short side at which the video will be sampled, if shortcuts are allowed.
+
+    Attributes:
+        display: Converts its frames to pixels. It is set by `begin`.
+        size: The width and height as displayed. It is set by `begin`.
+        frame_rate: Frames per second, or None if the file does not say.
+        interval: The usual seconds between frames.
+        is_needed: A caller may replace this function. It takes the times of a frame's two neighbours, and returns False
+            if the frame may be skipped.
+    """
+
+    display: Display
+    size: tuple[int, int]
 
     def __init__(self, demuxer: Demuxer, index: int, sparse: tuple[float, int] | None = None):
-        """`sparse` is a frame rate and a short side. It allows shortcuts that are harmless when sampling so."""
         super().__init__(demuxer, index)
         stream: Any = demuxer.container.streams[index]
         check_pixels(demuxer.path, stream.codec_context.width, stream.codec_context.height, MAX_VIDEO_PIXELS)
         rate = stream.guessed_rate or stream.average_rate
         self.frame_rate = float(rate) if rate else None
         self.interval = self._own_interval = 1 / (self.frame_rate or _USUAL_FRAME_RATE)
-        # Given the times of a frame's two neighbours: is the frame needed? If not, it may be left out.
         self.is_needed: Callable[[float, float], bool] = lambda before, after: True
         self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
         self._has_true_times = demuxer.has_timestamps and demuxer.format not in _DECODE_ORDER_FORMATS
         self._may_skip = False
         self._decoder_delay: float | None = None
         self._latest = -math.inf
-        self._takes_shortcuts = sparse is not None and are_worthwhile(stream, *sparse)
-        self._tails: Tails | None = None
-        if self._takes_shortcuts and may_go_unfiltered(stream):
+        self._takes_shortcuts = sparse is not None and _shortcuts_pay_off(stream, *sparse)
+        self._tail_skipper: _TailSkipper | None = None
+        if self._takes_shortcuts and _can_skip_loop_filter(stream):
             self._options["skip_loop_filter"] = "nokey"
 
     def begin(self) -> av.VideoFrame | None:
+        """Decode and return the first frame, and take the size and rotation from it. Returns None if there is none."""
         first = super().begin()
         if first is not None:
-            self._display = Display(self.path, first, self._pixel_aspect)
-            self.size = self._display.size_of(first)
-            # The two fields of an interlaced frame can be two packets, and must not be parted.
-            self._may_skip = (
-                self._has_true_times and self._codec.name in _SKIPPING_CODECS and not first.interlaced_frame
-            )
+            self.display = Display(self.path, first, self._pixel_aspect)
+            self.size = self.display.size_of(first)
+            # The two fields of an interlaced frame can be two packets, and must be decoded together.
+            is_progressive = not first.interlaced_frame
+            self._may_skip = is_progressive and self._has_true_times and self._codec.name in _SKIPPING_CODECS
         return first
 
     def retime(self, frame_rate: float) -> None:
-        """Take the video to run at `frame_rate`, whatever its file says."""
+        """Override the file's frame rate. Raises `MediaError` if the frames are unevenly spaced."""
         stream: Any = self.demuxer.container.streams[self.index]
         stated = 1 / self._own_interval
         is_even = not self.demuxer.has_timestamps or math.isclose(stream.average_rate or stated, stated, rel_tol=0.02)
@@ -79,28 +96,33 @@ class PictureTrack(Track[av.VideoFrame]):
         self.frame_rate, self.interval = frame_rate, 1 / frame_rate
 
     def allow_moves(self, cell_of: Callable[[float], int], cells: range, last_cell: Callable[[], int]) -> None:
-        """Let any frame of a cell stand for it, if shortcuts are allowed. `cell_of` takes the clip's time."""
+        """Let any frame in a cell of the sampling grid represent that cell, if shortcuts are allowed.
+
+        Args:
+            cell_of: Gives the cell of a time on the clip's clock.
+            cells: The cells in which a different frame may be chosen.
+            last_cell: Gives the last cell of the video, once that has been read to its end.
+        """
         if self._takes_shortcuts and self._may_skip:
-            self._tails = Tails(self._codec, lambda time: cell_of(self._on_clock(time)), cells, last_cell)
+            self._tail_skipper = _TailSkipper(self._codec, lambda time: cell_of(self._on_clock(time)), cells, last_cell)
 
     def size_of(self, frame: av.VideoFrame) -> tuple[int, int]:
-        return self._display.size_of(frame)
+        """Return the width and height of `frame` as displayed."""
+        return self.display.size_of(frame)
 
     def pixels(self, frame: av.VideoFrame, size: tuple[int, int]) -> Pixels:
-        return self._display.pixels(frame, size)
-
-    def ready_planes(self, frame: av.VideoFrame, size: tuple[int, int]) -> Pixels | None:
-        return self._display.ready_planes(frame, size)
+        """Return `frame` scaled to `size` (width, height), as RGB of shape (height, width, 3)."""
+        return self.display.pixels(frame, size)
 
     @property
     def end(self) -> float:
-        """Where the pictures read so far end. The last is held for as long as the rest of its file goes on."""
+        """The time at which the frames read so far end. The last frame lasts until the file's other streams end."""
         own, ends = self._latest + self._own_interval, dict(self.demuxer.ends)
         own = self._on_clock(max(own, ends.pop(self.index, own)))
         return max([own, *(end - self.origin for end in ends.values())])
 
     def find_end(self) -> float:
-        """`end` for the whole file, from its last packets: headers are often wrong about it."""
+        """Return `end` for the whole file. This reads its last packets, because headers are often wrong."""
         self._unread = None
         end = self.demuxer.declared_end()
         for rewind in [*self._rewinds(end), None]:
@@ -130,17 +152,17 @@ class PictureTrack(Track[av.VideoFrame]):
                 latest, self._latest = time, max(self._latest, time)
                 yield time, frame
 
-    def _marked(self, packets: Iterator[TimedPacket]) -> Iterator[Marked]:
+    def _marked(self, packets: Iterator[TimedPacket]) -> Iterator[_MarkedPacket]:
         for timed in packets:  # the first frame is decoded before anyone can allow moves
-            if self._tails:
-                yield from self._tails.mark(itertools.chain([timed], packets))
+            if self._tail_skipper:
+                yield from self._tail_skipper.mark(itertools.chain([timed], packets))
             else:
                 yield timed, "maybe"
 
     def _skip_unneeded(self, packets: Iterator[TimedPacket]) -> Iterator[av.Packet]:
-        """Pass every packet on, so that damage shows, having told the codec whether it may skip it."""
+        """Tell the codec whether it may skip each packet. All are still yielded, so that damage is detected."""
         codec, marked = self._codec, self._marked(packets)
-        waiting: deque[Marked] = deque()
+        waiting: deque[_MarkedPacket] = deque()
         times: list[float] = []  # sorted: of the packets just before and just after the one being decoded
         while True:
             for timed, need in itertools.islice(marked, _REORDERING - len(waiting)):
@@ -162,14 +184,15 @@ class PictureTrack(Track[av.VideoFrame]):
             yield packet
 
 
-def are_worthwhile(stream: Any, frame_rate: float, short_side: int) -> bool:
+def _shortcuts_pay_off(stream: Any, frame_rate: float, short_side: int) -> bool:
+    """Return whether the video is sampled sparsely enough, and scaled down far enough, for shortcuts."""
     codec = stream.codec_context
     is_sparse = frame_rate <= min(_HIGHEST_RATE, (stream.guessed_rate or 0) / _FEWEST_FRAMES_PER_SAMPLE)
     return is_sparse and codec.name in _IDR_UNITS and min(codec.width, codec.height) >= _LEAST_SHRINKING * short_side
 
 
-def may_go_unfiltered(stream: Any) -> bool:
-    """Whether this is H.264 with an index that shows its key frames to be close together."""
+def _can_skip_loop_filter(stream: Any) -> bool:
+    """Return whether this is H.264 whose index shows that its key frames are close together."""
     entries = stream.index_entries
     if stream.codec_context.name != "h264" or not 0 < stream.frames <= len(entries):
         return False
@@ -177,35 +200,36 @@ def may_go_unfiltered(stream: Any) -> bool:
     return all(end - key <= _LONGEST_UNFILTERED for key, end in itertools.pairwise([0, *keys, len(entries)]))
 
 
-class Tails:
-    """Finds the frames before each key frame that no sample needs.
+class _TailSkipper:
+    """Marks the frames at the end of each group of pictures that need not be decoded.
 
-    A key frame can stand for its cell of the grid, and the first frame decoded of the cell before can stand for that
-    one. The frames between the two are then of no use.
+    A key frame can represent its cell of the sampling grid, and the first decoded frame of the previous cell can
+    represent that cell. The frames between the two are not needed. The arguments are those of
+    `PictureTrack.allow_moves`, except that `cell_of` takes a time on the file's timeline.
     """
 
     def __init__(self, codec: Any, cell_of: Callable[[float], int], cells: range, last_cell: Callable[[], int]):
-        """`cell_of` takes a time in the file. Only within `cells` may samples move."""
         self._cell_of, self._cells, self._last_cell = cell_of, cells, last_cell
         self._is_idr_unit = _IDR_UNITS[codec.name]
         # In MP4 and Matroska a length comes before each unit of a packet. Elsewhere a start code does.
         header, place = codec.extradata or b"", _PLACE_OF_LENGTH_SIZE[codec.name]
         self._length_size = (header[place] & 3) + 1 if len(header) > place and header[0] == 1 else 0
 
-    def mark(self, packets: Iterator[TimedPacket]) -> Iterator[Marked]:
-        held: _Held = deque()
+    def mark(self, packets: Iterator[TimedPacket]) -> Iterator[_MarkedPacket]:
+        """Yield each packet with "yes", "no" or "maybe", to say whether its frame is needed."""
+        held: _HeldPackets = deque()
         for timed in packets:
             cell = self._cell_of(timed.time)
-            if timed.packet.is_keyframe and self._starts_afresh(timed.packet):
+            if timed.packet.is_keyframe and self._is_idr(timed.packet):
                 yield from self._mark_tail(held, cell - 1, cell in self._cells)
                 held.clear()
             held.append((cell, timed))
-            while held[0][0] < cell - 2 or len(held) > _MOST_HELD:
+            while held[0][0] < cell - 2 or len(held) > _MAX_HELD_PACKETS:
                 yield held.popleft()[1], "maybe"
         yield from self._mark_tail(held, self._last_cell(), True)
 
-    def _mark_tail(self, held: _Held, last: int, may_move: bool) -> Iterator[Marked]:
-        """`last` is the last cell that these packets must serve."""
+    def _mark_tail(self, held: _HeldPackets, last: int, may_move: bool) -> Iterator[_MarkedPacket]:
+        """Mark the packets before a key frame. `last` is the last cell for which they must supply a frame."""
         shown = [(place, cell) for place, (cell, timed) in enumerate(held) if not timed.packet.is_discard]
         serving = next((place for place, cell in shown if cell == last), None)
         if held and held[0][0] > last and held[0][1].packet.is_keyframe:  # two key frames in one cell
@@ -216,8 +240,8 @@ class Tails:
         for place, (_, timed) in enumerate(held):
             yield timed, "no" if place > stop else "yes" if place == serving else "maybe"
 
-    def _starts_afresh(self, packet: av.Packet) -> bool:
-        """Whether nothing from here on refers to an earlier frame. Files also flag lesser frames as key frames."""
+    def _is_idr(self, packet: av.Packet) -> bool:
+        """Return whether no later frame refers to one before this. The key frame flag alone does not promise that."""
         data, at = bytes(packet), self._length_size
         if not at:
             return any(unit and self._is_idr_unit(unit[0]) for unit in data.split(b"\0\0\1")[1:])

@@ -1,4 +1,4 @@
-"""What kind of file this is, by its content."""
+"""Tells from its content whether a file is video, sound, an image or something else."""
 
 from pathlib import Path
 from typing import Literal
@@ -24,7 +24,11 @@ _APPLE_DOUBLE = b"\x00\x05\x16\x07"
 
 
 def probe(path: PathLike) -> Literal["video", "sound", "image", "other"]:
-    """Raises `MediaError` for a file that is media, or is named as if it were, and cannot be opened."""
+    """Open a file or image sequence, and return "video", "sound", "image" or "other".
+
+    Raises:
+        MediaError: The file is media, or is named as if it were, and cannot be opened.
+    """
     path = Path(path)
     if is_sequence(path):
         numbered_images(path)
@@ -33,8 +37,8 @@ def probe(path: PathLike) -> Literal["video", "sound", "image", "other"]:
     if _is_wrapper(path, head):
         return "other"
     try:
-        with Tracks(Source(path, find_sidecar=False)) as recording:
-            return "image" if recording.is_still else "video" if recording.picture else "sound"
+        with Tracks(Source(path, find_sidecar=False)) as tracks:
+            return "image" if tracks.is_still else "video" if tracks.picture else "sound"
     except MediaError as error:
         if isinstance(error, LimitError) or _claims_to_be_media(path, head):
             raise
@@ -42,7 +46,7 @@ def probe(path: PathLike) -> Literal["video", "sound", "image", "other"]:
 
 
 def looks_like_footage(path: Path) -> bool:
-    """Whether, going by its first bytes, `probe` can only call this video or sound, or raise."""
+    """Return whether the first bytes show that `probe` would say "video" or "sound", or else raise."""
     if is_sequence(path):
         return True
     head = read_head(path)

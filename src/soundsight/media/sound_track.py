@@ -1,4 +1,7 @@
-"""Decoded sound, placed by its timestamps."""
+"""Reads sound from a file or an array as one continuous mono signal at any sample rate.
+
+Decoded samples are placed by their timestamps, so that gaps become silence and the sound stays in sync.
+"""
 
 import itertools
 import math
@@ -19,23 +22,30 @@ from soundsight.media.types import Samples, Sound
 _BIAS_SECONDS = 2  # of sound in which a DC offset is looked for
 _BIAS_STRIDE = 7  # every so many samples are enough for a median
 
-
 _WARM_UP = 0.5  # seconds that a codec may need after a seek before its output is right
 # Samples are joined end to end unless their timestamps disagree by a lot, or by a little for many frames in a row.
-_HOLE = 0.1
+_GAP = 0.1
 _DRIFT = 0.015
 _DRIFT_FRAMES = 8
 _ROUNDING = 0.0011  # seconds: half a millisecond in each of two timestamps
 
 
 class SoundRun(NamedTuple):
-    start: int  # index of the first sample on the clip's clock, at `rate`
+    """An unbroken stretch of samples.
+
+    Attributes:
+        start: The index of its first sample on the clip's clock, at `rate`.
+        rate: The sample rate in hertz.
+        samples: The samples, of shape (channels, n).
+    """
+
+    start: int
     rate: int
-    samples: Samples  # (channels, n)
+    samples: Samples
 
 
-class SoundOfRuns:
-    """What sound tracks and arrays share."""
+class SoundReader:
+    """The base class of `SoundTrack` and `ArraySound`. It mixes and resamples the runs that they supply."""
 
     path: Path
     origin: float  # the sound's own time that is 0 on the clip's clock
@@ -44,27 +54,28 @@ class SoundOfRuns:
     _bias: Samples | None = None
 
     def choose_channel(self, channel: int | None) -> None:
+        """Read only `channel`, or mix all channels if it is None. Raises `MediaError` if it does not exist."""
         if channel is not None and channel >= self._channels:
             remedy = f"Channels are counted from 0, and its last is {self._channels - 1}."
             raise MediaError(self.path, f"it has no channel {channel}", remedy)
         self._channel = channel
 
     def remove_bias(self) -> None:
-        """From now on, take off each channel's DC offset if it outweighs the sound at the top of the recording.
+        """From now on, subtract each channel's DC offset if it is larger than the sound in the first seconds.
 
-        This comes before holes are filled and before resampling, which would both make noise of it.
+        This happens before gaps are filled and before resampling, both of which would turn the offset into noise.
         """
         runs = itertools.islice(self._runs(-np.inf), _BIAS_SECONDS)
-        top = [run.samples[:, ::_BIAS_STRIDE] for run in runs]
-        if top:
-            samples = np.concatenate([part for part in top if len(part) == len(top[0])], axis=1)
-            # Medians take no notice of a hit. A recorder may also start with exact zeros.
+        beginning = [run.samples[:, ::_BIAS_STRIDE] for run in runs]
+        if beginning:
+            samples = np.concatenate([part for part in beginning if len(part) == len(beginning[0])], axis=1)
+            # Medians are not affected by a short, loud sound. A recorder may also start with exact zeros.
             samples = samples[:, samples.any(axis=0).argmax() :]
             low, middle, high = np.sort(samples)[:, samples.shape[1] * np.arange(1, 4) // 4].T
             self._bias = np.where(np.abs(middle) > high - low, middle, 0)[:, None]
 
     def blocks(self, start: int, rate: int) -> Iterator[Sound]:
-        """Contiguous blocks from the sample `start` to the end of the sound."""
+        """Yield contiguous mono blocks at `rate`, from the sample index `start` to the end of the sound."""
         position = start
         for piece in self._pieces(start // rate, rate):
             yield from silence(position, piece.start, rate)
@@ -74,7 +85,7 @@ class SoundOfRuns:
                 position = piece.end
 
     def _runs(self, start: float) -> Iterator[SoundRun]:
-        """Unbroken stretches of about a second, from one that is not after `start`, with the chosen channels."""
+        """Yield runs of about a second with the chosen channels, beginning at or before `start` seconds."""
         raise NotImplementedError
 
     def _pieces(self, second: int, rate: int) -> Iterator[Sound]:
@@ -91,61 +102,9 @@ class SoundOfRuns:
         return run._replace(samples=np.where(run.samples == 0, 0, run.samples - self._bias))  # a dropout stays silent
 
 
-class ArraySound(SoundOfRuns):
-    problem = None
+class SoundTrack(Track[av.AudioFrame], SoundReader):
+    """A sound stream of a file."""
 
-    def __init__(self, path: Path, samples: np.ndarray, rate: int):
-        self.path, self.origin = path, 0.0
-        self._samples, self._rate, self._channels = samples, rate, len(samples)
-
-    @property
-    def end(self) -> float:
-        return self._samples.shape[1] / self._rate - self.origin
-
-    def find_end(self) -> float:
-        return self.end
-
-    def _runs(self, start: float) -> Iterator[SoundRun]:
-        rate, shift = self._rate, round(self.origin * self._rate)
-        samples = self._samples if self._channel is None else self._samples[self._channel, None]
-        for at in range(int(max(start * rate + shift, 0)), samples.shape[1], rate):
-            yield SoundRun(at - shift, rate, to_float(samples[:, at : at + rate]))
-
-
-def silence(start: int, end: int, rate: int) -> Iterator[Sound]:
-    for at in range(start, end, rate):
-        yield Sound(at, np.zeros(min(rate, end - at), np.float32))
-
-
-def _convert(runs: Iterator[SoundRun], earliest: int, own_rate: int, rate: int) -> Iterator[Sound]:
-    """Runs of one rate and channel count as mono at `rate`, from the second `earliest` or from where they begin."""
-    first = next(runs)
-    second = max(earliest, first.start // own_rate)
-    seconds = _whole_seconds(itertools.chain([first], runs), second * own_rate, len(first.samples), own_rate)
-    position = second * rate
-    for samples in resample(mix(seconds, own_rate), own_rate, rate):
-        yield Sound(position, samples)
-        position += len(samples)
-
-
-def _whole_seconds(runs: Iterable[SoundRun], start: int, channels: int, rate: int) -> Iterator[Samples]:
-    """`(channels, rate)` for each second from the sample `start`. Holes are silent; of two overlaps the first stays."""
-    second, filled = np.zeros((channels, rate), np.float32), 0
-    for run in runs:
-        run_end = run.start + run.samples.shape[1]
-        while run_end > start + filled:
-            low, high = min(max(run.start - start, filled), rate), min(run_end - start, rate)
-            if low < high:
-                second[:, low:high] = run.samples[:, start + low - run.start : start + high - run.start]
-            filled = high
-            if filled == rate:
-                yield second
-                second, filled, start = np.zeros_like(second), 0, start + rate
-    if filled:
-        yield second[:, :filled]
-
-
-class SoundTrack(Track[av.AudioFrame], SoundOfRuns):
     def __init__(self, demuxer: Demuxer, index: int):
         super().__init__(demuxer, index)
         check_sound(demuxer.path, self._codec.channels, self._codec.sample_rate)
@@ -153,26 +112,29 @@ class SoundTrack(Track[av.AudioFrame], SoundOfRuns):
         self._first_end: float | None = None
 
     def remove_bias(self) -> None:
+        """Subtract the DC offset as the base class does, but only for lossless codecs."""
         if self._codec.codec.lossless:  # other codecs have already lost whatever lay far below it
             super().remove_bias()
-            self._failures = 0  # the top is read again
+            self._failures = 0  # the beginning is read again
 
     def begin(self) -> av.AudioFrame | None:
+        """Decode and return the first frame, and take the channel count from it. Returns None if there is none."""
         first = super().begin()
         self._channels = first.layout.nb_channels if first else 0
         return first
 
     @property
     def end(self) -> float:
-        """Where the sound read so far ends."""
+        """The time at which the sound read so far ends."""
         return self._end - self.origin
 
     def find_end(self) -> float:
+        """Return `end` for the whole file, by decoding its last part."""
         deque(self.frames(self.demuxer.declared_end() - self.origin - _WARM_UP), maxlen=0)
         return self.end
 
     def _runs(self, start: float) -> Iterator[SoundRun]:
-        """FFmpeg gathers them: NumPy is too slow for every frame."""
+        """Join frames into runs with FFmpeg's FIFO, because converting each frame to NumPy is too slow."""
         frames = self.frames(start - _WARM_UP)
         for (rate, _, _), alike in itertools.groupby(frames, lambda timed: _sample_format(timed[1])):
             gathered = av.AudioFifo()
@@ -211,11 +173,72 @@ class SoundTrack(Track[av.AudioFrame], SoundOfRuns):
                 yield time, frame
 
     def _unround(self, time: float, length: float) -> float:
-        """Matroska and FLV keep milliseconds. Frames of one length give back the exact sample after a seek."""
+        """Recover the exact time of a frame from its length, since Matroska and FLV store only milliseconds."""
         if self._first_end is None or not length or self.demuxer.counts_time:
             return time
         error = math.remainder(time - self._first_end, length)
         return time - error if abs(error) < _ROUNDING else time
+
+
+class ArraySound(SoundReader):
+    """Sound from an array of shape (channels, n) that was passed in from Python."""
+
+    problem = None
+
+    def __init__(self, path: Path, samples: np.ndarray, rate: int):
+        self.path, self.origin = path, 0.0
+        self._samples, self._rate, self._channels = samples, rate, len(samples)
+
+    @property
+    def end(self) -> float:
+        """The time at which the sound ends."""
+        return self._samples.shape[1] / self._rate - self.origin
+
+    def find_end(self) -> float:
+        """Return the time at which the sound ends."""
+        return self.end
+
+    def _runs(self, start: float) -> Iterator[SoundRun]:
+        rate, shift = self._rate, round(self.origin * self._rate)
+        samples = self._samples if self._channel is None else self._samples[self._channel, None]
+        for at in range(int(max(start * rate + shift, 0)), samples.shape[1], rate):
+            yield SoundRun(at - shift, rate, to_float(samples[:, at : at + rate]))
+
+
+def silence(start: int, end: int, rate: int) -> Iterator[Sound]:
+    """Yield blocks of zeros, of at most a second each, from the sample index `start` to `end`."""
+    for at in range(start, end, rate):
+        yield Sound(at, np.zeros(min(rate, end - at), np.float32))
+
+
+def _convert(runs: Iterator[SoundRun], earliest: int, own_rate: int, rate: int) -> Iterator[Sound]:
+    """Convert runs of one rate and channel count to mono at `rate`, starting no sooner than the second `earliest`."""
+    first = next(runs)
+    second = max(earliest, first.start // own_rate)
+    seconds = _whole_seconds(itertools.chain([first], runs), second * own_rate, len(first.samples), own_rate)
+    position = second * rate
+    for samples in resample(mix(seconds, own_rate), own_rate, rate):
+        yield Sound(position, samples)
+        position += len(samples)
+
+
+def _whole_seconds(runs: Iterable[SoundRun], start: int, channels: int, rate: int) -> Iterator[Samples]:
+    """Yield a (channels, rate) array for each second from the sample `start`. Gaps are zeros; of overlaps, the first
+    wins.
+    """
+    second, filled = np.zeros((channels, rate), np.float32), 0
+    for run in runs:
+        run_end = run.start + run.samples.shape[1]
+        while run_end > start + filled:
+            low, high = min(max(run.start - start, filled), rate), min(run_end - start, rate)
+            if low < high:
+                second[:, low:high] = run.samples[:, start + low - run.start : start + high - run.start]
+            filled = high
+            if filled == rate:
+                yield second
+                second, filled, start = np.zeros_like(second), 0, start + rate
+    if filled:
+        yield second[:, :filled]
 
 
 def _sample_format(frame: av.AudioFrame) -> tuple[int, str, str]:
@@ -223,7 +246,7 @@ def _sample_format(frame: av.AudioFrame) -> tuple[int, str, str]:
 
 
 def _place(frames: Iterable[tuple[float, av.AudioFrame]], rate: int) -> Iterator[tuple[int, av.AudioFrame]]:
-    """Each frame with the index of its first sample: straight after the one before, unless time really has moved."""
+    """Yield each frame with its first sample's index. Frames are joined end to end unless there is a gap or drift."""
     position = None
     doubtful: list[tuple[int, av.AudioFrame]] = []  # all off their timestamps, and in the same direction
     direction = 0
@@ -232,7 +255,7 @@ def _place(frames: Iterable[tuple[float, av.AudioFrame]], rate: int) -> Iterator
         position = stamped if position is None else position
         error = stamped - position
         is_off = abs(error) > _DRIFT * rate
-        if abs(error) > _HOLE * rate:
+        if abs(error) > _GAP * rate:
             position, is_off = stamped, False
         if not is_off or error * direction < 0:
             yield from doubtful

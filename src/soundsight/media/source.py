@@ -1,4 +1,4 @@
-"""Which files make up a recording."""
+"""Describes where a recording's frames and sound come from: files, or arrays that a caller holds in Python."""
 
 import hashlib
 import math
@@ -19,7 +19,6 @@ from soundsight.media.types import Pixels
 
 Frames = Any  # a sequence of images, or a (T, H, W, 3) array of any library: NumPy, HDF5, zarr, torch
 
-
 # Lossless first: of several sound files beside one video, the first is used.
 SOUND_SUFFIXES = (
     *(".wav", ".flac", ".aiff", ".aif", ".w64", ".caf"),
@@ -30,25 +29,33 @@ FPS_REMEDY = f"Give the frames a second, from {MIN_FRAME_RATE} to {MAX_FRAME_RAT
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Arrays:
-    """Neither side is copied, so frames that lie on a disk are fetched one at a time."""
+    """Frames and samples that were passed in from Python. They are not copied, so frames on a disk load lazily.
+
+    Attributes:
+        frames: A sequence of images, or an array of shape (T, H, W, 3).
+        samples: The sound, of shape (channels, n).
+        sample_rate: The rate of `samples` in hertz.
+    """
 
     frames: Frames | None = None
-    samples: np.ndarray | None = None  # (channels, n)
+    samples: np.ndarray | None = None
     sample_rate: int = 0
 
     @property
     def frame_count(self) -> int:
+        """The number of frames, which is 0 if there is only sound."""
         if self.frames is None:
             return 0
         return len(self.frames) if isinstance(self.frames, Sequence) else self.frames.shape[0]
 
     def picture(self, index: int) -> Pixels:
+        """Return the frame at `index` as RGB of shape (height, width, 3)."""
         assert self.frames is not None
         image = self.frames[index]
         return load_image(image if isinstance(image, str | os.PathLike | Image.Image) else np.asarray(image))
 
     def digest(self) -> str:
-        """A hash of every pixel and sample."""
+        """Return a hash of every pixel and sample."""
         state = hashlib.sha256(str(self.sample_rate).encode())
         for side in (map(self.picture, range(self.frame_count)), () if self.samples is None else self.samples):
             for array in side:
@@ -58,6 +65,7 @@ class Arrays:
 
 
 def check_frames(frames: Frames) -> None:
+    """Raise `SoundsightError` unless `frames` is a non-empty sequence of images or array of frames."""
     remedy = "Give a path, a (T, H, W, 3) array or a list of images."
     if isinstance(frames, Sequence) and not isinstance(frames, bytes):
         shape: tuple[int, ...] = (len(frames),)
@@ -74,15 +82,25 @@ def check_frames(frames: Frames) -> None:
 
 @dataclass(frozen=True)
 class Source:
-    """A video, sound or image file or a folder of numbered images, and where its sound comes from."""
+    """The files or arrays that make up one recording. An invalid value raises `SoundsightError`.
+
+    Attributes:
+        path: A video, sound or image file, or an image sequence. It is only a name if `arrays` has frames.
+        audio: A file whose sound replaces that of `path`.
+        channel: The sound channel to read, counted from 0. None mixes them all.
+        offset: The seconds by which the sound is late. Reading corrects for it.
+        find_sidecar: Whether a video without sound uses a sound file of the same name beside it.
+        fps: The frame rate of images, or a rate that overrides a video's own.
+        arrays: Frames or samples that were passed in from Python.
+    """
 
     path: Path
-    audio: Path | None = None  # a file whose sound replaces that of `path`
-    channel: int | None = None  # counted from 0; None mixes them all
-    offset: float = 0.0  # seconds by which the sound is late; reading cancels it
-    find_sidecar: bool = True  # whether a video without sound looks for a sound file beside it
-    fps: float | None = None  # frames a second: of images, or in place of what a video's file says
-    arrays: Arrays | None = None  # with frames, `path` is only a name
+    audio: Path | None = None
+    channel: int | None = None
+    offset: float = 0.0
+    find_sidecar: bool = True
+    fps: float | None = None
+    arrays: Arrays | None = None
 
     def __post_init__(self) -> None:
         if self.channel is not None and self.channel < 0:
@@ -96,9 +114,9 @@ class Source:
 
 
 def find_sidecar(path: Path, siblings: Iterable[Path] | None = None) -> Path | None:
-    """The sound file beside `path` that has the same stem, if there is one. The folder is never listed.
+    """Return the sound file beside `path` that has the same stem, or None. The folder is never listed.
 
-    `siblings` stands in for the disk. As a set it is not walked, so that a call costs the same in any folder.
+    If `siblings` is given, those paths are searched in place of the disk. Pass a set to make that take constant time.
     """
     suffixes = (spelling for suffix in SOUND_SUFFIXES for spelling in (suffix, suffix.upper(), suffix.title()))
     candidates = (candidate for suffix in suffixes if (candidate := path.with_suffix(suffix)) != path)

@@ -1,4 +1,4 @@
-"""What picture and sound tracks share: decoding past damage, and seeking that checks where it landed."""
+"""The base class of picture and sound tracks. It decodes past damaged packets, and checks where a seek landed."""
 
 import itertools
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _HARMLESS_FAILURES = 2  # a trailing tag or a splice costs a packet or two in fi
 
 
 class Track(Generic[FrameT]):
-    """One stream of a file, decoded. Only the iterator last returned by `frames` may be advanced."""
+    """Decodes stream `index` of a file. Call `begin` first, and advance only the latest iterator from `frames`."""
 
     def __init__(self, demuxer: Demuxer, index: int):
         self.demuxer, self.index, self.path = demuxer, index, demuxer.path
@@ -28,7 +28,7 @@ class Track(Generic[FrameT]):
         self._first_time = 0.0
 
     def begin(self) -> FrameT | None:
-        """The first frame, whose time becomes 0, or None if nothing in the track decodes."""
+        """Decode and return the first frame, whose time becomes 0. Returns None if nothing in the track decodes."""
         frames = self._timed_frames(self.demuxer.packets(self.index))
         first = next(frames, None)
         if first is None:
@@ -39,11 +39,12 @@ class Track(Generic[FrameT]):
 
     @property
     def problem(self) -> str | None:
+        """A description of the damage found so far, or None."""
         is_damaged = self._failures > _HARMLESS_FAILURES
         return self.demuxer.problem or (f"{self._failures} damaged packets were left out" if is_damaged else None)
 
     def frames(self, start: float) -> Iterator[tuple[float, FrameT]]:
-        """Frames with their times on the clip's clock, from one that is not after `start`, or from the first."""
+        """Return `(time, frame)` pairs on the clip's clock, from a frame at or before `start` if there is one."""
         frames = self._frames_from(start / self._stretch + self.origin)
         return ((self._on_clock(time), frame) for time, frame in frames)
 
@@ -61,7 +62,7 @@ class Track(Generic[FrameT]):
         return unread or self._timed_frames(self.demuxer.packets(self.index))
 
     def _rewinds(self, start: float) -> Iterator[float]:
-        """Ever longer ways back from `start`, up to one that passes the top. None if `start` is at the top anyway."""
+        """Yield growing distances to seek before `start`. There are none if `start` is near the beginning."""
         distance, rewind = start - self._first_time, 0.0
         while distance > 1:
             yield rewind
@@ -70,7 +71,7 @@ class Track(Generic[FrameT]):
             rewind = max(1.0, 4 * rewind)
 
     def _timed_frames(self, packets: Iterator[TimedPacket]) -> Iterator[tuple[float, FrameT]]:
-        """Frames with their times in the file."""
+        """Decode packets into `(time, frame)` pairs, with times on the file's timeline."""
         raise NotImplementedError
 
     @property

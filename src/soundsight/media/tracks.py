@@ -1,9 +1,9 @@
-"""The picture and the sound of a source, opened and put on one clock."""
+"""Opens the picture and sound tracks of a source, and puts them on one clock."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import av
 
@@ -22,38 +22,47 @@ Sounds = SoundTrack | ArraySound
 TrackT = TypeVar("TrackT", PictureTrack, SoundTrack)
 
 
-class Tracks:
-    """Each track reads the file through its own handle, so neither has to be buffered for the other."""
+class Tracks(AbstractContextManager["Tracks"]):
+    """The open tracks of a source. Each has its own file handle, so neither is buffered while the other is read.
+
+    `sparse` is passed on to `PictureTrack`. A source that cannot be read raises `MediaError`.
+
+    Attributes:
+        picture: The video track, or None for a still image or a sound file.
+        sound: The sound track, or None.
+        is_still: Whether the source is a single image.
+    """
 
     def __init__(self, source: Source, sparse: tuple[float, int] | None = None):
         self.source, self._sparse = source, sparse
         self.picture: Pictures | None = None
         self.sound: Sounds | None = None
-        self._missing: str | None = None  # why a side that should be there is not
+        self._missing: str | None = None  # why an expected track could not be opened
         self.is_still = False
         with ExitStack() as self._files:
             self._open_tracks()
             self._files = self._files.pop_all()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *exception: object) -> None:
         self.close()
 
     def close(self) -> None:
+        """Close the files."""
         self._files.close()
 
     @property
     def has_picture(self) -> bool:
+        """Whether there is a video track or a still image."""
         return self.is_still or self.picture is not None
 
     @property
     def tracks(self) -> list[Pictures | Sounds]:
+        """The picture and sound tracks that exist."""
         return [track for track in (self.picture, self.sound) if track]
 
     @property
     def problem(self) -> str | None:
+        """Why a part of the source could not be read, or None."""
         for track in self.tracks:
             if track.problem:
                 return track.problem if track.path == self.source.path else f"{track.path.name}: {track.problem}"
@@ -64,7 +73,8 @@ class Tracks:
         may_have_sidecar = source.find_sidecar
         if arrays.frames is not None:
             assert source.fps
-            self.picture, may_have_sidecar = ImageTrack.of_arrays(source.path, arrays, source.fps), False
+            self.picture = ImageTrack(source.path, range(arrays.frame_count), arrays.picture, source.fps)
+            may_have_sidecar = False
         elif is_sequence(source.path):
             self.picture = ImageTrack.of_files(source.path, source.fps)
             may_have_sidecar &= bool(source.path.name) and not source.path.suffix  # take.1 is not take.2
@@ -77,7 +87,7 @@ class Tracks:
         elif self.picture and not self.sound and may_have_sidecar and (sidecar := find_sidecar(source.path)):
             try:
                 self.sound = self._open_sound(sidecar)
-            except MediaError as error:  # nobody asked for this file, so it must not cost the pictures
+            except MediaError as error:  # the user did not name this file, so the video is still read
                 self._missing = f"{sidecar.name}: {error.reason}"
         if self.sound:
             self.sound.choose_channel(source.channel)
@@ -131,7 +141,7 @@ def _is_still(path: Path) -> bool:
 
 
 def _candidates(streams: tuple[av.stream.Stream, ...]) -> list[int]:
-    """Indices of the streams that have a decoder, the one that a player would choose first."""
+    """Return the indices of the streams that have a decoder, with the default stream first."""
     usable = [stream for stream in streams if stream.codec_context is not None and not is_artwork(stream)]
     usable.sort(key=lambda stream: not stream.disposition & av.stream.Disposition.default)
     return [stream.index for stream in usable]

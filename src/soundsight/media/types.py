@@ -1,4 +1,4 @@
-"""What decoding yields."""
+"""The frames and blocks of sound that decoding yields, and type aliases for arrays."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,15 +16,30 @@ Samples = NDArray[np.float32]
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    time: float  # seconds on the clip's clock
-    pixels: Pixels  # (H, W, 3), RGB
+    """One decoded video frame.
+
+    Attributes:
+        time: Seconds on the clip's clock.
+        pixels: RGB of shape (height, width, 3).
+    """
+
+    time: float
+    pixels: Pixels
 
 
 @dataclass(frozen=True, eq=False)
 class Sound:
-    start: int  # index of the first sample on the clip's clock
-    samples: Samples  # (n,), mono
+    """A block of decoded mono sound.
+
+    Attributes:
+        start: The index of its first sample on the clip's clock.
+        samples: The samples, of shape (n,).
+    """
+
+    start: int
+    samples: Samples
 
     @property
     def end(self) -> int:
+        """The index of the sample that follows this block."""
         return self.start + len(self.samples)

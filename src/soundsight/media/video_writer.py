@@ -1,10 +1,9 @@
-"""An MP4 that every browser plays."""
+"""Writes MP4 files that every browser can play."""
 
 from contextlib import ExitStack
 from fractions import Fraction
 from pathlib import Path
-from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import av
 from av.video.reformatter import ColorPrimaries, ColorRange, ColorTrc, VideoReformatter
@@ -28,10 +27,18 @@ _QUICK_X264_OPTIONS = _X264_OPTIONS | {
 
 
 class VideoWriter:
-    """Writes H.264 and AAC inside a `with` block. The file appears when the block ends well.
+    """Writes H.264 video and AAC sound inside a `with` block. The file appears only if the block succeeds.
 
-    Sound starts at time 0. An odd width or height grows by one repeated pixel, since 4:2:0 needs even sizes.
-    `quick` encodes in under half the time and beside the caller's own work, for a slightly larger file.
+    Args:
+        path: The file to write. An existing file is replaced only if soundsight made it.
+        size: The width and height. An odd one grows by a repeated pixel, since 4:2:0 needs even sizes.
+        frame_rate: The nominal frames per second. Each frame also has its own time.
+        sample_rate: The rate of the samples given to `add_sound`, which start at time 0.
+        with_sound: Whether the file has a sound track.
+        quick: Encode in background threads and in under half the time, for a slightly larger file.
+
+    Raises:
+        SoundsightError: The file cannot be written or replaced.
     """
 
     def __init__(
@@ -64,20 +71,18 @@ class VideoWriter:
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        self._stack.__exit__(kind, error, trace)
+    def __exit__(self, *exception: Any) -> None:
+        self._stack.__exit__(*exception)
 
     def add_frame(self, time: float, pixels: Pixels) -> None:
-        """Show `(H, W, 3)` from `time` on. Times must not fall; the first picture is also shown from 0."""
+        """Show RGB `pixels` of shape (H, W, 3) from `time` on. Times must not decrease. The first frame starts at 0."""
         width, height = self._size
         if pixels.shape != (height, width, 3):
             raise ValueError(f"expected pixels of shape {(height, width, 3)}, got {pixels.shape}")
         self.add_planes(time, to_planes(pixels, self._converter))
 
     def add_planes(self, time: float, planes: Pixels, overlay: Pixels | None = None) -> None:
-        """The same for planes. `overlay` is RGBA of any size, which is stretched over them in place."""
+        """Add a frame of YUV planes. An RGBA `overlay` of any size is first stretched over them, in place."""
         if overlay is not None:
             lay_over(planes, overlay, self._converter)
         tick = round(time * _TICKS_PER_SECOND)
@@ -99,9 +104,8 @@ class VideoWriter:
 
     def _add_video_stream(self) -> av.VideoStream:
         rate = Fraction(self._frame_rate).limit_denominator(1001)
-        stream = self._container.add_stream(
-            "libx264", rate, options=_QUICK_X264_OPTIONS if self._quick else _X264_OPTIONS
-        )
+        options = _QUICK_X264_OPTIONS if self._quick else _X264_OPTIONS
+        stream = self._container.add_stream("libx264", rate, options=options)
         assert isinstance(stream, av.VideoStream)
         codec = stream.codec_context
         codec.width, codec.height = (side + side % 2 for side in self._size)

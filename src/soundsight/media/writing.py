@@ -1,4 +1,7 @@
-"""Pictures, sound and arrays as files or bytes. Files carry a tag, and only files with that tag are written over."""
+"""Encodes images, sound and arrays as files or bytes.
+
+Every file gets a tag that says that soundsight made it, and only files with that tag are ever overwritten.
+"""
 
 import io
 import os
@@ -25,14 +28,18 @@ _MP3_BIT_RATE = 64_000
 
 
 def refuse_foreign_file(path: PathLike) -> None:
-    """Raise unless `path` is free or holds a file that soundsight made."""
+    """Raise `SoundsightError` if `path` exists and soundsight did not make it."""
     if os.path.lexists(path) and _tag_of(Path(path)) != TAG:
         raise SoundsightError(f"{path} exists and soundsight did not make it. Move it away, or use another --out.")
 
 
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
-    """Yield a hidden path that becomes `path` if the block ends well."""
+    """Yield a temporary path to write, and rename it to `path` if the block succeeds.
+
+    Raises:
+        SoundsightError: `path` is a file that soundsight did not make, or cannot be written.
+    """
     refuse_foreign_file(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -43,6 +50,7 @@ def new_file(path: Path) -> Iterator[Path]:
 
 
 def write_png(path: PathLike, pixels: Pixels) -> None:
+    """Write RGB `pixels` of shape (height, width, 3) as a PNG file."""
     tags = PngImagePlugin.PngInfo()
     tags.add_text("Software", TAG)
     with new_file(Path(path)) as partial:
@@ -50,7 +58,7 @@ def write_png(path: PathLike, pixels: Pixels) -> None:
 
 
 def write_wav(path: PathLike, samples: Samples, sample_rate: int) -> None:
-    """16-bit mono."""
+    """Write samples as a 16-bit mono WAV file."""
     samples = to_mono(samples, sample_rate, sample_rate)
     with new_file(Path(path)) as partial, av.open(file_url(partial), "w", format="wav") as container:
         container.metadata["comment"] = TAG
@@ -58,7 +66,7 @@ def write_wav(path: PathLike, samples: Samples, sample_rate: int) -> None:
 
 
 def write_arrays(path: Path, **arrays: object) -> None:
-    """As NumPy's .npz."""
+    """Write named arrays as a NumPy .npz file."""
     with new_file(path) as partial, ZipFile(partial, "w") as archive:
         archive.comment = TAG.encode()
         for name, values in arrays.items():
@@ -67,6 +75,7 @@ def write_arrays(path: Path, **arrays: object) -> None:
 
 
 def encode_mp3(samples: Samples, sample_rate: int) -> bytes:
+    """Return samples as the bytes of a mono MP3 file."""
     buffer = io.BytesIO()
     with av.open(buffer, "w", format="mp3") as container:
         _encode_sound(container, "mp3", to_mono(samples, sample_rate, SAMPLE_RATE), SAMPLE_RATE, _MP3_BIT_RATE)
@@ -74,12 +83,14 @@ def encode_mp3(samples: Samples, sample_rate: int) -> bytes:
 
 
 def encode_jpeg(pixels: Pixels, quality: int = 85) -> bytes:
+    """Return RGB `pixels` of shape (height, width, 3) as the bytes of a JPEG file."""
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "JPEG", quality=quality)
     return buffer.getvalue()
 
 
 def decode_jpeg(data: bytes) -> Pixels:
+    """Decode the bytes of a JPEG file to RGB of shape (height, width, 3)."""
     with Image.open(io.BytesIO(data), formats=["JPEG"]) as image:
         return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
