@@ -1,1 +1,1 @@
-"""Finding footage, and keeping it decoded in a store."""
+"""Finding footage, decoding it into a store, and choosing the parts to train on."""

@@ -1,4 +1,7 @@
-"""A SQLite file that says what became of each entry of some footage."""
+"""The catalogue: a SQLite file that records the result of reading each entry of some footage.
+
+Stores and indexes both have one. Comparing it with the footage shows which files are new, changed or gone.
+"""
 
 import json
 import re
@@ -29,9 +32,10 @@ CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
 
 class Catalogue:
-    """The catalogue in `folder`. It holds no connection, so it pickles and serves any thread.
+    """The catalogue in `folder`, which holds a store or an index, as `kind` says.
 
-    Each write is one transaction. One process may write, under `folders.claim`, while others read.
+    It keeps no connection open, so it can be pickled and used from any thread. Each write is one transaction. One
+    process may write, under `folders.claim`, while others read. Database failures raise `SoundsightError`.
     """
 
     def __init__(self, folder: Path, kind: folders.Kind) -> None:
@@ -39,14 +43,14 @@ class Catalogue:
         self.kind = kind
 
     def create(self) -> None:
-        """Make an empty catalogue, unless there is one."""
+        """Create an empty catalogue, unless one exists."""
         if not self.path.exists():
             with folders.atomic(self.path) as new, self.errors(), closing(sqlite3.connect(new)) as database:
                 database.executescript("PRAGMA journal_mode = OFF;" + _TABLES)
 
     @property
     def origin(self) -> Path | None:
-        """The folder, file or manifest that was last followed."""
+        """The folder, file or manifest that the catalogue was last updated from, if any."""
         origin = self._fact("origin")
         return Path(origin) if origin else None
 
@@ -57,26 +61,26 @@ class Catalogue:
 
     @property
     def expected(self) -> int:
-        """How many rows there are when the work is finished."""
+        """The number of rows that there will be when the work is finished."""
         return self._fact("expected") or 0
 
     @property
     def sample(self) -> Sample | None:
-        """What the rows were drawn for, if they are only a sample of the footage."""
+        """The settings of the sample, if the rows cover only a sample of the footage."""
         return self._fact("sample")
 
     @property
     def empty(self) -> set[str]:
-        """The folders of the footage that had no files."""
+        """The names of the footage's folders that had no files."""
         return set(self._fact("empty") or ())
 
     @property
     def mounts(self) -> set[str]:
-        """The folders of the footage that are drives of their own, plugged in or not."""
+        """The names of the footage's folders that are mount points, including those now unplugged."""
         return set(self._fact("mounts") or ())
 
     def rows(self) -> list[tuple[Video, Any]]:
-        """Every video with its location, by name, as of one moment."""
+        """Return every video with its location (see `put`), sorted by name and read in one transaction."""
         with self.transaction() as database:
             root = Path(read_fact(database, "root") or "")
             stored = database.execute("SELECT name, fields, location FROM videos ORDER BY name").fetchall()
@@ -84,13 +88,14 @@ class Catalogue:
             return [(decode_row(name, fields, root), json.loads(location)) for name, fields, location in stored]
 
     def column(self, name: Literal["location", "fingerprint"]) -> dict[str, Any]:
-        """One thing about every row, by its name. Far quicker than `rows`."""
+        """Return the location or the fingerprint of every row, keyed by name. This is much faster than `rows`."""
         value = "location" if name == "location" else "json_quote(json_extract(fields, '$.fingerprint'))"
         with self.transaction() as database:
             stored = database.execute(f"SELECT name, {value} FROM videos")
             return {key.decode(errors="surrogatepass"): json.loads(text) for key, text in stored}
 
     def videos(self) -> list[Video]:
+        """Return every video, sorted by name."""
         return [video for video, _ in self.rows()]
 
     def put(self, rows: Iterable[tuple[Video, Any]]) -> None:
@@ -101,16 +106,22 @@ class Catalogue:
             database.executemany("REPLACE INTO videos VALUES (?, ?, ?)", stored)
 
     def remove(self, names: Iterable[str]) -> None:
+        """Delete the rows that have these names."""
         with self.transaction(write=True) as database:
             _delete(database, names)
 
     def follow_footage(self, footage: Footage) -> Changes[Entry]:
+        """Call `follow` with the entries of `footage`."""
         return self.follow(survey_of(footage))
 
     def follow(self, survey: Survey[Thing]) -> Changes[Thing]:
-        """Drop the rows that are gone or changed, and return the changes; the owner then puts the pending ones.
+        """Compare the catalogue with the footage, and delete the rows of files that are gone or have changed.
 
-        Footage that is empty or quite different is refused.
+        Returns:
+            The differences. The caller then reads each of their `pending` items and calls `put`.
+
+        Raises:
+            SoundsightError: The footage is empty, or is not the footage that the catalogue was made from.
         """
         folder, videos = self.path.parent, self.videos()
         if not survey.everything:
@@ -131,7 +142,7 @@ class Catalogue:
         return changes
 
     def expect(self, rows: int, root: Path) -> None:
-        """Mark the work as unfinished, for things that come one by one and can be followed only after the last."""
+        """Set the expected number of rows, to mark the work as unfinished while episodes arrive from a generator."""
         with self.transaction(write=True) as database:
             _write_facts(database, root, root, rows)
 
@@ -141,7 +152,8 @@ class Catalogue:
 
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
-        # mode=rw creates nothing, settles for reading a protected file, and lets a reader undo a killed writer's work.
+        """Yield a connection inside a transaction, which is committed if the block succeeds."""
+        # mode=rw creates no file, falls back to read-only, and lets a reader roll back a killed writer's work.
         # SQLite takes no host in a URI, so that of a Windows share goes in the path.
         uri = f"{re.sub('^file://(?=[^/])', 'file:////', self.path.as_uri())}?mode=rw"
         connect = partial(sqlite3.connect, uri, timeout=_SECONDS_TO_WAIT_FOR_LOCK, uri=True)
@@ -151,6 +163,7 @@ class Catalogue:
 
     @contextmanager
     def errors(self) -> Iterator[None]:
+        """Turn a database or parsing failure inside the block into a `SoundsightError` with a remedy."""
         try:
             yield
         except (sqlite3.Error, ValueError, KeyError, TypeError, AttributeError) as error:
@@ -163,6 +176,7 @@ class Catalogue:
 
 
 def read_fact(database: sqlite3.Connection, key: str) -> Any:
+    """Return the JSON value stored under `key` in the `facts` table, or None."""
     row = database.execute("SELECT value FROM facts WHERE key = ?", [key]).fetchone()
     return row and json.loads(row[0])
 
@@ -177,11 +191,12 @@ def _delete(database: sqlite3.Connection, names: Iterable[str]) -> None:
 
 
 def key_of(name: str) -> bytes:
+    """Return the database key of a video's name. It is bytes, because a file name need not be valid UTF-8."""
     return name.encode(errors="surrogatepass")
 
 
 def _encode(video: Video, root: Path) -> str:
-    """Paths are kept relative to the root, so that footage can move."""
+    """Serialise a video as JSON. Paths are relative to `root`, so that the footage can be moved."""
     source = video.source
     paths = {"path": relative_name(video.path, root), "audio": source.audio and relative_name(source.audio, root)}
     kept = {name: value for name, value in vars(source).items() if name != "arrays" and (name != "fps" or value)}
@@ -191,6 +206,7 @@ def _encode(video: Video, root: Path) -> str:
 
 
 def decode_row(name: bytes, text: str, root: Path) -> Video:
+    """Rebuild a `Video` from the `name` and `fields` columns of its row, with its paths under `root`."""
     fields = json.loads(text)
     source = fields.pop("source")
     source.update(path=root / source["path"], audio=source["audio"] and root / source["audio"])

@@ -1,4 +1,4 @@
-"""Decoding many entries at once, each in a process that may fail without stopping the others."""
+"""Decodes many entries in parallel, each in a process that may fail without stopping the others."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -22,15 +22,17 @@ _NOT_FOOTAGE = {"image": "a still image", "other": "not video or sound"}
 
 
 class _WriteError(SoundsightError):
-    """No fault of the footage, so it ends the work."""
+    """The output cannot be written. Unlike an unreadable file, this stops the whole job."""
 
 
 def check_workers(workers: int | None) -> None:
+    """Raise `SoundsightError` if the number of workers is below 1."""
     if workers is not None and workers < 1:
         raise SoundsightError(f"--workers is {workers}. Give 1 or more, or leave it out to use every core.")
 
 
 def decoding_pool(workers: int | None, entry_count: int) -> WorkerPool:
+    """Return a pool of `workers` processes (by default one for each core), but no more than there are entries."""
     check_workers(workers)
     return WorkerPool(max(min(workers or usable_cores(), entry_count), 1), preload=__name__)
 
@@ -43,10 +45,18 @@ def decode_in_pool(
     advance: Callable[[float], None] = lambda size: None,
     byte_rate: float = 0.0,
 ) -> Iterator[Decoded]:
-    """Yield each entry's row as it finishes, with its recording in `folder` if it has one.
+    """Decode entries into recording files, staying at most two recordings per worker ahead of the caller.
 
-    No more than two recordings a worker wait for the consumer.
-    `advance` hears of the bytes of footage just read; within a file, going by the usual `byte_rate` a second.
+    Args:
+        pool: The worker processes.
+        entries: What to decode.
+        sampling: The frame rate, frame size and sample rate to keep.
+        folder: Where to write the recordings.
+        advance: Is called with the number of bytes of footage just read.
+        byte_rate: The usual bytes per second of footage, used to estimate progress within a file.
+
+    Yields:
+        Each entry's catalogue row as it finishes, with the path of its recording, or None if it was not read.
     """
     for entry in entries:
         if entry.ignored:
@@ -66,16 +76,19 @@ def decode_in_pool(
 
 
 def decode_entry(entry: Entry, report: Report, sampling: Sampling, folder: Path, byte_rate: float = 0.0) -> Video:
-    """Turn one entry into a row and perhaps a recording. It raises only if `folder` cannot be written."""
+    """Decode one entry into a recording in `folder`, and return its catalogue row.
+
+    A failure to read is reported in the row. An error is raised only if `folder` cannot be written.
+    """
     try:
         needs_probing = entry.sidecar_of or not looks_like_footage(entry.path)
         if needs_probing and (reason := _NOT_FOOTAGE.get(probe(entry.path))):
             return Video.unread(entry, "ignored", reason)
-        if owner := next(filter(_lacks_sound, entry.sidecar_of), None):
-            return Video.unread(entry, "ignored", f"the sound of {owner.name}")
-        path, share_a_second = recording_path(entry, folder), byte_rate / max(entry.size, 1)
+        if video_path := next(filter(_lacks_sound, entry.sidecar_of), None):
+            return Video.unread(entry, "ignored", f"the sound of {video_path.name}")
+        path, share_per_second = recording_path(entry, folder), byte_rate / max(entry.size, 1)
         with write_errors(folder):
-            video = write_recording(entry, sampling, path, lambda seconds: report(seconds * share_a_second))
+            video = write_recording(entry, sampling, path, lambda seconds: report(seconds * share_per_second))
         return replace(video, retry=video.status == "partial" and _is_out_of_reach(entry.source))
     except MediaError as error:
         return Video.unread(entry, "skipped", error.reason, retry=_is_out_of_reach(entry.source))
@@ -89,7 +102,7 @@ def decode_entry(entry: Entry, report: Report, sampling: Sampling, folder: Path,
 
 @contextmanager
 def write_errors(folder: Path) -> Iterator[None]:
-    """Tell failures to write recordings into `folder` from failures to read footage."""
+    """Turn a failure to write into `folder` into a `SoundsightError`. Failures to read footage pass through."""
     try:
         yield
     except OSError as error:
@@ -99,11 +112,12 @@ def write_errors(folder: Path) -> Iterator[None]:
 
 
 def recording_path(entry: Entry, folder: Path) -> Path:
+    """Return the path of an entry's recording in `folder`. It changes whenever the entry's files do."""
     return folder / f"{digest(entry.name, entry.fingerprint)}.arrow"
 
 
 def _is_out_of_reach(source: Source) -> bool:
-    """Whether a failure is down to permissions or the drive, which may pass, and not to what the files hold."""
+    """Return whether a file cannot even be opened. That may be temporary, unlike damaged content."""
     sidecar = find_sidecar(source.path) if source.find_sidecar else None
     try:
         pictures = numbered_images(source.path).values() if is_sequence(source.path) else [source.path]
@@ -116,7 +130,7 @@ def _is_out_of_reach(source: Source) -> bool:
 
 
 def _lacks_sound(path: Path) -> bool:
-    """Whether `path` is a video that takes its sound from a sidecar."""
+    """Return whether `path` is a video without a sound track, which therefore uses a sidecar."""
     try:
         if probe(path) != "video":
             return False

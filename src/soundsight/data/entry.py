@@ -1,7 +1,11 @@
-"""One thing found in footage, before anything has opened it."""
+"""Entries: the items of footage before they are opened, and the fingerprints that show when they change.
+
+An entry comes from a file in a folder, a row of a manifest, or an episode, which is a clip passed in from Python.
+"""
 
 import hashlib
 import json
+import math
 import os
 import stat
 from collections import defaultdict
@@ -12,77 +16,98 @@ from pathlib import Path
 from typing import Any
 
 from soundsight.errors import SoundsightError
-from soundsight.media import Clip, Source, find_sidecar
+from soundsight.media import Clip, Source, find_sidecar, probe
 from soundsight.media.numbered import is_sequence, numbered_images
+from soundsight.media.probing import looks_like_footage
 
 Episodes = Mapping[Any, Clip] | Iterable[Clip | tuple[Any, Clip]]
 
-# Stands for the folder of episodes that have none, so that each still has a path of its own.
+# A placeholder folder for episodes without files, so that each still has a unique path.
 ROOT = Path("<episodes>")
 _REMEDY = "Give a path, or clips from `soundsight.read`: in a dict by name, a list or a generator."
 
 
 @dataclass(frozen=True)
 class Entry:
-    name: str  # unique in its footage
+    """One item of footage that has not been opened yet.
+
+    Attributes:
+        name: A name that is unique within the footage.
+        source: The files or arrays to read.
+        fingerprint: A hash that changes when those files or their settings do.
+        size: The bytes of the main file, or of all the images of a sequence.
+        start: The time at which to begin reading, in seconds.
+        end: The time at which to stop, or None for the end of the file.
+        group: Entries of one group stay on the same side of the train and held-out split.
+        sidecar_of: Files that use this one as their sound, if they turn out to be videos without sound.
+        ignored: Why it need not be opened, or None.
+        unreachable: Why it cannot be opened now, or None. An unreachable entry may be a folder.
+    """
+
+    name: str
     source: Source
     fingerprint: str = ""
-    size: int = 0  # bytes of the main file, or of all the images
+    size: int = 0
     start: float = 0.0
     end: float | None = None
     group: str | None = None
-    sidecar_of: tuple[Path, ...] = ()  # files whose sound this is, if they prove to be video with none of their own
-    ignored: str | None = None  # why there is no need to open it
-    unreachable: str | None = None  # why it cannot be opened now; it may be a folder
+    sidecar_of: tuple[Path, ...] = ()
+    ignored: str | None = None
+    unreachable: str | None = None
 
     @property
     def path(self) -> Path:
+        """The main file, or the folder or pattern of an image sequence."""
         return self.source.path
 
     @property
     def needs_opening(self) -> bool:
+        """Whether the entry is neither ignored nor unreachable."""
         return not (self.ignored or self.unreachable)
 
 
 def digest(*facts: object) -> str:
-    """A short hash of JSON values."""
+    """Return a short hash of values that can be written as JSON."""
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
 
 
 def relative_name(path: Path, root: Path) -> str:
-    """`path` from `root` on, or whole if it lies elsewhere. Pathlib's own way takes ten times as long."""
+    """Return `path` relative to `root`, or whole if it lies elsewhere. This is ten times as fast as pathlib."""
     return "." if path == root else path.as_posix().removeprefix(root.as_posix().rstrip("/") + "/")
 
 
 def stamp(status: os.stat_result) -> tuple[int, int]:
-    """What changes when a file is written and stays when it is moved."""
+    """Return a file's size and modification time, which change when it is written but not when it is moved."""
     return status.st_size, status.st_mtime_ns
 
 
 def stamps_of(path: Path) -> list[tuple[int, ...]]:
-    """The stamp of a file, or that of each numbered image with its frame."""
+    """Return the `stamp` of a file, or the stamp and frame number of each image of a sequence."""
     if is_sequence(path):
         return [(*stamp(image.stat()), frame) for frame, image in numbered_images(path).items()]
     return [stamp(path.stat())]
 
 
 def is_there(path: Path) -> bool:
-    """Of a pattern for numbered images, whether its folder is."""
+    """Return whether `path` exists or, for a pattern of numbered images, whether its folder does."""
     return os.path.exists(path.parent if "*" in path.name and is_sequence(path) else path)  # noqa: PTH110 (never raises)
 
 
 def why_not_a_file(status: os.stat_result) -> str | None:
+    """Return None for a regular file, and otherwise what it is, such as "a folder"."""
     if stat.S_ISREG(status.st_mode):
         return None
     return "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe, socket or device"
 
 
 class Sidecars:
+    """Finds the sound files that lie beside videos, listing each folder only once."""
+
     def __init__(self) -> None:
         self._by_folder: dict[Path, dict[str, set[Path]]] = {}
 
     def of(self, path: Path) -> Path | None:
-        """The file that gives `path` its sound if it has none, going by names alone."""
+        """Return the file that would supply the sound of `path` if it had none, judging by names alone."""
         if path.parent not in self._by_folder:
             by_stem = self._by_folder[path.parent] = defaultdict(set)
             with suppress(OSError):  # whoever opens the video reports the folder's problem
@@ -92,13 +117,31 @@ class Sidecars:
         return find_sidecar(path, namesakes) if len(namesakes) > 1 else None
 
 
+def measure_duration(entry: Entry, needs_both: bool = False) -> float:
+    """Open an entry and return the seconds from its start to its end, or 0 if it is not video or sound.
+
+    With `needs_both`, the result is also 0 unless there is both picture and sound. A damaged file raises `MediaError`.
+    """
+    if not looks_like_footage(entry.path) and probe(entry.path) not in ("video", "sound"):
+        return 0.0
+    with Clip(entry.source) as clip:
+        is_usable = not needs_both or (clip.has_picture and clip.has_sound)
+        return max(min(clip.duration, entry.end or math.inf) - entry.start, 0.0) if is_usable else 0.0
+
+
 def is_of_arrays(path: Path) -> bool:
-    """Whether `path` only names an episode, which never had a file."""
+    """Return whether `path` is the placeholder of an episode that was given as arrays and has no file."""
     return path.is_relative_to(ROOT)
 
 
 def episode_entries(episodes: Episodes) -> Iterator[Entry]:
-    """One at a time, so that a generator's arrays are never all in memory. A clip with no name gets its position."""
+    """Yield an entry for each episode, lazily, so that a generator's arrays are never all in memory.
+
+    An episode without a name is named after its position.
+
+    Raises:
+        SoundsightError: An item is not a `Clip`, or two episodes have the same name.
+    """
     if not isinstance(episodes, Iterable):
         raise SoundsightError(f"Cannot prepare a single {type(episodes).__name__}. {_REMEDY}")
     names = set()

@@ -1,4 +1,4 @@
-"""How long decoding will take and how much it will write, from a trial of a few files."""
+"""Estimates how long decoding will take and how much it will write, by trying a few files."""
 
 import shutil
 import time
@@ -9,31 +9,41 @@ from pathlib import Path
 
 import numpy as np
 
-from soundsight.data.entry import Entry
+from soundsight.data.entry import Entry, measure_duration
 from soundsight.data.pool import Lost, Report, WorkerPool
 from soundsight.data.recording import Sampling, open_decoder, piece_time
 from soundsight.errors import SoundsightError
-from soundsight.media import Clip, Frame, encode_jpeg, probe
-from soundsight.media.probing import looks_like_footage
+from soundsight.media import Frame, encode_jpeg
 from soundsight.progress import count, note, spell_duration, spell_size
 
 _TRIALS = 12
-_FEWEST_DECODINGS, _FILES_PER_DECODING, _BYTES_PER_DECODING = 2, 50, 100e6
+_MIN_DECODINGS, _FILES_PER_DECODING, _BYTES_PER_DECODING = 2, 50, 100e6
 _TRIAL_SECONDS = 4.0  # of footage
-_TRIAL_PATIENCE = 10.0
+_TRIAL_TIMEOUT = 10.0
 _BYTES_PER_SAMPLE = 2
 _ESTIMATE_ERROR = 1.5  # a disk is refused only if it is too small even for an estimate this many times too high
 
 
 @dataclass(frozen=True)
 class Estimate:
-    duration: float = 0.0  # seconds of footage
-    seconds: float = 0.0  # by the clock, with all workers
-    size: float = 0.0  # bytes written
+    """The expected cost of some work.
+
+    Attributes:
+        duration: The seconds of footage.
+        seconds: The wall-clock time with all workers.
+        size: The bytes that will be written.
+    """
+
+    duration: float = 0.0
+    seconds: float = 0.0
+    size: float = 0.0
 
 
 def estimate(pool: WorkerPool, entries: list[Entry], sampling: Sampling) -> Estimate:
-    """Files are tried in proportion to their size, and each stands for its share of the bytes."""
+    """Estimate the cost of decoding `entries` in `pool`.
+
+    A few files are chosen with a probability proportional to their size, and the results are scaled up by bytes.
+    """
     entries = sorted((entry for entry in entries if entry.needs_opening and entry.size), key=lambda entry: entry.size)
     if not entries:
         return Estimate()
@@ -44,14 +54,14 @@ def estimate(pool: WorkerPool, entries: list[Entry], sampling: Sampling) -> Esti
         stride = ends[-1] / _TRIALS
         picks = Counter(np.searchsorted(ends, (np.arange(_TRIALS) + 0.5) * stride))
         weights = {entries[i]: times * stride / entries[i].size for i, times in picks.items()}
-    # All of them tell their length. Decoding costs more, so a small job tries it on fewer.
+    # Every chosen file has its duration measured. Decoding costs more, so a small job decodes fewer of them.
     worth = len(entries) / _FILES_PER_DECODING + sum(entry.size for entry in entries) / _BYTES_PER_DECODING
-    timed = min(max(int(worth), _FEWEST_DECODINGS), len(weights))
+    timed = min(max(int(worth), _MIN_DECODINGS), len(weights))
     places = {int((number + 0.5) * len(weights) / timed) for number in range(timed)}
     trials = [(entry, place in places) for place, entry in enumerate(weights)]
     duration, size = 0.0, 0.0
     decoded = np.zeros(4)
-    for (entry, _), trial in pool.map(partial(_try_entry, sampling=sampling), trials, patience=_TRIAL_PATIENCE):
+    for (entry, _), trial in pool.map(partial(_try_entry, sampling=sampling), trials, patience=_TRIAL_TIMEOUT):
         if not isinstance(trial, Lost) and trial.duration:
             duration, size = duration + weights[entry] * trial.duration, size + weights[entry] * entry.size
             if trial.seconds:
@@ -63,7 +73,17 @@ def estimate(pool: WorkerPool, entries: list[Entry], sampling: Sampling) -> Esti
 
 
 def announce(work: str, files: int, cost: Estimate, folder: Path | None) -> None:
-    """Say what the work will take, or refuse it if the disk of `folder` is too small. None: it writes nothing."""
+    """Tell the user how long the work will take and how much disk it needs.
+
+    Args:
+        work: The verb that begins the message, such as "Reading".
+        files: The number of files.
+        cost: The estimate.
+        folder: Where the work writes, or None if it writes nothing.
+
+    Raises:
+        SoundsightError: The disk is clearly too small.
+    """
     if folder and cost.size > (free := shutil.disk_usage(folder).free) * _ESTIMATE_ERROR:
         raise SoundsightError(
             f"{folder} needs about {spell_size(cost.size)} and its disk has {spell_size(free)} free. "
@@ -77,16 +97,13 @@ def announce(work: str, files: int, cost: Estimate, folder: Path | None) -> None
 
 
 def _try_entry(trial: tuple[Entry, bool], report: Report, sampling: Sampling) -> Estimate:
-    """The length of an entry and, if asked, the cost of decoding its beginning, scaled up to that length."""
+    """Measure an entry's duration and, if asked, decode its beginning and scale that cost up to the whole."""
     entry, decodes = trial
     size, reached = 0, entry.start
     try:
-        if not looks_like_footage(entry.path) and probe(entry.path) not in ("video", "sound"):
-            return Estimate()
-        with Clip(entry.source) as clip:
-            duration = min(clip.duration, entry.end or np.inf) - entry.start
-        if not decodes:
-            return Estimate(max(duration, 0.0))
+        duration = measure_duration(entry)
+        if not decodes or not duration:
+            return Estimate(duration)
         began, rate = time.perf_counter(), sampling.sample_rate
         with open_decoder(entry, sampling) as decoder:
             opened = time.perf_counter()
@@ -99,7 +116,7 @@ def _try_entry(trial: tuple[Entry, bool], report: Report, sampling: Sampling) ->
                     size += len(piece.samples) * _BYTES_PER_SAMPLE
                 if reached >= entry.start + _TRIAL_SECONDS:
                     break
-    except Exception:  # the real pass gives the reason
+    except Exception:  # the failure is reported when the file is really decoded
         return Estimate()
     scale = max(duration / max(reached - entry.start, _TRIAL_SECONDS), 1.0)
-    return Estimate(max(duration, 0.0), opened - began + (time.perf_counter() - opened) * scale, size * scale)
+    return Estimate(duration, opened - began + (time.perf_counter() - opened) * scale, size * scale)

@@ -1,4 +1,4 @@
-"""Finding what is in a folder, a file or a manifest. Nothing here opens media."""
+"""Lists the footage in a folder, a file or a manifest. Nothing here opens media files."""
 
 import os
 import stat
@@ -20,47 +20,60 @@ from soundsight.media.numbered import find_series
 from soundsight.media.probing import VIDEO_SUFFIXES
 from soundsight.progress import note
 
-_LITTER = {"thumbs.db", "desktop.ini", "lost+found", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
+_IGNORED_NAMES = {
+    "thumbs.db",
+    "desktop.ini",
+    "lost+found",
+    "__macosx",
+    "@eadir",
+    "$recycle.bin",
+    "system volume information",
+}
 
 Files = dict[Path, os.stat_result]
 
 
 class Sample(TypedDict):
-    minutes: float | None  # of the training that it was drawn for
+    """Records that only a sample of the footage was taken, for a training run of this many `minutes`."""
+
+    minutes: float | None
 
 
 @dataclass(frozen=True)
 class Footage:
-    path: Path  # the folder, file or manifest; absolute
-    root: Path  # the folder that names are relative to
-    entries: list[Entry]  # by name; only a sample may have none
-    searched: Set[Path] = frozenset()  # the real path of each folder that was listed
-    empty: Set[str] = frozenset()  # the names of folders with no file at any depth
-    mounts: Set[str] = frozenset()  # the names of folders that are drives of their own
-    sample: Sample | None = None  # if the entries are only a sample of what is there
-    sampled: Sequence[Entry] = ()  # and then, all that is there
+    """The result of listing some footage.
+
+    Attributes:
+        path: The absolute path of the folder, file or manifest.
+        root: The folder that names are relative to.
+        entries: The items found, sorted by name. Only a sample may have none.
+        searched: The real path of each folder that was listed.
+        empty: The names of folders that have no file at any depth.
+        mounts: The names of folders that are mount points.
+        sample: The settings of the sample, if `entries` is only a sample of the footage.
+        sampled: In that case, all the entries from which it was drawn.
+    """
+
+    path: Path
+    root: Path
+    entries: list[Entry]
+    searched: Set[Path] = frozenset()
+    empty: Set[str] = frozenset()
+    mounts: Set[str] = frozenset()
+    sample: Sample | None = None
+    sampled: Sequence[Entry] = ()
 
     def refuse_output(self, out: PathLike) -> None:
-        """Raise if `out` lies inside a footage folder."""
+        """Raise `SoundsightError` if `out` lies inside a folder of the footage."""
         refuse_inside(out, self.searched, self.root)
 
 
-def refuse_inside(out: PathLike, real_folders: Set[Path], root: Path) -> None:
-    """A link in the footage leads to more footage, so each folder on the way to `out` counts too."""
-    way = Path(os.path.normpath(Path(out).absolute())).parents
-    for real in map(Path.resolve, [Path(out), *way]):
-        if not real_folders.isdisjoint([real, *real.parents]):
-            raise SoundsightError(f"{out} is inside the footage, {root}. Give a place outside it.")
-
-
-def refuse_inside_origin(out: PathLike, origin: Path | None) -> None:
-    """For the footage of a store or an index, which is not listed again."""
-    if origin and origin.is_dir():
-        refuse_inside(out, {origin.resolve()}, origin)
-
-
 def find_footage(footage: PathLike) -> Footage:
-    """Everything in a folder and below it, one file, or the rows of a manifest. Finding nothing is an error."""
+    """List a folder and everything below it, a single file, or the rows of a manifest.
+
+    Raises:
+        SoundsightError: The path cannot be read, holds no files, or is an invalid manifest.
+    """
     given = Path(footage)
     try:
         status = given.stat()
@@ -68,8 +81,8 @@ def find_footage(footage: PathLike) -> Footage:
         raise SoundsightError(f"Cannot read {given}: {error.strerror}. Check the path and its drive.") from None
     if stat.S_ISDIR(status.st_mode):
         path = root = given.resolve()
-        files, obstacles, searched = _walk(root)
-        entries = _file_entries(root, files) + obstacles
+        files, skipped, searched = _walk(root)
+        entries = _file_entries(root, files) + skipped
         _note_numbered_images(root, files)
     elif kind := why_not_a_file(status):
         raise SoundsightError(f"{given} is {kind}. Give a folder, a media file or a manifest.")
@@ -87,47 +100,61 @@ def find_footage(footage: PathLike) -> Footage:
     return Footage(path, root, sorted(entries, key=lambda entry: entry.name), set(searched), empty, mounts)
 
 
+def refuse_inside(out: PathLike, real_folders: Set[Path], root: Path) -> None:
+    """Raise `SoundsightError` if `out` lies in one of `real_folders`, even by way of a link inside them."""
+    way = Path(os.path.normpath(Path(out).absolute())).parents
+    for real in map(Path.resolve, [Path(out), *way]):
+        if not real_folders.isdisjoint([real, *real.parents]):
+            raise SoundsightError(f"{out} is inside the footage, {root}. Give a place outside it.")
+
+
+def refuse_inside_origin(out: PathLike, origin: Path | None) -> None:
+    """Raise `SoundsightError` if `out` lies inside `origin`, the footage that a store or an index was made from."""
+    if origin and origin.is_dir():
+        refuse_inside(out, {origin.resolve()}, origin)
+
+
 def _walk(root: Path) -> tuple[Files, list[Entry], dict[Path, Path]]:
-    """The files under `root`, an entry for each other thing not entered, and the folders entered by real path."""
+    """Return the files under `root`, entries for what was skipped, and the folders entered, keyed by real path."""
     files: Files = {}
-    obstacles: list[Entry] = []
+    skipped: list[Entry] = []
     entered: dict[Path, Path] = {}
     queue, links = deque([root]), deque[Path]()
     while queue or links:
-        path = (queue or links).popleft()  # links last, so that things are known by their own names
+        path = (queue or links).popleft()  # links come last, so that a file gets its real name
         try:
             status = path.stat()
             if stat.S_ISDIR(status.st_mode):
                 real = path.resolve()
                 if real in entered or real in root.parents:
-                    obstacles.append(_ignored(root, path, "a link to a folder that is already covered"))
+                    skipped.append(_ignored(root, path, "a link to a folder that is already covered"))
                 elif (kind := folders.kind_of(path)) is None:
                     entered[real] = path
                     for child in sorted(path.iterdir(), key=lambda child: child.name):
-                        if not child.name.startswith(".") and child.name.lower() not in _LITTER:
+                        if not child.name.startswith(".") and child.name.lower() not in _IGNORED_NAMES:
                             (links if os.path.islink(child) else queue).append(child)  # noqa: PTH114 (never raises)
                 elif path == root:
                     raise SoundsightError(f"{root} holds a soundsight {kind}. Give the folder of videos instead.")
             elif kind := why_not_a_file(status):
-                obstacles.append(_ignored(root, path, kind))
+                skipped.append(_ignored(root, path, kind))
             else:
                 files[path] = status
         except OSError as error:
             if path == root:
                 raise SoundsightError(f"Cannot list {root}: {error.strerror}. Check its permissions.") from None
-            obstacles.append(
-                Entry(relative_name(path, root), Source(path), unreachable=f"cannot be read: {error.strerror}")
-            )
-    return files, obstacles, entered
+            reason = f"cannot be read: {error.strerror}"
+            skipped.append(Entry(relative_name(path, root), Source(path), unreachable=reason))
+    return files, skipped, entered
 
 
 def _file_entries(root: Path, files: Files) -> list[Entry]:
+    """Make an entry for each file, pairing videos with their sidecars and ignoring second links to a file."""
     entries = []
     originals: dict[Hashable, Path] = {}
     finder = Sidecars()
-    # Of the ways to one video, one that has its sound beside it comes first.
+    # Among several links to one video, prefer the one that has a sidecar beside it.
     for path, status in sorted(files.items(), key=lambda file: finder.of(file[0]) is None):
-        # Some network drives number no files.
+        # Some network drives have no inode numbers.
         original = originals.setdefault((status.st_dev, status.st_ino or path.resolve()), path)
         if original != path:
             entries.append(_ignored(root, path, f"duplicate of {relative_name(original, root)}"))
@@ -137,7 +164,7 @@ def _file_entries(root: Path, files: Files) -> list[Entry]:
     for path, sidecar in sidecars.items():
         owners[sidecar].append(path)
     for path, sidecar in sidecars.items():
-        # What a file turns out to be depends on its partners, so a change to one of them counts as its own.
+        # A video and its sidecar depend on each other, so the fingerprint of each covers both.
         stamps = [stamp(files[path]), *(stamp(files[owner]) for owner in owners[path])]
         if sidecar:
             with suppress(OSError):
@@ -149,6 +176,7 @@ def _file_entries(root: Path, files: Files) -> list[Entry]:
 
 
 def _note_numbered_images(root: Path, files: Files) -> None:
+    """Suggest a manifest if the folder has image sequences and no video files."""
     if any(path.suffix.lower() in VIDEO_SUFFIXES for path in files):
         return
     for folder, paths in groupby(sorted(files, key=lambda path: path.parent), lambda path: path.parent):

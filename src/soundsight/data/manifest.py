@@ -1,4 +1,4 @@
-"""A CSV file that lists recordings, with the sound and the cut of each."""
+"""Reads a manifest: a CSV file that lists recordings, with the sound file and the time range of each."""
 
 import os
 from collections import Counter
@@ -18,7 +18,10 @@ _OPTIONAL = ("audio", "channel", "offset", "start", "end", "group", "fps")
 
 
 def read_manifest(path: Path) -> list[Entry]:
-    """An entry for each row. Names do not depend on the order of the rows, unless a row repeats another."""
+    """Return an entry for each row. Names do not depend on the order of the rows, unless a row repeats another.
+
+    A missing file gives an unreachable entry. An invalid table or cell raises `SoundsightError`.
+    """
     rows = read_table(path, required=["video"], optional=_OPTIONAL)
     sidecars = Sidecars()
     parsed = [_parse(row, path.parent, sidecars) for row in rows]
@@ -36,14 +39,14 @@ def read_manifest(path: Path) -> list[Entry]:
 
 
 def _identity(entry: Entry, sidecars: Sidecars) -> Hashable:
-    """What is the same for two rows that reach one recording, even through links."""
+    """Return a key that is equal for two rows that describe the same recording, even through links."""
     source = entry.source
     files = (file and os.path.realpath(file) for file in (source.path, source.audio or sidecars.of(source.path)))
     return *files, source.audio is None, source.channel, source.offset, source.fps, entry.start, entry.end
 
 
 def _parse(row: Row, root: Path, sidecars: Sidecars) -> tuple[Entry, str]:
-    """The row's entry, named for its video alone, and its other choices as text."""
+    """Return the row's entry, named after its video, and its other settings as text that can tell rows apart."""
     video, audio = _path(row, "video"), _path(row, "audio")
     assert video is not None
     channel, offset = row.integer("channel"), row.number("offset") or 0.0
@@ -67,15 +70,9 @@ def _parse(row: Row, root: Path, sidecars: Sidecars) -> tuple[Entry, str]:
     }
     choices = "&".join(f"{column}={value}" for column, value in given.items() if value is not None)
 
-    sound_file = root / audio if audio else sidecars.of(root / video)
-    source = Source(
-        root / video,
-        audio=root / audio if audio else None,
-        channel=channel,
-        offset=offset,
-        find_sidecar=audio is None and sound_file is not None,
-        fps=fps,
-    )
+    sidecar = None if audio else sidecars.of(root / video)
+    source = Source(root / video, audio and root / audio, channel, offset, find_sidecar=bool(sidecar), fps=fps)
+    sound_file = source.audio or sidecar
     entry = Entry(video.as_posix(), source, start=start, end=end, group=row.text("group"))
     try:
         pictures = _stamps(root / video)

@@ -1,4 +1,4 @@
-"""The moments of a store that training looks at."""
+"""Chooses the moments of a store to train on: evenly spaced ones, or ones around the onsets of sounds."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,9 +16,8 @@ from soundsight.media.types import Times
 
 _NEARBY = 10  # seconds
 
-
 _SHARE_OF_PAUSES = 0.05  # enough to learn that nothing moves then
-_SEGMENTS_REMEMBERED = 10_000
+_CACHED_SEGMENTS = 10_000
 
 
 def moment_times(start: float, end: float, per_second: float = 1.0) -> Times:
@@ -37,19 +36,37 @@ def middle_of_frame(time: float, frame_rate: float) -> float:
 
 @dataclass(frozen=True)
 class Moment:
+    """One training example: a point in time in a video.
+
+    Attributes:
+        video: The index of the video in `Split.videos`.
+        time: The time of a frame, in seconds.
+        segment: The index of its segment in `Moments.segments`.
+        file: The number of its file, as in `Segment.file`.
+    """
+
     video: int
-    time: float  # of a real frame
+    time: float
     segment: int
     file: int
 
     @property
     def row(self) -> tuple[int, int, float]:
-        """As `batch.MOMENT` orders it."""
+        """The file, segment and time, in the order of the fields of `batch.MOMENT`."""
         return self.file, self.segment, self.time
 
 
 class Moments:
-    """Each segment holds a fixed number of moments, in an order that spreads over it from the first."""
+    """Evenly spaced moments in some segments of a store. Its length is the number of candidate moments.
+
+    Args:
+        store: The decoded footage.
+        split: The split that the segments belong to.
+        segments: The segments to take moments from.
+        per_second: The number of moments in each second.
+        quiet: A second is skipped if it is no louder than this fraction of the loudest second nearby.
+        margin: A moment is skipped if it is within this many seconds of either end of its recording.
+    """
 
     def __init__(
         self,
@@ -60,7 +77,6 @@ class Moments:
         quiet: float = 0.0,
         margin: float = 0.0,
     ) -> None:
-        """Passed over are seconds below `quiet` times the loudest nearby, and those within `margin` of an end."""
         self.store, self.videos, self.segments = store, split.videos, segments
         self._quiet, self._margin = quiet, margin
         self.counts = np.array([max(round((s.end - s.start) * per_second), 1) for s in segments], int)
@@ -69,11 +85,14 @@ class Moments:
         return int(self.counts.sum())
 
     def recording(self, video: int) -> Recording:
+        """Open the recording of the video that has this index in `Split.videos`."""
         return self.store.open(self.videos[video])
 
     def breadth_first(self, seed: int) -> Iterator[tuple[int, float]]:
-        """(segment, share of its length) for every moment: one from each video, then one from each other segment,
-        before a second from any."""
+        """Yield the arguments of `at` for every moment, in an order of which any prefix covers the footage widely.
+
+        One moment of each video comes first, then one of every other segment, then a second of each segment, and so on.
+        """
         order = np.random.default_rng(seed).permutation(len(self.segments))
         firsts = np.unique([self.segments[number].video for number in order], return_index=True)[1]
         order = np.concatenate([order[np.sort(firsts)], np.delete(order, firsts)])
@@ -84,7 +103,7 @@ class Moments:
                 yield number, ((number + depth * stride) % slots + 0.5) / slots
 
     def at(self, number: int, share: float) -> Moment | None:
-        """The frame nearest that point of a segment, or None where it is quiet or there is no picture."""
+        """Return the moment at the fraction `share` of segment `number`, or None if it is quiet or has no frame."""
         segment = self.segments[number]
         recording = self.recording(segment.video)
         wanted = segment.start + share * (segment.end - segment.start)
@@ -100,7 +119,17 @@ class Moments:
 
 
 class EventMoments(Moments):
-    """Each place in a segment gives the onset that is in it, or itself if a sound lasts there, and else seldom any."""
+    """Moments around the onsets of sounds and within lasting sounds, with only a few from the pauses.
+
+    Args:
+        store: The decoded footage.
+        split: The split that the segments belong to.
+        segments: The segments to take moments from.
+        per_second: The number of places in each second at which to look for an event.
+        window: The seconds of sound that the model hears for one moment.
+        frame_rate: The frames per second of the store.
+        run: The number of consecutive moments that are taken for each event.
+    """
 
     def __init__(
         self,
@@ -116,10 +145,10 @@ class EventMoments(Moments):
         self._window, self._frame_rate = window, frame_rate
         self._reach, self._run_seconds = 0.5 / per_second, (run - 1) / frame_rate
         self._is_cut_by_time = split.by == "time"
-        self._onsets = lru_cache(_SEGMENTS_REMEMBERED)(self._find_onsets)
+        self._onsets = lru_cache(_CACHED_SEGMENTS)(self._find_onsets)
 
     def at(self, number: int, share: float) -> Moment | None:
-        """The first of a run of moments that passes over the event."""
+        """Return the first moment of a run over the event at the fraction `share` of segment `number`, or None."""
         segment, onsets, window = self.segments[number], self._onsets(number), self._window
         recording, rng = self.recording(segment.video), np.random.default_rng([number, int(share * 2**32)])
         place = segment.start + share * (segment.end - segment.start)
@@ -133,9 +162,8 @@ class EventMoments(Moments):
             earliest, latest = max(earliest, segment.start), min(latest, segment.end - self._run_seconds)
         if latest < earliest:
             return None
-        return Moment(
-            segment.video, middle_of_frame(min(max(first, earliest), latest), self._frame_rate), number, segment.file
-        )
+        time = middle_of_frame(min(max(first, earliest), latest), self._frame_rate)
+        return Moment(segment.video, time, number, segment.file)
 
     def _find_onsets(self, number: int) -> Onsets:
         segment = self.segments[number]

@@ -1,4 +1,4 @@
-"""When something is heard. All is relative to the recording, so a very quiet microphone gives the same answer."""
+"""Detects the onsets of sounds. Levels are relative to the recording, so a quiet microphone gives the same result."""
 
 from collections.abc import Callable
 from typing import Self
@@ -26,7 +26,13 @@ _SECONDS_PER_READ = 60
 
 
 class Onsets:
-    """The beginnings of sounds from `start` to `end`."""
+    """The onsets of sounds from `start` to `end` seconds. `read` returns samples for a start, an end and a rate.
+
+    Attributes:
+        times: The time of each onset in seconds, in increasing order.
+        rises: The rise in level at each onset, in decibels.
+        powers: The peak power around each onset.
+    """
 
     def __init__(self, read: Reader, start: float, end: float) -> None:
         self.start, self.end = start, end
@@ -38,7 +44,7 @@ class Onsets:
         peaks = np.flatnonzero((rises == scipy.ndimage.maximum_filter1d(rises, 2 * gap + 1)) & (rises >= _LEAST_RISE))
         peaks = peaks[np.diff(peaks, prepend=-2 * gap) > gap]  # a level top is one peak
         self.times: Times = start + peaks * _STEP
-        self.rises = rises[peaks]  # decibels
+        self.rises = rises[peaks]
         self.powers = scipy.ndimage.maximum_filter1d(powers.sum(1), gap)[peaks]
         level = scipy.ndimage.uniform_filter1d(levels.mean(1), gap)
         floor, top = scipy.ndimage.minimum_filter1d(level, nearby), scipy.ndimage.maximum_filter1d(level, nearby)
@@ -50,24 +56,24 @@ class Onsets:
         return cls(recording.sound, recording.start, recording.end)
 
     def nearest(self, time: float, reach: float) -> float | None:
-        """The onset closest to `time`, if one is within `reach` seconds."""
+        """Return the time of the onset closest to `time`, or None if there is none within `reach` seconds."""
         if not len(self.times):
             return None
         onset = float(self.times[nearest(self.times, time)])
         return onset if abs(onset - time) <= reach else None
 
     def is_sounding(self, times: Times) -> NDArray[np.bool_]:
-        """Whether each time is at a hit, or in a scrape or a pour that stands out from the background."""
+        """Return whether each time is at a hit, or in a lasting sound (such as a scrape) above the background."""
         at_hit = np.searchsorted(self.times, times + _LEAD) > np.searchsorted(self.times, times - _RING)
         return at_hit | self._loud[((times - self.start) / _STEP).astype(int).clip(0, len(self._loud) - 1)]
 
     def filled_with(self, times: Times, reach: float) -> Times:
-        """The onsets in order with those of `times` that have none within `reach`."""
+        """Return the sorted onsets, together with those of `times` that have no onset within `reach` seconds."""
         return np.sort([*self.times, *(time for time in times if self.nearest(time, reach) is None)])
 
 
 def _rises(levels: Times) -> Times:
-    """From (steps, bands) in decibels, by how much the sound rises at each step."""
+    """Return how far the level rises at each step, given levels of shape (steps, bands) in decibels."""
     size = _FURTHEST_BEFORE - _NEAREST_BEFORE + 1
     recent = scipy.ndimage.maximum_filter1d(levels, size, axis=0, origin=(size - 1) // 2)
     rises = np.zeros(len(levels))
@@ -78,7 +84,7 @@ def _rises(levels: Times) -> Times:
 
 
 def _band_powers(read: Reader, start: float, steps: int) -> Times:
-    """(steps, bands), from windows that are centred on their steps."""
+    """Return the power in each frequency band, of shape (steps, bands). Each window is centred on its step."""
     hop, first = round(_STEP * _RATE), start - _WINDOW / 2 / _RATE
     samples = read(first, first + ((steps - 1) * hop + _WINDOW) / _RATE, _RATE)
     windows = np.lib.stride_tricks.sliding_window_view(samples, _WINDOW)[::hop]

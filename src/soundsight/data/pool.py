@@ -1,4 +1,4 @@
-"""Worker processes that may crash or hang without harm to the rest of the job."""
+"""A pool of worker processes, any of which may crash or hang without stopping the rest of the job."""
 
 import ctypes
 import multiprocessing
@@ -10,12 +10,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from importlib import import_module
 from multiprocessing.context import SpawnContext, SpawnProcess
 from types import ModuleType
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pebble import ProcessExpired, ProcessPool
 
@@ -23,9 +23,9 @@ from soundsight.errors import SoundsightError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Report = Callable[[float], None]  # a task's sign of life, with the share of its work that is done
+Report = Callable[[float], None]  # a task calls this with the fraction that is done, to show that it is alive
 
-PATIENCE = 60.0  # seconds that a task may go without a sign of life
+PATIENCE = 60.0  # seconds that a task may go without reporting
 _POLL_SECONDS = 0.25
 _SECONDS_TO_STOP = 5.0
 _TASKS_PER_WORKER = 2  # one running and one waiting, so that no worker idles
@@ -34,19 +34,21 @@ _ALL_LOST = "A decoding process was ended between files, perhaps for lack of mem
 
 @dataclass(frozen=True)
 class Lost:
-    """Stands for the result of a task whose worker crashed or hung."""
+    """Takes the place of a task's result when its worker crashed or hung. `reason` says which."""
 
     reason: str
 
 
-class _Pulse(ctypes.Structure):
-    """What a running task shares with the parent."""
+class _Heartbeat(ctypes.Structure):
+    """Shared memory through which a running task reports that it is alive and how far it has come."""
 
     _fields_ = (("beats", ctypes.c_uint64), ("share", ctypes.c_double))
 
 
 @dataclass
-class _Task(Generic[Item]):
+class _RunningTask(Generic[Item]):
+    """A scheduled item, the slot of its heartbeat, and what that heartbeat last showed."""
+
     item: Item
     slot: int
     beats: int = 0
@@ -55,21 +57,21 @@ class _Task(Generic[Item]):
 
 
 def usable_cores() -> int:
+    """Return the number of CPU cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class WorkerPool:
-    """A context manager. Workers start with the first task, and each imports the module `preload` as it starts."""
+class WorkerPool(AbstractContextManager["WorkerPool"]):
+    """A context manager for `workers` processes. They start with the first task, and import the module `preload`."""
 
     def __init__(self, workers: int, preload: str) -> None:
         self.workers = workers
         context: Any = _Context()
-        self._pulses = context.RawArray(_Pulse, workers * _TASKS_PER_WORKER)
-        self._pool = ProcessPool(workers, initializer=_start_worker, initargs=(self._pulses, preload), context=context)
+        self._heartbeats = context.RawArray(_Heartbeat, workers * _TASKS_PER_WORKER)
+        self._pool = ProcessPool(
+            workers, initializer=_start_worker, initargs=(self._heartbeats, preload), context=context
+        )
         self._started = False
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._started:
@@ -85,21 +87,31 @@ class WorkerPool:
         advance: Callable[[Item, float], None] = lambda item, share: None,
         patience: float | None = None,
     ) -> Iterator[tuple[Item, Result | Lost]]:
-        """Yield each item with its result as it finishes, at most two items a worker ahead of the consumer.
+        """Run `function` on each item, staying at most two items per worker ahead of the caller.
 
-        `advance` hears of each further share of an item that is done. What `function` raises is raised here.
+        Args:
+            function: Takes an item and a `Report`, which it must call regularly. Its exceptions are raised here.
+            items: The items of work.
+            advance: Is called with an item and the fraction of it that has just been done.
+            patience: The seconds without a report after which a task is killed. The default is `PATIENCE`.
+
+        Yields:
+            Each item as it finishes, with its result or with `Lost`.
+
+        Raises:
+            SoundsightError: The whole pool has stopped working.
         """
         patience = patience or PATIENCE
         waiting = iter(items)
-        free_slots = list(range(len(self._pulses)))
-        tasks: dict[Future[Result], _Task[Item]] = {}
+        free_slots = list(range(len(self._heartbeats)))
+        tasks: dict[Future[Result], _RunningTask[Item]] = {}
         while True:
             if self._started and not self._pool.active:
                 raise SoundsightError(_ALL_LOST)
             for slot, item in zip(free_slots[::-1], waiting, strict=False):
-                self._pulses[free_slots.pop()] = _Pulse()
+                self._heartbeats[free_slots.pop()] = _Heartbeat()
                 self._started = True
-                tasks[self._pool.schedule(_run_task, (function, item, slot))] = _Task(item, slot)
+                tasks[self._pool.schedule(_run_task, (function, item, slot))] = _RunningTask(item, slot)
             if not tasks:
                 return
             before = time.monotonic()
@@ -107,15 +119,15 @@ class WorkerPool:
             # Capped, so that time spent suspended does not count against a task.
             waited = min(time.monotonic() - before, 2 * _POLL_SECONDS)
             for future, task in list(tasks.items()):
-                pulse = self._pulses[task.slot]
-                quiet = future.running() and pulse.beats == task.beats
+                heartbeat = self._heartbeats[task.slot]
+                quiet = future.running() and heartbeat.beats == task.beats
                 task.quiet_seconds = task.quiet_seconds + waited if quiet else 0.0
                 if task.quiet_seconds > patience:
                     future.cancel()  # pebble ends the worker and starts another
                 finished = future.done()
-                share = 1.0 if finished else max(task.share, min(pulse.share, 1.0))
+                share = 1.0 if finished else max(task.share, min(heartbeat.share, 1.0))
                 advance(task.item, share - task.share)
-                task.beats, task.share = pulse.beats, share
+                task.beats, task.share = heartbeat.beats, share
                 if finished:
                     free_slots.append(tasks.pop(future).slot)
                     yield task.item, _outcome(future, patience)
@@ -133,6 +145,8 @@ def _outcome(future: Future[Result], patience: float) -> Result | Lost:
 
 
 class _Process(SpawnProcess):
+    """A spawned process that does not run the parent's main script again, and does not receive Ctrl-C."""
+
     def start(self) -> None:
         with ExitStack() as undo:
             # Spawning runs the parent's main script again in the child, unless there seems to be none.
@@ -149,12 +163,12 @@ class _Context(SpawnContext):
     Process = _Process
 
 
-_worker_pulses: Any = None
+_worker_heartbeats: Any = None
 
 
-def _start_worker(pulses: Any, preload: str) -> None:
-    global _worker_pulses
-    _worker_pulses = pulses
+def _start_worker(heartbeats: Any, preload: str) -> None:
+    global _worker_heartbeats
+    _worker_heartbeats = heartbeats
     # Pebble's handler is Python code, which does not run while a decoder hangs.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_die_with_parent, daemon=True).start()
@@ -170,10 +184,10 @@ def _die_with_parent() -> None:
 
 
 def _run_task(function: Callable[[Item, Report], Result], item: Item, slot: int) -> Result:
-    pulse = _worker_pulses[slot]
+    heartbeat = _worker_heartbeats[slot]
 
     def report(share: float) -> None:
-        pulse.beats += 1
-        pulse.share = share
+        heartbeat.beats += 1
+        heartbeat.share = share
 
     return function(item, report)

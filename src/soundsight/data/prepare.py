@@ -1,9 +1,8 @@
-"""Bringing a store up to date with its footage."""
+"""Creates a store from footage, or brings an existing store up to date."""
 
 import os
 import time
 from collections.abc import Callable, Iterator, Sized
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -35,13 +34,28 @@ def prepare_store(
     workers: int | None = None,
     ray: str | None = None,
 ) -> Store:
-    """Decode what is new or changed in `footage` into the store `out`, and drop what is gone."""
+    """Decode what is new or changed in `footage` into a store, and drop what is gone.
+
+    Args:
+        footage: A folder, file or manifest, footage that has already been listed, or clips from `read`.
+        out: The folder of the store.
+        sampling: The frame rate, frame size and sample rate to keep.
+        workers: The number of decoding processes. By default there is one for each core.
+        ray: The address of a Ray cluster to decode on, or None to use this machine.
+
+    Returns:
+        The finished store. Files that could not be read are listed in it as skipped.
+
+    Raises:
+        SoundsightError: There is no footage, `out` cannot be written, or it holds a store of other footage or with
+            other sampling.
+    """
     folder = Path(out)
     found = find_footage(footage) if isinstance(footage, str | os.PathLike) else footage
     if isinstance(found, Footage):
         found.refuse_output(folder)
     with connect(ray, workers) as cluster, folders.claim(folder, "store"):
-        catalogue = _open_or_begin(folder, sampling)
+        catalogue = _open_or_create(folder, sampling)
         _reconcile(folder, catalogue)
         if isinstance(found, Footage):
             changes, is_idle = catalogue.follow_footage(found), True
@@ -52,8 +66,8 @@ def prepare_store(
             _reconcile(folder, catalogue)
         changes.announce(folder, is_idle)
         if changes.pending and cluster:
-            _decode_on(cluster, changes.pending, sampling, folder, catalogue)
-            _reconcile(folder, catalogue)  # what lost workers have left
+            _decode_on_cluster(cluster, changes.pending, sampling, folder, catalogue)
+            _reconcile(folder, catalogue)  # lost workers can leave files behind
         elif changes.pending:
             _decode(changes.pending, sampling, folder, catalogue, workers)
         store = Store(folder)
@@ -65,9 +79,9 @@ def prepare_store(
 def _decode_arrays(
     episodes: Episodes, sampling: Sampling, folder: Path, catalogue: Catalogue
 ) -> tuple[list[Entry], bool]:
-    """Store each episode of arrays as it comes, in this process, and let go of it. Files can wait for the workers.
+    """Write each episode of arrays as it arrives, so that it can be freed. Episodes of files are left for the workers.
 
-    Returns an entry for every episode, and whether there was nothing to do.
+    Returns an entry for every episode, and whether nothing was written.
     """
     earlier = catalogue.column("fingerprint")
     if earlier and catalogue.origin != ROOT:
@@ -95,7 +109,7 @@ def _decode_arrays(
     return entries, not written
 
 
-def _open_or_begin(folder: Path, sampling: Sampling) -> Catalogue:
+def _open_or_create(folder: Path, sampling: Sampling) -> Catalogue:
     catalogue = Catalogue(folder, "store")
     if not folders.has_header(folder, "store"):
         if catalogue.path.exists() and catalogue.expected:
@@ -112,7 +126,7 @@ def _open_or_begin(folder: Path, sampling: Sampling) -> Catalogue:
 
 
 def _reconcile(folder: Path, catalogue: Catalogue) -> None:
-    """Delete recordings that have no row, as a kill leaves them, and rows that have lost their recording."""
+    """Delete recordings that have no row, which a killed run can leave, and rows whose recording is missing."""
     names = {location: name for name, location in catalogue.column("location").items() if location}
     present = (file.name for file in (folder / RECORDINGS).iterdir())
     files = {f"{RECORDINGS}/{name}" for name in present if name.endswith(".arrow") or name.startswith(".partial-")}
@@ -127,44 +141,38 @@ def _decode(entries: list[Entry], sampling: Sampling, folder: Path, catalogue: C
         announce("Reading", len(entries), cost, folder)
         byte_rate = size / cost.duration if cost.duration else 0.0
         decode = partial(decode_in_pool, pool, entries, sampling, folder / RECORDINGS, byte_rate=byte_rate)
-        _record(decode, size, catalogue)
+        _save_rows(decode, size, catalogue)
 
 
-def _decode_on(cluster: Cluster, entries: list[Entry], sampling: Sampling, folder: Path, catalogue: Catalogue) -> None:
+def _decode_on_cluster(
+    cluster: Cluster, entries: list[Entry], sampling: Sampling, folder: Path, catalogue: Catalogue
+) -> None:
     announce("Reading", len(entries), cluster.estimate(entries, sampling), folder)
-    job = partial(_decode_parcel, sampling, folder.absolute() / RECORDINGS)
+    job = partial(_decode_batch, sampling, folder.absolute() / RECORDINGS)
     decode = partial(cluster.map, job, [Task(entry) for entry in entries], folder)
-    _record(decode, sum(entry.size for entry in entries), catalogue)
+    _save_rows(decode, sum(entry.size for entry in entries), catalogue)
 
 
-def _decode_parcel(sampling: Sampling, recordings: Path, pool: WorkerPool, tasks: list[Task]) -> list[Decoded]:
+def _decode_batch(sampling: Sampling, recordings: Path, pool: WorkerPool, tasks: list[Task]) -> list[Decoded]:
     return list(decode_in_pool(pool, entries_of(tasks), sampling, recordings))
 
 
-def _record(decode: Callable[[Advance], Iterator[Decoded]], size: int, catalogue: Catalogue) -> None:
-    """Give each of the results of `decode` its row."""
-    with track("Reading", size) as advance, closing(_Commits(catalogue)) as commits:
+def _save_rows(decode: Callable[[Advance], Iterator[Decoded]], size: int, catalogue: Catalogue) -> None:
+    """Run `decode` and save its rows in batches, since a commit takes longer than decoding a tiny file."""
+    rows: list[tuple[Video, str | None]] = []
+    due = 0.0
 
-        def tick(amount: float) -> None:
-            advance(amount)
-            commits.commit_if_due()
+    def on_progress(amount: float) -> None:
+        nonlocal rows, due
+        advance(amount)
+        if rows and time.monotonic() >= due:
+            ready, rows = rows, []
+            catalogue.put(ready)
+            due = time.monotonic() + _SECONDS_BETWEEN_COMMITS
 
-        for video, path in decode(tick):
-            commits.rows.append((video, f"{RECORDINGS}/{path.name}" if path else None))
-
-
-class _Commits:
-    """Gathers rows for a moment, since a commit takes longer than decoding a tiny file."""
-
-    def __init__(self, catalogue: Catalogue) -> None:
-        self.rows: list[tuple[Video, str | None]] = []
-        self._catalogue, self._due = catalogue, 0.0
-
-    def commit_if_due(self) -> None:
-        if self.rows and time.monotonic() >= self._due:
-            self.close()
-            self._due = time.monotonic() + _SECONDS_BETWEEN_COMMITS
-
-    def close(self) -> None:
-        rows, self.rows = self.rows, []
-        self._catalogue.put(rows)
+    with track("Reading", size) as advance:
+        try:
+            for video, path in decode(on_progress):
+                rows.append((video, f"{RECORDINGS}/{path.name}" if path else None))
+        finally:
+            catalogue.put(rows)

@@ -1,4 +1,4 @@
-"""One clip's frames and sound in one Arrow file: written as a stream, read at random."""
+"""The recording format: one clip's frames and sound in one Arrow file, written as a stream and read at random."""
 
 import json
 import math
@@ -6,6 +6,7 @@ import mmap
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -33,7 +34,13 @@ _RESAMPLING_MARGIN = 0.02  # seconds read beyond a window, so that the filter's 
 
 
 class Sampling(BaseModel):
-    """How densely a store samples its footage."""
+    """How densely a store samples its footage.
+
+    Attributes:
+        frame_rate: The frames kept in each second.
+        short_side: The most pixels on the shorter side of a frame.
+        sample_rate: The rate of the mono sound, in hertz.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -45,11 +52,118 @@ class Sampling(BaseModel):
         return f"{self.frame_rate:g} frames/s at {self.short_side} px with {self.sample_rate} Hz sound"
 
     def covers(self, need: "Sampling") -> bool:
-        """Whether this is at least as dense as `need` in every way."""
+        """Return whether this is at least as dense as `need` in frame rate, frame size and sample rate."""
         return all(value >= getattr(need, name) for name, value in self)
 
 
+class Recording:
+    """A memory-mapped recording file. A damaged file raises `SoundsightError`.
+
+    Times are seconds on the original clip's clock, even if only a part of the clip was recorded.
+
+    Attributes:
+        start: The time at which the recorded part begins.
+        end: The time at which it ends.
+        sample_rate: The rate of the stored sound, in hertz.
+        frame_times: The time of each frame, in increasing order.
+        loudness: The RMS level of each whole second, counted from time 0.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            with path.open("rb") as file:  # Arrow's own memory_map takes UTF-8 paths only
+                reader = pa.ipc.open_file(pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+            metadata = reader.get_batch_with_custom_metadata(reader.num_record_batches - 1).custom_metadata
+            facts = json.loads((metadata or {})["soundsight"])
+            self.start: float = facts["start"]
+            self.end: float = facts["end"]
+            self.sample_rate: int = facts["sample_rate"]
+            self._index(reader.read_all())
+        except (OSError, ValueError, LookupError, OverflowError, MemoryError, pa.ArrowException) as error:
+            raise folders.damaged(path, "store", error) from None
+
+    def _index(self, table: pa.Table) -> None:
+        if table.schema != _SCHEMA:
+            raise ValueError("its columns are not those of a recording")
+        table.validate(full=True)  # a damaged offset would otherwise read outside the map
+        self._data = table["data"]
+        times, self._gains = table["time"].to_numpy(), table["gain"].to_numpy()
+        is_frame = np.isnan(self._gains)
+        self._frame_rows = np.flatnonzero(is_frame)
+        self.frame_times: NDArray[np.float64] = times[is_frame]
+
+        sound_rows = np.flatnonzero(~is_frame & (times >= 0) & (times < self.end))
+        seconds = times[sound_rows].astype(np.int64)
+        self._sound_rows = np.full(math.ceil(self.end), -1)
+        self._sound_rows[seconds] = sound_rows
+        self.loudness: NDArray[np.float32] = np.zeros(math.ceil(self.end), np.float32)
+        self.loudness[seconds] = table["rms"].to_numpy()[sound_rows]
+
+    def jpeg(self, index: int) -> bytes:
+        """Return the frame at `frame_times[index]` as the bytes of a JPEG file."""
+        return self._data[self._frame_rows[index]].as_py()
+
+    def frame(self, index: int) -> NDArray[np.uint8]:
+        """Return the frame at `frame_times[index]` as RGB of shape (height, width, 3)."""
+        try:
+            return decode_jpeg(self.jpeg(index))
+        except (OSError, DecompressionBombError) as error:
+            raise folders.damaged(self.path, "store", error) from None
+
+    def sound(self, start: float, end: float, sample_rate: int | None = None) -> NDArray[np.float32]:
+        """Return exactly `round((end - start) * rate)` mono samples, with zeros beyond either end of the recording.
+
+        The rate is `sample_rate`, or the stored rate if that is None.
+        """
+        rate = sample_rate or self.sample_rate
+        first, length = round(start * rate), max(round((end - start) * rate), 0)
+        if rate == self.sample_rate:
+            return self._samples(first, length)
+        # Begin at a moment where both rates have a sample, so that the window is not shifted by a fraction of one.
+        ticks_per_second = math.gcd(rate, self.sample_rate)
+        step, own_step = rate // ticks_per_second, self.sample_rate // ticks_per_second
+        first_tick = math.floor((start - _RESAMPLING_MARGIN) * ticks_per_second)
+        ticks = math.ceil((max(start, end) + _RESAMPLING_MARGIN) * ticks_per_second) - first_tick
+        wide = to_mono(self._samples(first_tick * own_step, ticks * own_step), self.sample_rate, rate)
+        window = wide[first - first_tick * step :][:length].copy()
+        window[: max(round(self.start * rate) - first, 0)] = 0
+        window[max(round(self.end * rate) - first, 0) :] = 0
+        return window
+
+    def is_hushed(self, times: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Return whether each time is in a second that is far quieter than the recording's loud ones.
+
+        Models ignore level, so they would otherwise treat the hiss of a pause like any other sound.
+        """
+        levels = self.loudness
+        loud = np.percentile(levels[levels > 0], _LOUD_PERCENTILE) if levels.any() else 0
+        return levels[times.astype(int).clip(max=len(levels) - 1)] < _FAR_QUIETER * loud
+
+    def _samples(self, first: int, length: int) -> NDArray[np.float32]:
+        rate, last = self.sample_rate, first + length
+        samples = np.zeros(length, np.float32)
+        for second in range(max(first // rate, 0), min(-(-last // rate), len(self._sound_rows))):
+            if (row := self._sound_rows[second]) >= 0:
+                block = self._data[row].as_buffer()
+                if block.size != rate * _PCM.itemsize:
+                    raise folders.damaged(self.path, "store", f"second {second} has the wrong length")
+                origin = second * rate
+                low, high = max(first, origin), min(last, origin + rate)
+                pcm = np.frombuffer(block, _PCM)[low - origin : high - origin]
+                np.multiply(pcm, self._gains[row], out=samples[low - first : high - first])
+        return samples
+
+
+def nearest(times: Times, wanted: Times | float) -> NDArray[np.intp]:
+    """Return the index in the sorted `times` that is closest to each `wanted` time, in the shape of `wanted`."""
+    after = np.searchsorted(times, wanted).clip(max=len(times) - 1)
+    before = (after - 1).clip(min=0)
+    return np.where(wanted - times[before] <= times[after] - wanted, before, after)
+
+
 def open_decoder(entry: Entry, sampling: Sampling) -> Decoder:
+    """Return a decoder for `entry` with the settings that every recording is made with."""
     density = sampling.frame_rate, sampling.short_side, sampling.sample_rate
     return Decoder(entry.source, *density, entry.start, entry.end, remove_bias=True, shortcuts=True)
 
@@ -57,14 +171,13 @@ def open_decoder(entry: Entry, sampling: Sampling) -> Decoder:
 def write_recording(
     entry: Entry, sampling: Sampling, path: Path, report: Callable[[float], None] = lambda seconds: None
 ) -> Video:
-    """Decode `entry` into `path`, which appears whole or not at all. `report` hears how many seconds are done."""
+    """Decode `entry` into the file `path`, which appears only when complete, and return its catalogue row.
+
+    `report` is called with the seconds done so far. Raises `MediaError` if nothing can be decoded.
+    """
     rate = sampling.sample_rate
-    with (
-        open_decoder(entry, sampling) as decoder,
-        folders.atomic(path) as partial,
-        partial.open("wb") as file,
-    ):
-        writer = _Writer(file, rate)
+    with open_decoder(entry, sampling) as decoder, folders.atomic(path) as partial, partial.open("wb") as file:
+        writer = _RecordingWriter(file, rate)
         for piece in decoder:
             if isinstance(piece, Frame):
                 writer.add_frame(piece)
@@ -75,36 +188,18 @@ def write_recording(
         if not (writer.frame_count or writer.sample_count) or end <= entry.start:
             raise MediaError(entry.path, f"there is nothing to decode from {entry.start:g} s on")
         writer.finish(entry.start, end)
-    return Video(
-        name=entry.name,
-        source=entry.source,
-        fingerprint=entry.fingerprint,
-        status="partial" if decoder.problem else "ok",
-        reason=decoder.problem,
-        size=entry.size,
-        group=entry.group,
-        start=entry.start,
-        end=end,
-        frame_count=writer.frame_count,
-        has_sound=writer.audible,
-        silent=decoder.has_sound and not writer.audible,
-    )
-
-
-def nearest(times: Times, wanted: Times | float) -> NDArray[np.intp]:
-    """Return the index in the sorted `times` that is closest to each `wanted` time, in the shape of `wanted`."""
-    after = np.searchsorted(times, wanted).clip(max=len(times) - 1)
-    before = (after - 1).clip(min=0)
-    return np.where(wanted - times[before] <= times[after] - wanted, before, after)
+    row = Video.unread(entry, "partial" if decoder.problem else "ok", decoder.problem)
+    has_sound, silent = writer.audible, decoder.has_sound and not writer.audible
+    return replace(row, start=entry.start, end=end, frame_count=writer.frame_count, has_sound=has_sound, silent=silent)
 
 
 def piece_time(piece: Frame | Sound, sample_rate: int) -> float:
-    """How far decoding has come when it yields `piece`."""
+    """Return the time in seconds that decoding has reached when it yields `piece`."""
     return piece.time if isinstance(piece, Frame) else piece.end / sample_rate
 
 
-class _Writer:
-    """Holds one batch of rows and one second of sound at most."""
+class _RecordingWriter:
+    """Writes a recording, holding at most one batch of rows and one second of sound in memory."""
 
     def __init__(self, file: BinaryIO, sample_rate: int) -> None:
         self.frame_count = self.sample_count = 0
@@ -161,97 +256,16 @@ class _Writer:
         self._rows, self._bytes = [], 0
 
 
-class Recording:
-    """A memory-mapped recording. Times are seconds on the clip's own clock, also where a manifest cuts it."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            with path.open("rb") as file:  # Arrow's own memory_map takes UTF-8 paths only
-                reader = pa.ipc.open_file(pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
-            metadata = reader.get_batch_with_custom_metadata(reader.num_record_batches - 1).custom_metadata
-            facts = json.loads((metadata or {})["soundsight"])
-            self.start: float = facts["start"]
-            self.end: float = facts["end"]
-            self.sample_rate: int = facts["sample_rate"]
-            self._index(reader.read_all())
-        except (OSError, ValueError, LookupError, OverflowError, MemoryError, pa.ArrowException) as error:
-            raise folders.damaged(path, "store", error) from None
-
-    def _index(self, table: pa.Table) -> None:
-        if table.schema != _SCHEMA:
-            raise ValueError("its columns are not those of a recording")
-        table.validate(full=True)  # a damaged offset would otherwise read outside the map
-        self._data = table["data"]
-        times, self._gains = table["time"].to_numpy(), table["gain"].to_numpy()
-        is_frame = np.isnan(self._gains)
-        self._frame_rows = np.flatnonzero(is_frame)
-        self.frame_times: NDArray[np.float64] = times[is_frame]
-
-        sound_rows = np.flatnonzero(~is_frame & (times >= 0) & (times < self.end))
-        seconds = times[sound_rows].astype(np.int64)
-        self._sound_rows = np.full(math.ceil(self.end), -1)
-        self._sound_rows[seconds] = sound_rows
-        self.loudness: NDArray[np.float32] = np.zeros(math.ceil(self.end), np.float32)  # RMS of [i, i + 1) seconds
-        self.loudness[seconds] = table["rms"].to_numpy()[sound_rows]
-
-    def jpeg(self, index: int) -> bytes:
-        return self._data[self._frame_rows[index]].as_py()
-
-    def frame(self, index: int) -> NDArray[np.uint8]:
-        """The picture at `frame_times[index]`, as `(height, width, 3)`."""
-        try:
-            return decode_jpeg(self.jpeg(index))
-        except (OSError, DecompressionBombError) as error:
-            raise folders.damaged(self.path, "store", error) from None
-
-    def sound(self, start: float, end: float, sample_rate: int | None = None) -> NDArray[np.float32]:
-        """Exactly `round((end - start) * rate)` mono samples, with zeros past either end of the recording."""
-        rate = sample_rate or self.sample_rate
-        first, length = round(start * rate), max(round((end - start) * rate), 0)
-        if rate == self.sample_rate:
-            return self._samples(first, length)
-        # Begin at a moment where both rates have a sample, so that the window is not shifted by a fraction of one.
-        ticks_per_second = math.gcd(rate, self.sample_rate)
-        step, own_step = rate // ticks_per_second, self.sample_rate // ticks_per_second
-        first_tick = math.floor((start - _RESAMPLING_MARGIN) * ticks_per_second)
-        ticks = math.ceil((max(start, end) + _RESAMPLING_MARGIN) * ticks_per_second) - first_tick
-        wide = to_mono(self._samples(first_tick * own_step, ticks * own_step), self.sample_rate, rate)
-        window = wide[first - first_tick * step :][:length].copy()
-        window[: max(round(self.start * rate) - first, 0)] = 0
-        window[max(round(self.end * rate) - first, 0) :] = 0
-        return window
-
-    def is_hushed(self, times: NDArray[np.float64]) -> NDArray[np.bool_]:
-        """Whether each time is in a pause. Models ignore level, so they take its hiss as seriously as a voice."""
-        levels = self.loudness
-        loud = np.percentile(levels[levels > 0], _LOUD_PERCENTILE) if levels.any() else 0
-        return levels[times.astype(int).clip(max=len(levels) - 1)] < _FAR_QUIETER * loud
-
-    def _samples(self, first: int, length: int) -> NDArray[np.float32]:
-        rate, last = self.sample_rate, first + length
-        samples = np.zeros(length, np.float32)
-        for second in range(max(first // rate, 0), min(-(-last // rate), len(self._sound_rows))):
-            if (row := self._sound_rows[second]) >= 0:
-                block = self._data[row].as_buffer()
-                if block.size != rate * _PCM.itemsize:
-                    raise folders.damaged(self.path, "store", f"second {second} has the wrong length")
-                origin = second * rate
-                low, high = max(first, origin), min(last, origin + rate)
-                pcm = np.frombuffer(block, _PCM)[low - origin : high - origin]
-                np.multiply(pcm, self._gains[row], out=samples[low - first : high - first])
-        return samples
-
-
 @contextmanager
 def scratch_recording() -> Iterator[Path]:
-    """A place for one recording, which goes with the block. Windows may refuse while it is still mapped."""
+    """Yield a temporary path for one recording. It is deleted after the block, unless Windows still has it mapped."""
     with tempfile.TemporaryDirectory(prefix="soundsight-", ignore_cleanup_errors=True) as folder:
         yield Path(folder, "recording.arrow")
 
 
 @contextmanager
 def decoded_part(source: Source, start: float, end: float, sampling: Sampling) -> Iterator[Recording]:
+    """Decode `source` from `start` to `end` seconds into a temporary recording that lasts for the block."""
     with scratch_recording() as path:
         write_recording(Entry(source.path.name, source, start=start, end=end), sampling, path)
         yield Recording(path)

@@ -1,7 +1,7 @@
-"""A sample of a large archive: short pieces spread over its videos and over their length.
+"""Draws a sample of a large archive: short pieces that are spread over its videos and over their length.
 
-Every piece has a rank that follows from its file's name and size alone, and a sample is the pieces of lowest rank.
-So a larger sample holds a smaller one, and only the files that it may take from are opened.
+Every piece has a rank that depends only on its file's name and size, and a sample is the pieces of lowest rank. A
+larger sample therefore contains a smaller one, and only the files that may contribute are opened.
 """
 
 import heapq
@@ -12,22 +12,20 @@ from dataclasses import replace
 from itertools import count
 from typing import TypeVar
 
-from soundsight.data.entry import Entry, digest
+from soundsight.data.entry import Entry, digest, measure_duration
 from soundsight.data.pool import Lost, Report, WorkerPool
 from soundsight.data.video import Video
-from soundsight.media import Clip, probe
-from soundsight.media.probing import looks_like_footage
 
 Thing = TypeVar("Thing", Entry, Video)
 
 PIECE_SECONDS = 30
 _MARK = "#sample="
-_HEAD_START = 16  # how much lower a video's first piece ranks, so that a sample goes wide before it goes deep
+_FIRST_PIECE_BOOST = 16  # divides the rank of a first piece, so that a sample covers many videos first
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 def draw(pool: WorkerPool, entries: Iterable[Entry], seconds: float) -> list[Entry]:
-    """About `seconds` of the footage that has picture and sound. A short video is taken whole."""
+    """Return pieces that total about `seconds`, from entries with picture and sound. Short videos are kept whole."""
     queue = sorted((entry for entry in entries if entry.needs_opening), key=lambda entry: _rank(entry, 0))
     lengths: dict[Entry, float] = {}
     opened = 0
@@ -50,7 +48,7 @@ def draw(pool: WorkerPool, entries: Iterable[Entry], seconds: float) -> list[Ent
 
 
 def earlier_pieces(rows: Sequence[Video], entries: Sequence[Entry]) -> list[Entry]:
-    """The pieces of an earlier sample, as far as their files are still among `entries`, under any name."""
+    """Return the entries of an earlier sample's `rows` whose files are still in `entries`, even if renamed."""
     by_name, pieces = {entry.name: entry for entry in entries}, []
     renamed = by_fingerprint([row for row in rows if row.readable and whole_name(row.name) not in by_name], entries)
     for row in rows:
@@ -62,7 +60,7 @@ def earlier_pieces(rows: Sequence[Video], entries: Sequence[Entry]) -> list[Entr
 
 
 def by_fingerprint(rows: Iterable[Video], things: Sequence[Thing]) -> dict[str, Thing]:
-    """For the name of each row, the thing that it is or is a piece of, whatever that is called now."""
+    """Map each row's name to the item of `things` that it is, or is a piece of. This finds files that have moved."""
     wholes, by_size = {thing.fingerprint: thing for thing in things}, defaultdict(list)
     for thing in things:
         by_size[thing.size].append(thing)
@@ -80,12 +78,12 @@ def by_fingerprint(rows: Iterable[Video], things: Sequence[Thing]) -> dict[str, 
 
 
 def whole_name(name: str) -> str:
-    """The name of the file that a piece is from."""
+    """Return the name of the file that a piece was cut from. Any other name is returned unchanged."""
     return name.rpartition(_MARK)[0] or name
 
 
 def spreading_stride(slots: int) -> int:
-    """A step that visits each of `slots` places once, and is spread over them from the first."""
+    """Return a step that visits each of `slots` positions once, modulo `slots`, and spreads out from the start."""
     return next(step for step in count(max(round(slots * _GOLDEN), 1)) if math.gcd(step, slots) == 1)
 
 
@@ -95,14 +93,14 @@ def _start_of(name: str) -> int | None:
 
 
 def _pieces(entry: Entry, length: float) -> Iterator[tuple[float, str, Entry, float]]:
-    """Rank, name, piece and length, in an order that is spread over the video from the first."""
+    """Yield the rank, name, entry and length of each piece of a video, in an order that is spread over it."""
     first = math.ceil(entry.start)
     slots = int((entry.start + length - first) / PIECE_SECONDS)
     if slots < 2:
         yield _rank(entry, 0), entry.name, entry, length
         return
     stride = spreading_stride(slots)
-    offset = int(_chance("place", entry) * slots)
+    offset = int(_uniform_hash("place", entry) * slots)
     for number in range(slots):
         piece = _piece(entry, first + (offset + number * stride) % slots * PIECE_SECONDS)
         yield _rank(entry, number), piece.name, piece, PIECE_SECONDS
@@ -115,21 +113,18 @@ def _piece(entry: Entry, start: int) -> Entry:
 
 
 def _rank(entry: Entry, number: int) -> float:
-    """A video gives pieces by the square root of its size: more from a long one, but never all from it."""
-    chance = _chance("rank", entry)
-    return (number + chance if number else chance / _HEAD_START) / math.sqrt(max(entry.size, 1))
+    """Return the rank of a video's piece `number`. A video's share grows with the square root of its size."""
+    chance = _uniform_hash("rank", entry)
+    return (number + chance if number else chance / _FIRST_PIECE_BOOST) / math.sqrt(max(entry.size, 1))
 
 
-def _chance(purpose: str, entry: Entry) -> float:
+def _uniform_hash(purpose: str, entry: Entry) -> float:
+    """Return a pseudo-random number from 0 to 1 that depends only on `purpose` and the entry's name."""
     return int(digest(purpose, entry.name)[:8], 16) / 16**8
 
 
 def _trainable_length(entry: Entry, report: Report) -> float:
     try:
-        if not looks_like_footage(entry.path) and probe(entry.path) != "video":
-            return 0.0
-        with Clip(entry.source) as clip:
-            usable = clip.has_picture and clip.has_sound
-            return min(clip.duration, entry.end or math.inf) - entry.start if usable else 0.0
-    except Exception:  # the index gives the reason
+        return measure_duration(entry, needs_both=True)
+    except Exception:  # indexing reports the failure later
         return 0.0

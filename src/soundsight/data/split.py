@@ -1,4 +1,4 @@
-"""Which footage is trained on and which is held out."""
+"""Splits footage into a part to train on and a part that is held out for evaluation."""
 
 import hashlib
 import math
@@ -14,27 +14,43 @@ from soundsight.data.store import Store
 from soundsight.data.video import Video
 
 _HELD_OUT_SHARE = 0.15
-_LEAST_SHARE, _MOST_SHARE = 0.03, 0.5
-_FEW_GROUPS, _SHARE_OF_FEW = 5, 0.25  # fewer videos than this prove little, so more is spared for them
-_ENOUGH_SECONDS = 600  # held out, whatever the share
+_MIN_SHARE, _MAX_SHARE = 0.03, 0.5
+_FEW_GROUPS, _SHARE_OF_FEW = 5, 0.25  # with fewer held-out groups than this, the larger share applies
+_ENOUGH_SECONDS = 600  # this much held-out footage suffices, however small its share
 _PLENTY_SECONDS, _PLENTY_GROUPS = 3600, 100
 _LONGEST_SEGMENT = 15.0
-_MOST_BLOCKS, _SHORTEST_BLOCK = 8, 10.0
+_MAX_BLOCKS, _SHORTEST_BLOCK = 8, 10.0
 _GAP = 1.0  # seconds dropped on either side of a held-out block, so that no window straddles the cut
 
 
 @dataclass(frozen=True)
 class Segment:
-    """A stretch of one video: the unit that sampling spreads over, and that held-out figures count."""
+    """A short stretch of one video. Training samples evenly over segments, and held-out metrics count them.
 
-    video: int  # its place in `Split.videos`
+    Attributes:
+        video: The index of the video in `Split.videos`.
+        start: The time at which it begins, in seconds.
+        end: The time at which it ends.
+        file: A number that is shared by all the videos that a manifest cuts from one file.
+    """
+
+    video: int
     start: float
     end: float
-    file: int = 0  # the same for all of a manifest's cuts of one file
+    file: int = 0
 
 
 @dataclass(frozen=True)
 class Split:
+    """The training and held-out segments of some videos.
+
+    Attributes:
+        videos: The videos that the segments refer to.
+        train: The segments to train on.
+        held_out: The segments to evaluate on.
+        by: Whether whole videos are held out, parts of each video, or nothing because the footage is too short.
+    """
+
     videos: Sequence[Video]
     train: list[Segment]
     held_out: list[Segment]
@@ -42,9 +58,9 @@ class Split:
 
 
 def split_footage(videos: Sequence[Video]) -> Split:
-    """Hold out whole videos, a group's together. Footage that is nearly all one video is cut by time instead.
+    """Hold out whole videos, keeping groups together. Footage that is nearly all one video is split by time.
 
-    The choice goes by name and not by seed, so that models trained on one store share their held-out footage.
+    The choice depends on names and not on a seed, so that all models trained on a store hold out the same footage.
     """
     held = _held_out_videos(videos)
     files = defaultdict(list)
@@ -62,7 +78,7 @@ def split_footage(videos: Sequence[Video]) -> Split:
 
 
 def videos_to_train_on(store: Store) -> list[Video]:
-    """Those with picture and sound, less copies: one on each side of the split would pass memory off as learning."""
+    """Return the videos with picture and sound, without duplicates, which could leak across the split."""
     videos = [video for video in store.videos if video.trainable]
     alike = Counter((video.size, video.duration) for video in videos)
     originals: dict[object, Video] = {}
@@ -76,10 +92,12 @@ def videos_to_train_on(store: Store) -> list[Video]:
 
 
 def seconds_of(segments: Sequence[Segment]) -> float:
+    """Return the total duration of `segments`."""
     return sum(segment.end - segment.start for segment in segments)
 
 
 def _held_out_videos(videos: Sequence[Video]) -> set[int]:
+    """Return the indices of the videos to hold out. There are none if whole videos would give too little."""
     groups = defaultdict(list)
     for number, video in enumerate(videos):
         # A manifest may cut one file many ways, and those cuts are still one video.
@@ -92,11 +110,11 @@ def _held_out_videos(videos: Sequence[Video]) -> set[int]:
         if seconds >= share * total or (seconds >= _PLENTY_SECONDS and count >= _PLENTY_GROUPS):
             break
         length = sum(videos[number].duration for number in members)
-        if seconds + length <= _MOST_SHARE * total:
+        if seconds + length <= _MAX_SHARE * total:
             held.update(members)
             seconds, count = seconds + length, count + 1
     grouped = len(groups) > 1 and any(video.group for video in videos)
-    return held if grouped or seconds >= min(_LEAST_SHARE * total, _ENOUGH_SECONDS) else set()
+    return held if grouped or seconds >= min(_MIN_SHARE * total, _ENOUGH_SECONDS) else set()
 
 
 def _shuffle_key(name: str) -> bytes:
@@ -104,11 +122,11 @@ def _shuffle_key(name: str) -> bytes:
 
 
 def _cut_by_time(start: float, end: float) -> list[tuple[float, float, bool]]:
-    """The end of each of a few equal parts is held out, so that both sides see the whole course of the video."""
+    """Return `(start, end, is_held_out)` spans. The end of each of a few equal parts of the video is held out."""
     held_seconds = (end - start) * _HELD_OUT_SHARE
     if held_seconds < _GAP:
         return [(start, end, False)]
-    blocks = min(max(int(held_seconds / _SHORTEST_BLOCK), 1), _MOST_BLOCKS)
+    blocks = min(max(int(held_seconds / _SHORTEST_BLOCK), 1), _MAX_BLOCKS)
     part, parts = (end - start) / blocks, []
     for number in range(blocks):
         first, last = start + number * part, start + (number + 1) * part

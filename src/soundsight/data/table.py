@@ -1,4 +1,4 @@
-"""CSV files as people and spreadsheets save them."""
+"""Reads CSV files as people and spreadsheets save them: with various delimiters, title rows and decimal commas."""
 
 import csv
 import io
@@ -23,20 +23,30 @@ _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+")
 
 @dataclass(frozen=True)
 class Row:
-    """One row of a table. The getters give None for an empty cell or an absent column."""
+    """One row of a table. Its getters return None for an empty or absent cell, and raise `error` for an invalid one.
+
+    Attributes:
+        path: The file.
+        line: The number of the row's first line, from 1.
+        cells: The text of each known column.
+        decimal_marks: The characters that cannot be a thousands separator in this file.
+    """
 
     path: Path
     line: int
     cells: Mapping[str, str]
-    decimal_marks: str  # those that cannot be a thousands separator in this file
+    decimal_marks: str
 
     def error(self, column: str, problem: str) -> SoundsightError:
+        """Return an error that names the file, the row and `column`, followed by `problem`."""
         return SoundsightError(f"{self.path}, row {self.line}, column {column}: {problem}")
 
     def text(self, column: str) -> str | None:
+        """Return the text of a cell."""
         return self.cells.get(column) or None
 
     def number(self, column: str) -> float | None:
+        """Return a cell as a finite number. An ambiguous one, such as 1,000, is an error."""
         if (text := self.text(column)) is None:
             return None
         text = text.replace("\N{MINUS SIGN}", "-")
@@ -48,12 +58,13 @@ class Row:
         return value
 
     def ratio(self, column: str) -> float | None:
-        """A number, or a fraction such as 30000/1001."""
+        """Return a cell as a number, allowing a fraction such as 30000/1001."""
         if match := _FRACTION.fullmatch(self.text(column) or ""):
             return int(match[1]) / int(match[2])
         return self.number(column)
 
     def integer(self, column: str) -> int | None:
+        """Return a cell as a whole number."""
         if (value := self.number(column)) is None:
             return None
         if not value.is_integer():
@@ -62,7 +73,11 @@ class Row:
 
 
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
-    """The rows below the header, without the empty ones. Give column names in lower case."""
+    """Return the non-empty rows below the header. Give the `required` and `optional` column names in lower case.
+
+    Raises:
+        SoundsightError: The file is unreadable, too large or malformed, or lacks a required column or cell.
+    """
     text = _read_text(path)
     known = {*required, *optional}
     delimiter, header_line, header = _find_header(path, text, required, known)
@@ -101,7 +116,7 @@ def _read_text(path: Path) -> str:
 def _records(
     path: Path, text: str, delimiter: str, skip: int = 0, strict: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
-    """Trimmed cells with the number of their first line, after `skip` lines. `strict` refuses stray quotes."""
+    """Yield the line number and trimmed cells of each row after `skip` lines. `strict` rejects stray quotes."""
     lines = islice(io.StringIO(text), skip, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = skip + 1
@@ -118,7 +133,7 @@ def _as_header(cells: list[str]) -> list[str]:
 
 
 def _find_header(path: Path, text: str, required: Sequence[str], known: set[str]) -> tuple[str, int, list[str]]:
-    """The delimiter, line and names of the early row that names the most known columns."""
+    """Return the delimiter, line number and names of the early row that has the most known columns."""
     candidates = [
         (delimiter, line, header)
         for delimiter in _DELIMITERS
@@ -133,5 +148,5 @@ def _find_header(path: Path, text: str, required: Sequence[str], known: set[str]
 def _decimal_marks(delimiter: str, cells: list[str]) -> str:
     if any(_DECIMAL_COMMA.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell) for cell in cells):
         return ","
-    # Spreadsheets part cells with semicolons where the comma is the decimal mark.
+    # Spreadsheets separate cells with semicolons where the comma is the decimal mark.
     return ".," if delimiter == ";" else "."

@@ -1,4 +1,4 @@
-"""What became of one entry of the footage: a row of a catalogue."""
+"""`Video`, the catalogue row that records the result of reading one entry of footage."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,52 +15,71 @@ Status = Literal["ok", "partial", "skipped", "ignored"]
 
 @dataclass(frozen=True)
 class Video:
+    """The result of reading one entry. `name`, `source`, `fingerprint`, `size` and `group` are those of the `Entry`.
+
+    Attributes:
+        status: "ok", "partial" if it was read in part, "skipped" if it failed, or "ignored" if it is not footage.
+        reason: Why the status is not "ok".
+        retry: Whether the failure may be temporary, so that the next run tries again.
+        start: The time at which the part that was read begins, in seconds on the clip's clock.
+        end: The time at which that part ends.
+        frame_count: The number of frames that were kept.
+        has_sound: Whether there is any sound other than digital silence.
+        silent: Whether there is a sound track that holds only digital silence.
+    """
+
     name: str
     source: Source
     fingerprint: str
     status: Status
-    reason: str | None = None  # why the status is not "ok"
-    retry: bool = False  # the failure may pass, so the next run tries again
+    reason: str | None = None
+    retry: bool = False
     size: int = 0
     group: str | None = None
-    start: float = 0.0  # the part that was read, in seconds on the clip's clock
+    start: float = 0.0
     end: float = 0.0
     frame_count: int = 0
     has_sound: bool = False
-    silent: bool = False  # there is a sound track, and it holds digital silence
+    silent: bool = False
 
     @classmethod
-    def unread(cls, entry: "Entry | Video", status: Status, reason: str, retry: bool = False) -> "Video":
+    def unread(cls, entry: "Entry | Video", status: Status, reason: str | None, retry: bool = False) -> "Video":
+        """Return a row with only the entry's own fields and a status, as for one that was skipped or ignored."""
         return cls(entry.name, entry.source, entry.fingerprint, status, reason, retry, entry.size, entry.group)
 
     @property
     def path(self) -> Path:
+        """The main file, or the folder or pattern of an image sequence."""
         return self.source.path
 
     @property
     def duration(self) -> float:
+        """The length in seconds of the part that was read."""
         return self.end - self.start
 
     @property
     def has_picture(self) -> bool:
+        """Whether at least one frame was read."""
         return self.frame_count > 0
 
     @property
     def readable(self) -> bool:
-        """Whether there is a recording of it."""
+        """Whether it was read, wholly or in part."""
         return self.status in ("ok", "partial")
 
     @property
     def unreachable(self) -> bool:
-        """Whether it could not even be looked at. It may be a folder."""
+        """Whether its files could not even be listed or examined. Such a row may be of a folder."""
         return self.retry and not self.fingerprint
 
     @property
     def trainable(self) -> bool:
+        """Whether it has both picture and sound."""
         return self.has_picture and self.has_sound
 
     @property
     def why_not_trainable(self) -> str | None:
+        """Why it cannot be trained on, or None if it can."""
         if not self.readable:
             return self.reason
         if not self.has_sound:
@@ -68,12 +87,13 @@ class Video:
         return None if self.has_picture else "sound only"
 
     def as_json(self) -> dict[str, object]:
+        """Return the fields that a command's JSON output shows for this video."""
         facts = {"status": self.status, "duration": self.duration, "trainable": self.trainable}
         return {"video": str(self.path), **facts, "reason": self.reason or self.why_not_trainable}
 
 
 def summarise(videos: Sequence[Video]) -> str:
-    """A line that accounts for every row."""
+    """Return one line that counts the files that were read, skipped and ignored."""
     read = [video for video in videos if video.readable]
     statuses = Counter(video.status for video in videos)
     length = spell_duration(sum(video.duration for video in read))

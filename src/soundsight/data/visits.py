@@ -1,4 +1,4 @@
-"""Going through footage or a store one recording at a time, with an estimate first and progress throughout."""
+"""Runs a function on each recording of a store or of footage, with a time estimate and a progress bar."""
 
 import heapq
 from collections.abc import Callable
@@ -19,7 +19,7 @@ Advance = Callable[[float], None]
 
 
 def open_footage_or_store(source: PathLike | Store) -> Footage | Store:
-    """A store that holds only a sample stands for its footage."""
+    """Open a store, or list footage. For a store that holds only a sample, its original footage is listed."""
     opened = store_or_path(source)
     if isinstance(opened, Store) and opened.is_sample:
         opened = opened.origin
@@ -28,15 +28,22 @@ def open_footage_or_store(source: PathLike | Store) -> Footage | Store:
 
 @dataclass(frozen=True)
 class Visitor:
-    """Work to do on every video."""
+    """Work to do on every video, with its expected cost.
+
+    Attributes:
+        title: The label of the progress bar, such as "Indexing".
+        visit: Takes a video, its recording or None, and a function to call with each fraction of it that is done.
+        seconds: The time that the work takes for each second of footage.
+        size: The bytes that it writes for each second of footage.
+    """
 
     title: str
-    # Takes a video, its recording if it has one, and a function to tell each share of that video just done.
     visit: Callable[[Video, Recording | None, Advance], None]
-    seconds: float  # that a second of footage takes
-    size: float = 0.0  # bytes written for a second of footage
+    seconds: float
+    size: float = 0.0
 
     def through_store(self, store: Store, videos: list[Video], out: Path | None = None) -> None:
+        """Visit these `videos` of a store. `out` is the folder whose free space is checked first, if any."""
         duration = sum(video.duration for video in videos)
         announce(self.title, len(videos), Estimate(duration, duration * self.seconds, duration * self.size), out)
         with track(self.title, duration) as advance:
@@ -44,7 +51,7 @@ class Visitor:
                 self.visit(video, store.open(video) if video.readable else None, _scaled(advance, video.duration))
 
     def through_footage(self, entries: list[Entry], sampling: Sampling, scratch: Path, workers: int | None) -> None:
-        """Each recording waits in `scratch` until it has been visited."""
+        """Decode and visit `entries`. Each recording is kept in the folder `scratch` until it has been visited."""
         size = sum(entry.size for entry in entries)
         with decoding_pool(workers, len(entries)) as pool:
             decoding = estimate(pool, entries, sampling)
@@ -64,7 +71,7 @@ class Visitor:
 
 
 def share_at_once(entries: list[Entry], workers: int) -> float:
-    """The most of the footage that waits on disk to be visited: two recordings a worker."""
+    """Return the largest fraction of the footage that can be waiting on disk, at two recordings for each worker."""
     sizes = [entry.size for entry in entries]
     return sum(heapq.nlargest(2 * workers, sizes)) / max(sum(sizes), 1)
 
