@@ -1,9 +1,9 @@
-"""Errors that a user can cause."""
+"""The base class of errors that a user can cause, and helpers that turn other exceptions into such errors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# Only CUDA's failed allocations have a class of their own. The others are told by their words.
+# Only CUDA's failed allocations have a class of their own. The others are recognised by their message.
 _SIGNS_OF_NO_MEMORY = ("out of memory", "allocate memory", "bad_alloc")
 
 
@@ -12,13 +12,14 @@ class SoundsightError(Exception):
 
 
 def is_out_of_memory(error: object) -> bool:
+    """Return whether `error` is a failed allocation in Python, torch or ONNX Runtime."""
     has_signs = isinstance(error, RuntimeError | OSError) and any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY)
     return has_signs or isinstance(error, MemoryError)
 
 
 @contextmanager
 def out_of_memory(remedy: str) -> Iterator[None]:
-    """Turns a failed allocation into an error that says what to lower."""
+    """Turn a failed allocation inside the block into a `SoundsightError` that ends with `remedy`."""
     try:
         yield
     except Exception as error:
@@ -29,7 +30,12 @@ def out_of_memory(remedy: str) -> Iterator[None]:
 
 @contextmanager
 def needing_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Around the imports of an extra. Turns a failed one into an error that says how to install it."""
+    """Turn a failed import inside the block into a `SoundsightError` that says how to install an extra.
+
+    Args:
+        extra: The name of the optional dependency group, such as "ray".
+        purpose: The option or feature that needs it. The message begins with this.
+    """
     try:
         yield
     except ImportError as error:

@@ -1,4 +1,8 @@
-"""Output folders: whose they are, who may write them, and how a file appears whole or not at all."""
+"""Output folders: recognising them, locking them, reading their headers, and writing files atomically.
+
+Each output folder is a store, a model, an index, or a run that holds all three. A hidden marker file records which, so
+that soundsight never overwrites a folder that it did not make.
+"""
 
 import errno
 import json
@@ -20,15 +24,15 @@ MARKER = ".soundsight"
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LOCK = ".soundsight.lock"
 # What a file manager leaves in a folder that its owner thinks is empty.
-_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", _LOCK, MARKER}
+_IGNORED_NAMES = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", _LOCK, MARKER}
 _PARTS_OF_RUN = ("store", "model", "index")
-_MAKERS = {"store": "prepare", "model": "train", "index": "index", "run": "run"}
+_COMMAND_THAT_MAKES = {"store": "prepare", "model": "train", "index": "index", "run": "run"}
 _held: ContextVar[tuple[Path, ...]] = ContextVar("held", default=())  # the folders that this thread has claimed
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a hidden path with the same suffix, which becomes `path` if the block ends well."""
+    """Yield a temporary path to write, and rename it to `path` if the block succeeds. It has the same suffix."""
     partial = path.with_name(f".partial-{os.getpid()}-{path.name[-100:]}")
     try:
         yield partial
@@ -39,16 +43,16 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def flush(path: Path) -> None:
-    """Make what has been written to `path` outlast a power cut."""
+    """Force the contents of `path` onto the disk, so that they survive a power cut."""
     with path.open("r+b") as file:
         os.fsync(file.fileno())
 
 
 def kind_of(folder: Path) -> str | None:
-    """What soundsight keeps in `folder`, if anything."""
+    """Return "store", "model", "index" or "run" for a folder that soundsight made, and None for any other."""
     if kind := _marked_kind(folder):
         return kind
-    # A copy made without hidden files has lost its marker, and its header tells instead.
+    # A copy made without hidden files has lost its marker, so look for its header.
     if all(_is_header(folder / part / f"{part}.json") for part in _PARTS_OF_RUN):
         return "run"
     return next((part for part in _PARTS_OF_RUN if _is_header(folder / f"{part}.json")), None)
@@ -57,7 +61,7 @@ def kind_of(folder: Path) -> str | None:
 def _marked_kind(folder: Path) -> str | None:
     marker = folder / MARKER
     kind = marker.read_text(errors="replace").strip() if marker.is_file() else None
-    return kind if kind in _MAKERS else None
+    return kind if kind in _COMMAND_THAT_MAKES else None
 
 
 def _is_header(path: Path) -> bool:
@@ -69,7 +73,11 @@ def _is_header(path: Path) -> bool:
 
 @contextmanager
 def claim(folder: Path, kind: Kind) -> Iterator[None]:
-    """Hold `folder` for writing. It must be new, empty or already of this kind, and nobody else may hold it."""
+    """Create `folder` if necessary, mark it as holding a `kind`, and lock it for writing during the block.
+
+    Raises:
+        SoundsightError: The folder holds something else, is locked by another command, or cannot be written.
+    """
     if folder.exists() and not folder.is_dir():
         raise SoundsightError(f"{folder} is a file. Give --out a folder.")
     if kind != "store" and any("\ud800" <= letter <= "\udfff" for letter in str(folder.absolute())):
@@ -77,7 +85,7 @@ def claim(folder: Path, kind: Kind) -> Iterator[None]:
     found = kind_of(folder)
     if found not in (None, kind):
         raise SoundsightError(f"{folder} holds a soundsight {found}, so the {kind} cannot go there. Use another --out.")
-    if found is None and folder.exists() and any(entry.name not in _LITTER for entry in folder.iterdir()):
+    if found is None and folder.exists() and any(entry.name not in _IGNORED_NAMES for entry in folder.iterdir()):
         raise SoundsightError(f"{folder} holds files that soundsight did not make. Give --out a new or empty folder.")
     with _locked_run_around(folder), _locked(folder):
         try:
@@ -93,6 +101,7 @@ def claim(folder: Path, kind: Kind) -> Iterator[None]:
 
 
 def cannot_write(folder: Path, error: OSError) -> str:
+    """Return the message that tells the user why `folder` cannot be written and what to do."""
     remedy = "Make room" if error.errno in DISK_FULL else "Check that the disk is writable"
     return (
         f"Cannot write {folder}: {error.strerror or error}. {remedy}, then repeat the command; finished work is kept."
@@ -100,13 +109,13 @@ def cannot_write(folder: Path, error: OSError) -> str:
 
 
 def sweep(folder: Path) -> None:
-    """Delete what a kill left half-written."""
+    """Delete the temporary files that `atomic` left in `folder` when a process was killed."""
     for abandoned in folder.glob(".partial-*"):
         abandoned.unlink()
 
 
 def _locked_run_around(folder: Path) -> AbstractContextManager[None]:
-    """Whoever writes a part of a run's folder holds all of it, as `run` does."""
+    """Lock the parent too if `folder` is part of a run, because the `run` command locks the whole run."""
     part = folder.resolve()
     is_part = part.name in _PARTS_OF_RUN and _marked_kind(part.parent) == "run"
     return _locked(part.parent) if is_part and part.parent not in _held.get() else nullcontext()
@@ -131,22 +140,29 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def write_header(folder: Path, kind: Kind, version: int, fields: Mapping[str, Any]) -> None:
-    """Write `<kind>.json`, which says what the folder is and in which format."""
+    """Write the header `<kind>.json`, which holds the folder's format name, its format `version` and `fields`."""
     header = {"format": f"soundsight-{kind}", "format_version": version, **fields}
     with atomic(folder / f"{kind}.json") as partial:
         partial.write_text(json.dumps(header, indent=1) + "\n")
 
 
 def has_header(folder: Path, kind: Kind) -> bool:
+    """Return whether `folder` has the header `<kind>.json`."""
     return (folder / f"{kind}.json").is_file()
 
 
 def read_header(folder: Path, kind: Kind, newest_version: int) -> dict[str, Any]:
-    """The fields of `<kind>.json`, with its `format_version`."""
+    """Return the fields of the header `<kind>.json`, including `format_version`.
+
+    Raises:
+        SoundsightError: The header is missing, is damaged, or has a version above `newest_version`.
+    """
     path = folder / f"{kind}.json"
     if not path.is_file():
         problem = f"is not a finished soundsight {kind}" if folder.exists() else "does not exist"
-        raise SoundsightError(f"{folder} {problem}. `soundsight {_MAKERS[kind]}` makes the {kind}, and so does `run`.")
+        raise SoundsightError(
+            f"{folder} {problem}. `soundsight {_COMMAND_THAT_MAKES[kind]}` makes the {kind}, and so does `run`."
+        )
     try:
         header = json.loads(path.read_bytes())
         if header.pop("format") != f"soundsight-{kind}":
@@ -160,12 +176,13 @@ def read_header(folder: Path, kind: Kind, newest_version: int) -> dict[str, Any]
 
 
 def damaged(path: Path, kind: Kind, cause: object) -> SoundsightError:
+    """Return the error to raise when the file `path` of a store, model or index is damaged."""
     first_line = str(cause).partition("\n")[0]
-    remedy = f"Restore it from a copy, or delete the {kind} and run `soundsight {_MAKERS[kind]}` again."
+    remedy = f"Restore it from a copy, or delete the {kind} and run `soundsight {_COMMAND_THAT_MAKES[kind]}` again."
     return SoundsightError(f"{path} is damaged ({first_line}). {remedy}")
 
 
 def part_of_run(folder: PathLike, kind: Kind) -> Path:
-    """`folder`, or its `kind` subfolder where it is the output of `run`."""
+    """Return the `kind` subfolder if `folder` is the output of `run`, and otherwise `folder` itself."""
     folder = Path(folder)
     return folder / kind if not has_header(folder, kind) and has_header(folder / kind, kind) else folder

@@ -1,4 +1,4 @@
-"""Notes and progress, on stderr so that stdout holds results alone."""
+"""Messages and progress bars. They go to stderr, so that stdout holds only results."""
 
 import sys
 import time
@@ -15,36 +15,44 @@ _BIDI_CONTROLS = set("\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u20
 
 
 def is_printable(text: str) -> bool:
-    """Unlike `str.isprintable`, this allows the spaces and joiners that ordinary names have."""
+    """Return whether `text` is safe to print. Unlike `str.isprintable`, this allows Unicode spaces and joiners."""
     return text.isprintable() or not any(c in _BIDI_CONTROLS or unicodedata.category(c) in _UNPRINTABLE for c in text)
 
 
 def printable(text: object) -> str:
-    """`text` with control characters and the bytes of a non-UTF-8 file name spelled out."""
+    """Return `text` with control characters (except newlines) and non-UTF-8 bytes of file names escaped."""
     return "".join(c if is_printable(c) or c == "\n" else ascii(c)[1:-1] for c in str(text))
 
 
 def note(text: str) -> None:
+    """Print a message for the user on stderr, with unprintable characters escaped."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
 def count(number: int, noun: str) -> str:
+    """Format a number with its noun, such as "1 file" or "1,200 files"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def spell_duration(seconds: float) -> str:
+    """Format a duration, such as "45 s", "12 min" or "2.5 h"."""
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 def spell_size(size: float) -> str:
+    """Format a number of bytes, such as "30 MB" or "1.5 GB". The smallest result is "1 MB"."""
     return f"{max(size / 1e6, 1):.0f} MB" if size < 1e9 else f"{size / 1e9:.1f} GB"
 
 
 @contextmanager
 def track(title: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Yield a function that takes the amount of work just done. A terminal gets a bar, a log an occasional line."""
+    """Show progress towards `total`, as a bar in a terminal and as an occasional line in a log.
+
+    Yields:
+        A function to call with the amount of work done since its last call.
+    """
     console = Console(stderr=True)
     if console.is_terminal:
         columns = (*Progress.get_default_columns(), TimeElapsedColumn())
