@@ -1,4 +1,4 @@
-"""What an audit measured, and the one rule that makes verdicts of it."""
+"""The results of an audit, and the rule that turns its measurements into verdicts."""
 
 import textwrap
 from collections.abc import Sequence
@@ -12,16 +12,25 @@ _WIDTH = 110
 
 @dataclass(frozen=True)
 class Measure:
-    """A figure that a shortcut raises."""
+    """A number that is higher when a shortcut is present.
+
+    Attributes:
+        name: What was measured, in words.
+        value: The measurement.
+        margin: Half the width of its 99% confidence interval, which counts videos and not moments.
+        honest: The value to expect with no trace of the shortcut.
+        limit: The highest value that passes. It allows for real footage never being quite free of shortcuts.
+    """
 
     name: str
     value: float
-    margin: float  # at 99%, by video
-    honest: float  # what it is with no trace of the shortcut
-    limit: float  # what it may reach all the same: real footage is never quite free of one
+    margin: float
+    honest: float
+    limit: float
 
     @property
     def verdict(self) -> Verdict:
+        """The verdict: "passed" up to the limit, "flagged" beyond it by more than the margin, and undecided between."""
         if self.value <= self.limit:
             return "passed"
         return "flagged" if self.value - self.margin > self.limit else "too little evidence"
@@ -33,36 +42,62 @@ class Measure:
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one check.
+
+    Attributes:
+        verdict: Whether the shortcut was found.
+        why: The verdict's explanation, for the user.
+        measures: The measurements behind the verdict.
+        remedy: What to do about it, if a measure is over its limit.
+    """
+
     verdict: Verdict
     why: str
     measures: Sequence[Measure] = ()
-    remedy: str | None = None  # where a figure is over its limit
+    remedy: str | None = None
 
 
 def finding_from(measures: Sequence[Measure], passed: str, flagged: str, remedy: str) -> Finding:
-    """The worst of the measures decides."""
+    """Return a finding with the worst verdict among `measures`.
+
+    Args:
+        measures: The measurements of one check.
+        passed: The explanation to give if all of them pass.
+        flagged: The explanation to give if one is flagged.
+        remedy: The advice to give if one is over its limit.
+    """
     verdicts = {measure.verdict for measure in measures}
     if "flagged" in verdicts:
         return Finding("flagged", flagged, measures, remedy)
     if "too little evidence" in verdicts:
-        why = "A figure is over its limit, but by no more than luck gives so few videos."
-        return Finding("too little evidence", why, measures, f"Audit more footage. If the figure holds: {remedy}")
+        why = "A measure is over its limit, but with so few videos that could be chance."
+        return Finding("too little evidence", why, measures, f"Audit more footage. If it stays as high: {remedy}")
     return Finding("passed", passed, measures)
 
 
 @dataclass(frozen=True)
 class Audit:
-    scope: str  # what was looked at
+    """The findings of all the checks.
+
+    Attributes:
+        scope: A sentence that says how much footage was looked at.
+        checks: The finding of each check, by its name.
+    """
+
+    scope: str
     checks: dict[str, Finding]
 
     @property
     def flagged(self) -> list[str]:
+        """The names of the checks that found a shortcut."""
         return [name for name, finding in self.checks.items() if finding.verdict == "flagged"]
 
     def as_json(self) -> dict[str, Any]:
+        """Return the attributes and `flagged` as plain values that `json.dumps` accepts."""
         return {**asdict(self), "flagged": self.flagged}
 
     def summary(self) -> str:
+        """Return the findings as text for a terminal."""
         lines = [self.scope]
         for name, finding in self.checks.items():
             parts = [finding.why, *map(str, finding.measures), *[f"Remedy: {finding.remedy}"] * bool(finding.remedy)]
