@@ -6,7 +6,7 @@ from sklearn.metrics import balanced_accuracy_score, ndcg_score, roc_auc_score
 
 import soundsight
 from soundsight.evaluation.baselines import fit_cca
-from soundsight.evaluation.localisation import SIDE, Guess, centred_disc, score_guess
+from soundsight.evaluation.localisation import MAP_SIZE, MapPrediction, centred_disc, score_prediction
 from soundsight.evaluation.ontology import INSTRUMENTS, Ontology, Relevance
 from soundsight.metrics import Bootstrap, Detections, PairScores, best_first, dcg, gain, ideal_dcg, recall, success_area
 
@@ -97,11 +97,13 @@ def test_a_misplaced_map_is_a_false_positive_only():
 
 
 def test_a_map_is_cut_at_its_median_and_at_its_own_threshold():
-    ramp = np.tile(np.linspace(1, 0, SIDE), (SIDE, 1))
-    outcome = score_guess(Guess(ramp, (0.1, 0.5), threshold=0.75, box=(0, 0, 0.5, 0.5)), [(-0.2, 0, 0.25, 1.3)])
+    ramp = np.tile(np.linspace(1, 0, MAP_SIZE), (MAP_SIZE, 1))
+    outcome = score_prediction(
+        MapPrediction(ramp, (0.1, 0.5), threshold=0.75, box=(0, 0, 0.5, 0.5)), [(-0.2, 0, 0.25, 1.3)]
+    )
     assert outcome[:6] == pytest.approx((1, 0.5, 1, 1 / 3, 1, 0.875), abs=0.005)
     assert success_area(np.array([0, 0.5, 1])) == pytest.approx([0.025, 0.525, 1])
-    disc = score_guess(centred_disc(), [(0, 0, 1, 1)])
+    disc = score_prediction(centred_disc(), [(0, 0, 1, 1)])
     assert (disc.iou, disc.own_iou) == pytest.approx((0.5, 0.5), abs=0.005)
 
 

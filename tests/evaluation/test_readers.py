@@ -65,7 +65,7 @@ def test_a_clip_is_found_as_downloaders_name_it(tmp_path, name, start):
     (tmp_path / "deep").mkdir()
     for file in (name, "Ya-_12_000130.mp4", "Ya-_12_30.json", "Ya-_1.mp4"):
         (tmp_path / file).touch()
-    found = ClipLookup(tmp_path).find(Cut("clip", None, 30, 40, upload="Ya-_12"), "picture")
+    found = ClipLookup(tmp_path).find(Cut("clip", None, 30, 40, video_id="Ya-_12"), "picture")
     assert (found.source.path, found.start) == (tmp_path / name, start)
 
 

@@ -1,1 +1,1 @@
-"""Metrics, benchmark readers and baselines."""
+"""Scoring models on benchmarks, beside baselines. Start reading at `evaluate.py`."""

@@ -1,4 +1,4 @@
-"""Audio-visual correspondence: a second's own sound against the sounds of other videos."""
+"""The audio-visual correspondence (AVC) task: telling a picture's own sound from the sounds of other videos."""
 
 from collections import defaultdict
 
@@ -6,40 +6,42 @@ import numpy as np
 import torch
 
 from soundsight.errors import SoundsightError
-from soundsight.evaluation.arrays import GivenArrays, unit
+from soundsight.evaluation.arrays import GivenArrays, unit_rows
 from soundsight.evaluation.context import EvalContext
 from soundsight.evaluation.items import Item
 from soundsight.evaluation.results import Result
 from soundsight.metrics import Floats, Metric, PairScores
 
-_MOST_PAIRS = 2048**2  # beyond this, each picture meets a sample of the sounds
+_MOST_PAIRS = 2048**2  # beyond this, each picture is paired with only a sample of the sounds
 _FEWEST_PARTNERS = 64
 
 
 def avc(context: EvalContext) -> Result:
-    heard = context.hear()
+    """Score each picture with its own sound and with other videos' sounds, and return the accuracy and the AUC.
+
+    Raises:
+        SoundsightError: If there is only one video, or given arrays cannot compare pictures with sounds.
+    """
+    encoded = context.encode_sounds()
     items, rng = context.items, np.random.default_rng(context.seed)
     numbers = {item.picture: number for number, item in enumerate(items)}
-    width = min(len(items), max(_MOST_PAIRS // len(items), _FEWEST_PARTNERS))
-    seen, others_of, scores = [], [], defaultdict(list)
-    for cuts, codes in context.see(context.models):
-        own, others = [numbers[cut] for cut in cuts], rng.choice(len(items), width, replace=False)
+    partner_count = min(len(items), max(_MOST_PAIRS // len(items), _FEWEST_PARTNERS))
+    scored_rows, partner_rows, scores = [], [], defaultdict(list)
+    for cuts, outputs in context.encode_pictures(context.models):
+        own, others = [numbers[cut] for cut in cuts], rng.choice(len(items), partner_count, replace=False)
         pictures, sounds = [items[row] for row in own], [items[row] for row in (*own, *others)]
-        seen += own
-        others_of += [others] * len(own)
+        scored_rows += own
+        partner_rows += [others] * len(own)
         blocks = {name: _given_scores(arrays, pictures, sounds) for name, arrays in context.arrays.items()}
-        for name, code in codes.items():
+        for name, picture_output in outputs.items():
             with torch.no_grad():
-                sound_code = heard.codes[name].take([heard.rows[item.sound] for item in sounds])
-                blocks[name] = context.models[name].scorer(code, sound_code).cpu().numpy()
+                sound_output = encoded.outputs[name].take([encoded.rows[item.sound] for item in sounds])
+                blocks[name] = context.models[name].scorer(picture_output, sound_output).cpu().numpy()
         for name, block in blocks.items():
             scores[name].append(np.column_stack([block.diagonal(), block[:, len(own) :]]))
 
-    videos, rows, partners = (
-        np.unique([item.group for item in items], return_inverse=True)[1],
-        np.array(seen),
-        np.array(others_of),
-    )
+    videos = np.unique([item.group for item in items], return_inverse=True)[1]
+    rows, partners = np.array(scored_rows), np.array(partner_rows)
     is_negative = (videos[rows, None] != videos[partners]) & np.isin(partners, rows)
     if not is_negative.any():
         raise SoundsightError("There is only one video, and correspondence compares several. Give more.")
@@ -47,27 +49,21 @@ def avc(context: EvalContext) -> Result:
     thresholds = {name: model.card.calibration.threshold for name, model in context.models.items()}
     table = {"chance": dict.fromkeys(("accuracy", "AUC"), Metric(0.5, 0.5, 0.5))}
     for name, threshold in (thresholds | {name: one.threshold for name, one in context.arrays.items()}).items():
-        block = np.concatenate(scores[name])  # a picture's own sound, then those of its partners
+        block = np.concatenate(scores[name])  # column 0 is each picture's own sound, and the rest are its partners
         pairs = PairScores(block[:, 0], block[:, 1:][is_negative], *groups)
-        accuracy = (
-            Metric(reason="accuracy needs a `threshold`")
-            if threshold is None
-            else Metric.around(*pairs.accuracy(threshold))
-        )
-        table[name] = {"accuracy": accuracy, "AUC": Metric.around(*pairs.auc())}
-    counts = {
-        "videos": len({items[row].group for row in seen}),
-        "seconds": len(seen),
-        "other pairs": int(is_negative.sum()),
-    }
+        table[name] = {"accuracy": Metric(reason="accuracy needs a `threshold`"), "AUC": Metric.around(*pairs.auc())}
+        if threshold is not None:
+            table[name]["accuracy"] = Metric.around(*pairs.accuracy(threshold))
+    counts = {"videos": len(set(videos[rows])), "seconds": len(rows), "other pairs": int(is_negative.sum())}
     return context.result("avc", counts, table)
 
 
 def _given_scores(arrays: GivenArrays, pictures: list[Item], sounds: list[Item]) -> Floats:
+    """Return (pictures, sounds) scores from given arrays: their `scores`, or else the cosines of their embeddings."""
     if "scores" in arrays:
         return arrays.take("scores", pictures, sounds)
     if "pictures" in arrays and "sounds" in arrays:
-        seen, heard = unit(arrays.take("pictures", pictures)), unit(arrays.take("sounds", sounds))
-        if seen.shape[1] == heard.shape[1]:
-            return seen @ heard.T
+        queries, gallery = unit_rows(arrays.take("pictures", pictures)), unit_rows(arrays.take("sounds", sounds))
+        if queries.shape[1] == gallery.shape[1]:
+            return queries @ gallery.T
     raise SoundsightError(f"{arrays.name} cannot be compared. Give `pictures` and `sounds` of one size, or `scores`.")

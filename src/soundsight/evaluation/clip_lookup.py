@@ -1,4 +1,4 @@
-"""Finding a listed clip in a folder, under any of the names that downloaders give."""
+"""Finding the file of a listed clip in a folder, under any of the names that download tools give it."""
 
 import os
 import re
@@ -9,35 +9,41 @@ from functools import cached_property
 from pathlib import Path
 
 from soundsight.data.footage import find_footage
-from soundsight.evaluation.items import Cut, Modality
+from soundsight.evaluation.items import Cut, InputKind
 from soundsight.media.source import SOUND_SUFFIXES, Source
 
-Key = tuple[str, float | None]  # an id, and the start if the name has one
+Key = tuple[str, float | None]  # a video's id, and the clip's start if the file's name gives one
 
 _NUMBER = r"[_ -](\d+(?:\.\d+)?)"
 _TIMED = (re.compile(rf"(.+){_NUMBER}"), re.compile(rf"(.+){_NUMBER}{_NUMBER}"))
-_TITLED = re.compile(r".*\[([\w-]+)\]")  # yt-dlp's default
-_IMAGES = {".jpg", ".jpeg", ".png", ".webp"}
-_EXTRAS = {".json", ".txt", ".csv", ".npy", ".npz", ".pt", ".part", ".ytdl", ".srt", ".vtt", ".description"}
+_TITLED = re.compile(r".*\[([\w-]+)\]")  # "Title [id]", as yt-dlp names files
+_IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp"}
+_NOT_MEDIA_SUFFIXES = {".json", ".txt", ".csv", ".npy", ".npz", ".pt", ".part", ".ytdl", ".srt", ".vtt", ".description"}
 
 
 class ClipLookup:
+    """Finds the clips of a benchmark's list in `folder` and its subfolders."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def find(self, cut: Cut, modality: Modality) -> Cut | None:
-        """`cut` with its file. One whose name has the start holds that stretch alone."""
-        if cut.upload and (path := self._best((cut.upload, cut.start), modality)):
-            return replace(cut.alone(), source=Source(path))
+    def find(self, cut: Cut, modality: InputKind) -> Cut | None:
+        """Return `cut` with the file that holds its picture or its sound, or None if there is no such file.
+
+        If the file's name includes the clip's start, the file is taken to hold only that clip, and the times are
+        shifted to match.
+        """
+        if cut.video_id and (path := self._best_file((cut.video_id, cut.start), modality)):
+            return replace(cut.in_own_file(), source=Source(path))
         named = self.folder / cut.name.replace("\\", "/")
-        is_path = not cut.upload and os.path.isfile(named)  # noqa: PTH113 (never raises)
-        path = named if is_path else self._best((cut.upload or cut.name, None), modality)
+        is_path = not cut.video_id and os.path.isfile(named)  # noqa: PTH113 (never raises)
+        path = named if is_path else self._best_file((cut.video_id or cut.name, None), modality)
         return replace(cut, source=Source(path)) if path else None
 
-    def _best(self, key: Key, modality: Modality) -> Path | None:
-        """Pictures come from a video before an image; sound from a sound file before a video."""
+    def _best_file(self, key: Key, modality: InputKind) -> Path | None:
+        """Choose among the files of one clip. Prefer a video for the picture, and a sound file for the sound."""
         files = self._files.get(key, [])
-        images = [file for file in files if file.suffix.lower() in _IMAGES]
+        images = [file for file in files if file.suffix.lower() in _IMAGE_SUFFIXES]
         sounds = [file for file in files if file.suffix.lower() in SOUND_SUFFIXES]
         videos = [file for file in files if file not in images + sounds]
         return next(iter(videos + images if modality == "picture" else sounds + videos), None)
@@ -46,14 +52,17 @@ class ClipLookup:
     def _files(self) -> dict[Key, list[Path]]:
         files = defaultdict(list)
         for entry in find_footage(self.folder).entries:
-            if not entry.unreachable and entry.path.suffix.lower() not in _EXTRAS:
-                for key in set(_keys(entry.path.stem)):
+            if not entry.unreachable and entry.path.suffix.lower() not in _NOT_MEDIA_SUFFIXES:
+                for key in set(_possible_keys(entry.path.stem)):
                     files[key].append(entry.path)
         return files
 
 
-def _keys(stem: str) -> Iterator[Key]:
-    """Every way to read a name. An id may itself begin with Y or end in digits, so only the list can tell."""
+def _possible_keys(stem: str) -> Iterator[Key]:
+    """Yield every id and start that a file's name could stand for.
+
+    An id may itself begin with Y or end in digits, so only the benchmark's list can tell which reading is right.
+    """
     for name in (stem, stem.removeprefix("Y"), _TITLED.sub(r"\1", stem)):
         yield name, None
         for match in filter(None, (pattern.fullmatch(name) for pattern in _TIMED)):

@@ -1,126 +1,170 @@
-"""What every task works with: the items, those who are scored on them, and their codes a batch at a time."""
+"""The state that all evaluation tasks share: the items, the models to score, and the means to encode the items."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
-from soundsight.data.pool import Lost, WorkerPool
+from soundsight.data.pool import Lost, Report, WorkerPool
+from soundsight.data.store import Store
 from soundsight.errors import SoundsightError
 from soundsight.evaluation.arrays import GivenArrays
-from soundsight.evaluation.decoding import Excerpt, excerpts, in_order
-from soundsight.evaluation.items import Cut, Item, Missing, Modality
-from soundsight.evaluation.results import Metrics, Result, describe_missing, measures_of
+from soundsight.evaluation.decoding import NetworkInputs, decode_cuts, map_in_order
+from soundsight.evaluation.items import Cut, InputKind, Item, Missing
+from soundsight.evaluation.ontology import Ontology
+from soundsight.evaluation.results import Metrics, Result, describe_missing, metric_names
 from soundsight.metrics import Metric
 from soundsight.models.encode import Encoders, MomentInputs, batched, encode_moments
-from soundsight.models.inputs import Inputs
 from soundsight.models.model import Model
 from soundsight.models.network import EncoderOutput, join
 from soundsight.models.queries import as_windows
 from soundsight.models.saved import fold_of
 from soundsight.progress import count
 
+_Decode = Callable[[list[Cut], Report], list[NetworkInputs]]
+
 _MOMENTS_PER_TASK = 10
 _BATCH_WITHOUT_MODELS = 64
+_PROBES, _FEWEST_NEIGHBOURS = 4096, 4  # how many nearby file sizes to try, in all and for each file
+_DEVIATIONS_ABOVE_CHANCE = 4  # standard deviations
 
 
-_PROBES, _FEWEST_NEIGHBOURS = 4096, 4
-_SPREADS_ABOVE_CHANCE = 4
+class EncodedSounds(NamedTuple):
+    """Every model's encoding of the sounds of an evaluation.
 
+    Attributes:
+        rows: The row of each sound that could be read.
+        outputs: The sound encoder's output, with one row for each sound, by the model's name.
+        audible: Whether each sound is more than digital silence, by the model's name.
+    """
 
-class Heard(NamedTuple):
-    rows: dict[Cut, int]  # of each sound that could be read
-    codes: dict[str, EncoderOutput]
+    rows: dict[Cut, int]
+    outputs: dict[str, EncoderOutput]
     audible: dict[str, list[bool]]
 
 
 @dataclass
 class EvalContext:
+    """One evaluation in progress. Items that cannot be read move from `items` to `missing` as it runs.
+
+    Attributes:
+        pool: The workers that decode files.
+        items: The items that are still to be scored.
+        missing: The clips that were left out, with the reasons.
+        is_query_table: As in `Benchmark`.
+        ontology: The ontology of the labels, if one was given.
+        store: The store that the items come from, if they come from one.
+        seed: Decides every random choice.
+        models: The models to score, by name.
+        arrays: The outputs of other models to score, by name.
+        skipped: The reason why each further model or baseline cannot be scored, by its name.
+    """
+
     pool: WorkerPool
     items: list[Item]
     missing: Missing
-    models: dict[str, Model]
+    is_query_table: bool
+    ontology: Ontology | None
+    store: Store | None
+    seed: int
+    models: dict[str, Model] = field(default_factory=dict)
     arrays: dict[str, GivenArrays] = field(default_factory=dict)
-    unable: dict[str, str] = field(default_factory=dict)  # why each of the other models cannot take part
-    seed: int = 0
+    skipped: dict[str, str] = field(default_factory=dict)
 
-    def hear(self) -> Heard:
-        """Every sound's code. They are small, so they are kept while the pictures go by."""
+    def encode_sounds(self) -> EncodedSounds:
+        """Encode all the sounds with every model, and drop the items whose sound cannot be read.
+
+        The outputs are small, so they stay in memory while the pictures are encoded a batch at a time.
+        """
         rows: dict[Cut, int] = {}
-        codes: dict[str, list[EncoderOutput]] = {name: [] for name in self.models}
+        outputs: dict[str, list[EncoderOutput]] = {name: [] for name in self.models}
         audible: dict[str, list[bool]] = {name: [] for name in self.models}
         for batch in self._decode("sound", (item.sound for item in self.items), self.models):
             rows.update({cut: len(rows) + number for number, (cut, _) in enumerate(batch)})
             for name, model in self.models.items():
                 windows = (as_windows(own[model.inputs], model.inputs, model.inputs.sample_rate) for _, own in batch)
                 for moments, _, sounds in encode_moments(model, (MomentInputs(windows=own) for own in windows)):
-                    codes[name] += [sounds] if sounds else []
+                    outputs[name] += [sounds] if sounds else []
                     audible[name] += [moment.is_audible for moment in moments]
         self.keep(item for item in self.items if item.sound in rows)
-        return Heard(rows, {name: join(own) for name, own in codes.items()}, audible)
+        return EncodedSounds(rows, {name: join(own) for name, own in outputs.items()}, audible)
 
-    def see(
+    def encode_pictures(
         self, encoders: Mapping[str, Encoders], keep_shape: bool = False
     ) -> Iterator[tuple[list[Cut], dict[str, EncoderOutput]]]:
-        """Batches of the distinct pictures with their codes. Afterwards `items` holds only those that were read."""
+        """Encode each distinct picture. After the last batch, drop the items whose picture could not be read.
+
+        Args:
+            encoders: The models or baselines to run, by name.
+            keep_shape: As for `Inputs.fit`.
+
+        Yields:
+            The cuts of one batch, and each encoder's output for them by its name.
+        """
         seen = set()
         for batch in self._decode("picture", (item.picture for item in self.items), encoders, keep_shape):
             cuts, outputs = [cut for cut, _ in batch], {}
             seen.update(cuts)
             for name, encoder in encoders.items():
-                moments = (MomentInputs(excerpt[encoder.inputs]) for _, excerpt in batch)
+                moments = (MomentInputs(decoded[encoder.inputs]) for _, decoded in batch)
                 outputs[name] = join([own.pictures for own in encode_moments(encoder, moments) if own.pictures])
             yield cuts, outputs
         self.keep(item for item in self.items if item.picture in seen)
 
     def keep(self, items: Iterable[Item]) -> None:
+        """Replace the items to be scored. Raises `SoundsightError` if none is left."""
         self.items = list(items)
         if not self.items:
             remedy = "Check the paths, --media and the names of the files."
             raise SoundsightError("\n".join([f"There is nothing to score. {remedy}", *describe_missing(self.missing)]))
 
     def result(self, task: str, counts: dict[str, int], rows: dict[str, Metrics], notes: Iterable[str] = ()) -> Result:
-        measures = measures_of(rows)
-        dashes = {name: dict.fromkeys(measures, Metric(reason=reason)) for name, reason in self.unable.items()}
-        return Result(task, counts, rows | dashes, self.missing, [*notes, *warn_of_overlap(self.models, self.items)])
+        """Return a task's result, adding a row for each skipped model and any warning about training footage."""
+        measures = metric_names(rows)
+        skipped_rows = {name: dict.fromkeys(measures, Metric(reason=reason)) for name, reason in self.skipped.items()}
+        warnings = training_overlap_warnings(self.models, self.items)
+        return Result(task, counts, rows | skipped_rows, self.missing, [*notes, *warnings])
 
     def _decode(
-        self, modality: Modality, cuts: Iterable[Cut], encoders: Mapping[str, Encoders], keep_shape: bool = False
-    ) -> Iterator[list[tuple[Cut, Excerpt]]]:
+        self, modality: InputKind, cuts: Iterable[Cut], encoders: Mapping[str, Encoders], keep_shape: bool = False
+    ) -> Iterator[list[tuple[Cut, NetworkInputs]]]:
+        """Yield the distinct cuts with their decoded inputs, in batches that every encoder can take."""
         distinct = list(dict.fromkeys(cuts))
         if not encoders:
-            yield from batched(((cut, Excerpt()) for cut in distinct), _BATCH_WITHOUT_MODELS)
+            yield from batched(((cut, NetworkInputs()) for cut in distinct), _BATCH_WITHOUT_MODELS)
             return
-        size = min(encoder.batch_size for encoder in encoders.values())
-        read = self._read(modality, distinct, {encoder.inputs for encoder in encoders.values()}, keep_shape)
+        kinds = {encoder.inputs for encoder in encoders.values()}
+        decode = partial(decode_cuts, modality=modality, kinds=kinds, keep_shape=keep_shape)
+        read = self._read(f"Encoding {modality}s", decode, distinct)
         # A panorama that keeps its shape cannot share a batch with other pictures.
         for _, alike in groupby(read, lambda one: keep_shape and {array.shape for array in one[1].values()}):
-            yield from batched(alike, size)
+            yield from batched(alike, min(encoder.batch_size for encoder in encoders.values()))
 
-    def _read(
-        self, modality: Modality, cuts: list[Cut], kinds: set[Inputs], keep_shape: bool
-    ) -> Iterator[tuple[Cut, Excerpt]]:
+    def _read(self, title: str, decode: _Decode, cuts: list[Cut]) -> Iterator[tuple[Cut, NetworkInputs]]:
+        """Decode cuts in the workers, a few of one file at a time, and record those that fail as missing."""
         tasks = [some for _, own in groupby(cuts, lambda cut: cut.source) for some in batched(own, _MOMENTS_PER_TASK)]
-        function = partial(excerpts, modality=modality, kinds=kinds, keep_shape=keep_shape)
-        for some, results in in_order(self.pool, f"Encoding {modality}s", function, tasks):
+        for some, results in map_in_order(self.pool, title, decode, tasks):
             if isinstance(results, Lost):
                 self.missing.update({cut.name: results.reason for cut in some})
             else:
                 yield from zip(some, results, strict=True)
 
 
-def warn_of_overlap(models: Mapping[str, Model], items: Iterable[Item]) -> Iterator[str]:
-    """A model knows its training files by size alone. Among many, some agree by chance, as often as nearby sizes do."""
+def training_overlap_warnings(models: Mapping[str, Model], items: Iterable[Item]) -> Iterator[str]:
+    """Yield a warning for each model that seems to have trained on the videos of `items`.
+
+    A model remembers its training files only by their sizes, and among many files some sizes match by chance. The
+    number of such matches is estimated from sizes that are a few bytes larger.
+    """
     sizes = {item.picture.file_size for item in items if item.picture.end}
     neighbours = max(_PROBES // max(len(sizes), 1), _FEWEST_NEIGHBOURS)
     for name, model in models.items():
-        known, *nearby = (
-            sum(fold_of(size + step, model.weights) is not None for size in sizes) for step in range(1 + neighbours)
-        )
+        steps = range(1 + neighbours)
+        known, *nearby = (sum(fold_of(size + step, model.weights) is not None for size in sizes) for step in steps)
         chance = sum(nearby) / neighbours
-        if known > chance + _SPREADS_ABOVE_CHANCE * math.sqrt(chance):
+        if known > chance + _DEVIATIONS_ABOVE_CHANCE * math.sqrt(chance):
             yield (
                 f"Warning: going by their sizes, {name} trained on {known:,} of these {count(len(sizes), 'file')}, "
                 "so its scores are too high. Give footage that it has not seen."

@@ -1,4 +1,7 @@
-"""What the worker processes do: survey files, and cut from them what each network takes."""
+"""The work that evaluation gives to worker processes: inspecting files, and decoding the inputs of the networks.
+
+This module must not import torch, which would make every worker slow to start.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -10,7 +13,7 @@ from soundsight.data.entry import stamps_of
 from soundsight.data.pool import Lost, Report, WorkerPool
 from soundsight.data.recording import Recording
 from soundsight.errors import SoundsightError
-from soundsight.evaluation.items import Cut, Modality
+from soundsight.evaluation.items import Cut, InputKind
 from soundsight.media import Clip, MediaError, Source, probe
 from soundsight.media.probing import looks_like_footage
 from soundsight.media.types import Samples
@@ -19,23 +22,37 @@ from soundsight.progress import track
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-Excerpt = dict[Inputs, NDArray[Any]]  # a fitted stack, or samples, for each kind of network
+NetworkInputs = dict[Inputs, NDArray[Any]]  # a resized frame stack, or sound samples, for each size of input
 
 NOT_MEDIA = "it is not a video, sound or image file"
-_MOST_AHEAD = 256  # tasks whose results may wait behind one that hangs
+_MOST_AHEAD = 256  # limits how many results pile up in memory behind a task that hangs
 
 
-class Facts(NamedTuple):
-    duration: float  # 0 for a still image
+class FileInfo(NamedTuple):
+    """What a media file holds.
+
+    Attributes:
+        duration: Its length in seconds, which is 0 for a still image.
+        size: The width and height of its picture, or None if it has none.
+        has_sound: Whether it has a sound track.
+        file_size: Its size in bytes.
+    """
+
+    duration: float
     size: tuple[int, int] | None
     has_sound: bool
     file_size: int
 
 
-def in_order(
+def map_in_order(
     pool: WorkerPool, title: str, function: Callable[[Task, Report], Result], tasks: Sequence[Task]
 ) -> Iterator[tuple[Task, Result | Lost]]:
-    """In the tasks' order, so that batches, and with them the figures, are the same in every run."""
+    """Run `function` on each task in `pool`, under a progress bar called `title`.
+
+    Yields:
+        Each task with its result, or with `Lost` if it failed. They come in the order of `tasks`, so that the batches,
+        and therefore the metrics, are the same in every run.
+    """
     numbered, ready, wanted = list(enumerate(tasks)), {}, 0
     with track(title, len(tasks)) as advance:
         for first in range(0, len(tasks), _MOST_AHEAD):
@@ -47,24 +64,36 @@ def in_order(
                     wanted += 1
 
 
-def survey(source: Source, report: Report) -> Facts:
+def inspect_file(source: Source, report: Report) -> FileInfo:
+    """Open a file and return what it holds. Raises `SoundsightError` if it is not readable media."""
     if not looks_like_footage(source.path) and probe(source.path) == "other":
         raise SoundsightError(NOT_MEDIA)
     with Clip(source) as clip:
         duration, size = 0.0 if clip.is_still else clip.duration, clip.size if clip.has_picture else None
-        return Facts(duration, size, clip.has_sound, sum(stamp[0] for stamp in stamps_of(source.path)))
+        return FileInfo(duration, size, clip.has_sound, sum(stamp[0] for stamp in stamps_of(source.path)))
 
 
-def excerpts(
-    cuts: list[Cut], report: Report, modality: Modality, kinds: set[Inputs], keep_shape: bool
-) -> list[Excerpt]:
-    """`cuts` are moments of one file."""
+def decode_cuts(
+    cuts: list[Cut], report: Report, modality: InputKind, kinds: set[Inputs], keep_shape: bool
+) -> list[NetworkInputs]:
+    """Decode the pictures, or the sounds, of several moments of one file.
+
+    Args:
+        cuts: The moments. All must have the same source.
+        report: Is called with the share of the work that is done.
+        modality: Whether to decode pictures or sounds.
+        kinds: The input sizes of the networks that are being evaluated.
+        keep_shape: As for `Inputs.fit`.
+
+    Returns:
+        For each cut, an array for each of `kinds`: a (frames, 3, height, width) stack, or (samples,) of sound.
+    """
     assert cuts[0].source
     media = Recording(cuts[0].source.path) if cuts[0].stored else Clip(cuts[0].source)
-    results: list[Excerpt] = []
+    results: list[NetworkInputs] = []
     for cut in cuts:
         if modality == "sound":
-            results.append({inputs: _sound(media, cut, inputs) for inputs in kinds})
+            results.append({inputs: _read_sound(media, cut, inputs) for inputs in kinds})
         else:
             time = (cut.end or 0) / 2 if cut.time is None else cut.time
             results.append({inputs: inputs.fit(inputs.stack_at(media, time), keep_shape) for inputs in kinds})
@@ -72,7 +101,8 @@ def excerpts(
     return results
 
 
-def _sound(media: Recording | Clip, cut: Cut, inputs: Inputs) -> Samples:
+def _read_sound(media: Recording | Clip, cut: Cut, inputs: Inputs) -> Samples:
+    """Return the window around the cut's time, or its whole stretch if it has no time."""
     sound, end = partial(media.sound, sample_rate=inputs.sample_rate), cut.end or 0
     samples = sound(cut.start, end) if cut.time is None else inputs.cut(sound, cut.time, cut.start, end)
     if not samples.size:
@@ -81,9 +111,10 @@ def _sound(media: Recording | Clip, cut: Cut, inputs: Inputs) -> Samples:
 
 
 def _attempt(function: Callable[[Task, Report], Result], numbered: tuple[int, Task], report: Report) -> Result | Lost:
+    """Run one task, and turn any error into a `Lost` that gives the reason."""
     try:
         return function(numbered[1], report)
     except SoundsightError as error:
         return Lost(error.reason if isinstance(error, MediaError) else str(error))
-    except Exception as error:  # no file, however odd, may stop the rest
+    except Exception as error:  # one odd file must not stop the others
         return Lost(f"the decoder failed ({error!r})")

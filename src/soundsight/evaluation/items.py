@@ -1,4 +1,4 @@
-"""What is evaluated: pictures paired with sounds, and what is known about each pair."""
+"""The items that are evaluated: pictures paired with sounds, and the labels and boxes of each pair."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -7,49 +7,82 @@ from typing import Literal
 from soundsight.media import Source
 from soundsight.metrics import Box
 
-Modality = Literal["picture", "sound"]
-Missing = dict[str, str]  # why each clip or file is left out
+InputKind = Literal["picture", "sound"]
+Missing = dict[str, str]  # the reason why each clip or file is left out, by its name
 
 
 @dataclass(frozen=True, slots=True)
 class Cut:
-    """A stretch of a video, and the moment of it that is used. Times are on the file's clock once it is surveyed."""
+    """A stretch of a media file, and the moment within it that is evaluated.
+
+    Attributes:
+        name: What the clip is called in results and messages.
+        source: The file, or None until it has been found.
+        start: The start of the stretch, in seconds.
+        end: Its end, or None for the end of the file. Once the file has been inspected, a still image ends at 0.
+        time: The moment to use. None means the middle picture, and the loud parts of the sound.
+        video_id: The id of the web video, if the times count from the start of that video.
+        stored: Whether `source` is a recording in a store.
+        size: The width and height of the picture, in pixels.
+        file_size: The size of the original file, in bytes.
+    """
 
     name: str
-    source: Source | None = None  # None until the file is found
+    source: Source | None = None
     start: float = 0.0
     end: float | None = None
-    time: float | None = None  # None is the middle picture, and the loud parts of the sound
-    upload: str | None = None  # the id of the web video, while the times are on its clock
-    stored: bool = False  # the file is a store's recording
-    size: tuple[int, int] | None = None  # of the picture
-    file_size: int = 0  # in bytes, of the original
+    time: float | None = None
+    video_id: str | None = None
+    stored: bool = False
+    size: tuple[int, int] | None = None
+    file_size: int = 0
 
-    def alone(self) -> "Cut":
-        """On the clock of a file that holds only this stretch."""
+    def in_own_file(self) -> "Cut":
+        """Return this cut with its times counted from the start of a file that holds only this stretch."""
         end, time = (None if moment is None else moment - self.start for moment in (self.end, self.time))
-        return replace(self, start=0.0, end=end, time=time, upload=None)
+        return replace(self, start=0.0, end=end, time=time, video_id=None)
 
 
 @dataclass(frozen=True, slots=True)
 class Item:
+    """One picture and one sound to be scored together.
+
+    Attributes:
+        id: The name by which `--arrays` can refer to the item.
+        picture: Where the picture comes from.
+        sound: Where the sound comes from.
+        group: The video or scene. Confidence intervals count groups, and two items of one group are never used as each
+            other's negatives.
+        labels: The classes of the sound.
+        boxes: The boxes around the sound's source. They are empty if it is not in view, and None if that is unknown.
+    """
+
     id: str
     picture: Cut
     sound: Cut
-    group: str  # the video or scene; its items rise and fall together, and are never each other's negatives
+    group: str
     labels: tuple[str, ...] = ()
-    boxes: tuple[Box, ...] | None = None  # around the source; () if it is not in view; None if nobody has said
+    boxes: tuple[Box, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Benchmark:
+    """The items of one dataset.
+
+    Attributes:
+        items: The items that can be scored.
+        is_query_table: Whether the items are separate pictures and sounds with boxes in pixels. Otherwise they are
+            videos with boxes in 0..1.
+        missing: The clips that were left out, with the reasons.
+    """
+
     items: list[Item]
-    queries: bool = False  # loose pictures and sounds with boxes in pixels, not videos with boxes in 0..1
+    is_query_table: bool = False
     missing: Missing = field(default_factory=dict)
 
 
 def labels_in_view(items: Iterable[Item]) -> dict[str, set[str]]:
-    """For each group."""
+    """Return, for each group, the labels of its items whose source is in view."""
     in_view: dict[str, set[str]] = {}
     for item in items:
         in_view.setdefault(item.group, set()).update(item.labels if item.boxes else ())

@@ -1,4 +1,7 @@
-"""Localisation: does the map land on what makes the sound, and stay dark when that is not in view?"""
+"""The localisation task: does a heatmap land on what makes the sound, and stay low when that is not in view?
+
+The metrics are those that EZ-VSL and SLAVC define. Positions and boxes are in 0..1 of the picture's width and height.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,7 +21,6 @@ from soundsight.metrics import (
     Box,
     Detections,
     Floats,
-    Mask,
     Metric,
     PairScores,
     box_iou,
@@ -27,149 +29,165 @@ from soundsight.metrics import (
 )
 from soundsight.models.found import PRESENT, Found, resize_map
 
-SIDE = 224  # maps are compared at SIDE x SIDE
+MAP_SIZE = 224  # heatmaps are compared with boxes at this width and height
 
-
-_BY_THRESHOLD = ("cIoU own", "AUC own")
-_BY_BOX = ("box", "present boxed", "absent unboxed")
-_TRIES = 50  # to draw a sound of another class
+# The metrics that given arrays can have only if they include each of these keys.
+_METRICS_NEEDING = {"threshold": ("cIoU own", "AUC own"), "boxes": ("box", "present boxed", "absent unboxed")}
+_TRIES = 50  # random draws in which to find a sound of another class
 
 
 @dataclass(frozen=True)
-class Guess:
-    heatmap: Floats  # (SIDE, SIDE)
+class MapPrediction:
+    """Where a model places the source of one sound in one picture.
+
+    Attributes:
+        heatmap: (MAP_SIZE, MAP_SIZE) values, which are highest at the source.
+        peak: The x and y of the highest value.
+        threshold: The value from which the model takes a pixel to be part of the source, if it has one.
+        box: The model's box around the source, if it gives one.
+        presence: How sure the model is that the source is in view, if it says.
+    """
+
+    heatmap: Floats
     peak: tuple[float, float]
-    threshold: float | None = None  # from which the model takes a pixel for the source
+    threshold: float | None = None
     box: Box | None = None
-    presence: float | None = None  # how sure it is that the source is in view
+    presence: float | None = None
 
 
-class Outcome(NamedTuple):
+class MapScores(NamedTuple):
+    """How well one prediction agrees with the true boxes.
+
+    Attributes:
+        hit: 1 if the peak is in a true box, and otherwise 0.
+        iou: The IoU of the highest half of the pixels with the true boxes.
+        own_iou: The same for the pixels that reach the model's own threshold.
+        box_iou: The best IoU of the predicted box with a true box.
+        has_box: 1 if a box was predicted, and otherwise 0.
+        confidence: The mean of the highest quarter of the pixels.
+        presence: The model's own presence score, or else `confidence`.
+    """
+
     hit: float
-    iou: float  # of the top half of the pixels
-    own_iou: float  # of the pixels above the model's own threshold
+    iou: float
+    own_iou: float
     box_iou: float
     has_box: float
-    confidence: float  # the mean of the top quarter of the pixels
+    confidence: float
     presence: float
 
 
-def score_guess(guess: Guess, boxes: Sequence[Box]) -> Outcome:
-    truth, ordered = _mask(boxes), np.sort(guess.heatmap, axis=None)
-    x, y = guess.peak
+def score_prediction(prediction: MapPrediction, boxes: Sequence[Box]) -> MapScores:
+    """Compare a prediction with the true `boxes`, of which there are none if the source is not in view."""
+    truth = np.zeros((MAP_SIZE, MAP_SIZE), bool)
+    for x0, y0, x1, y1 in (np.clip(boxes, 0, 1) * MAP_SIZE).astype(int):
+        truth[y0:y1, x0:x1] = True
+    ordered = np.sort(prediction.heatmap, axis=None)
+    x, y = prediction.peak
     confidence = float(ordered[-len(ordered) // 4 :].mean())
-    return Outcome(
+    return MapScores(
         hit=any(x0 <= x <= x1 and y0 <= y <= y1 for x0, y0, x1, y1 in boxes),
-        iou=mask_iou(guess.heatmap >= ordered[len(ordered) // 2], truth),
-        own_iou=0.0 if guess.threshold is None else mask_iou(guess.heatmap >= guess.threshold, truth),
-        box_iou=max((box_iou(guess.box, box) for box in boxes if guess.box), default=0.0),
-        has_box=guess.box is not None,
+        iou=mask_iou(prediction.heatmap >= ordered[len(ordered) // 2], truth),
+        own_iou=0.0 if prediction.threshold is None else mask_iou(prediction.heatmap >= prediction.threshold, truth),
+        box_iou=max((box_iou(prediction.box, box) for box in boxes if prediction.box), default=0.0),
+        has_box=prediction.box is not None,
         confidence=confidence,
-        presence=confidence if guess.presence is None else guess.presence,
+        presence=confidence if prediction.presence is None else prediction.presence,
     )
 
 
-def centred_disc() -> Guess:
-    """It covers half the picture."""
-    offsets = (np.arange(SIDE) + 0.5) / SIDE - 0.5
+def centred_disc() -> MapPrediction:
+    """Return the baseline that always predicts a disc in the middle, covering half the picture."""
+    offsets = (np.arange(MAP_SIZE) + 0.5) / MAP_SIZE - 0.5
     radius = float(np.sqrt(0.5 / np.pi))
-    return Guess(-np.hypot(offsets, offsets[:, None]), (0.5, 0.5), -radius, (0.5 - radius,) * 2 + (0.5 + radius,) * 2)
+    box = (0.5 - radius, 0.5 - radius, 0.5 + radius, 0.5 + radius)
+    return MapPrediction(-np.hypot(offsets, offsets[:, None]), (0.5, 0.5), -radius, box)
 
 
-def _mask(boxes: Sequence[Box]) -> Mask:
-    mask = np.zeros((SIDE, SIDE), bool)
-    for x0, y0, x1, y1 in (np.clip(boxes, 0, 1) * SIDE).astype(int):
-        mask[y0:y1, x0:x1] = True
-    return mask
+def localisation(context: EvalContext) -> Result:
+    """Score the heatmaps of each model and of each set of given arrays against the items' boxes.
 
+    The baselines are the image's centre, a centred disc, and each model given the sound of another scene.
 
-def localisation(context: EvalContext, in_pixels: bool) -> Result:
+    Raises:
+        SoundsightError: If no item has a box.
+    """
     if not any(item.boxes for item in context.items):
         raise SoundsightError("Localisation needs boxes. Give VGG-SS's JSON, or a CSV of image,sound,x0,y0,x1,y1.")
-    if in_pixels:
-        context.keep(
-            replace(i, boxes=tuple(_share(box, i.picture.size) for box in i.boxes or ())) for i in context.items
-        )
-    judged: dict[str, dict[Item, Outcome]] = defaultdict(dict)
-    for name, item, guess in _guesses(context):
-        judged[name][item] = score_guess(guess, item.boxes or ())
+    if context.is_query_table:
+        boxes = (tuple(_relative_box(box, item.picture.size) for box in item.boxes or ()) for item in context.items)
+        context.keep(replace(item, boxes=own) for item, own in zip(context.items, boxes, strict=True))
+    scores: dict[str, dict[Item, MapScores]] = defaultdict(dict)
+    for name, item, prediction in _predictions(context):
+        scores[name][item] = score_prediction(prediction, item.boxes or ())
 
-    sheet = Sheet(context.items, context.seed)
-    table = {name: sheet.figures([outcomes[item] for item in context.items]) for name, outcomes in judged.items()}
-    centre = {measure: figure for measure, figure in table["centred disc"].items() if measure in ("pointing", "both")}
+    items = context.items
+    bootstrap = Bootstrap([item.group for item in items], context.seed)
+    table = {name: _metrics(items, [own[item] for item in items], bootstrap) for name, own in scores.items()}
+    centre = {measure: metric for measure, metric in table["centred disc"].items() if measure in ("pointing", "both")}
     for name, arrays in context.arrays.items():
-        for key, measures in (("threshold", _BY_THRESHOLD), ("boxes", _BY_BOX)):
+        for key, measures in _METRICS_NEEDING.items():
             lacking = [measure for measure in measures if measure in table[name] and key not in arrays]
             table[name] |= dict.fromkeys(lacking, Metric(reason=f"it gives no `{key}`"))
-    present = int(sheet.present.sum())
-    counts = {
-        "scenes": len({i.group for i in context.items}),
-        "present": present,
-        "absent": len(context.items) - present,
-    }
+    present = sum(bool(item.boxes) for item in items)
+    counts = {"scenes": len({item.group for item in items}), "present": present, "absent": len(items) - present}
     notes = [] if counts["absent"] else ["AP, max-F1 and the like need sounds whose source is absent: see --negatives."]
     return context.result("localisation", counts, {"image centre": centre} | table, notes)
 
 
-class Sheet:
-    """Turns the outcomes of a set of items into figures. Measures that the items cannot support are left out."""
-
-    def __init__(self, items: Sequence[Item], seed: int) -> None:
-        self.present = np.array([bool(item.boxes) for item in items])
-        self._bootstrap = Bootstrap([item.group for item in items], seed)
-        sources = defaultdict(list)
-        for row in np.flatnonzero(self.present).tolist():
-            sources[items[row].picture].append(row)
-        self._duets = [rows for rows in sources.values() if len({items[row].sound for row in rows}) > 1]
-
-    def figures(self, outcomes: Sequence[Outcome]) -> Metrics:
-        hit, iou, own_iou, boxes_iou, has_box, confidence, presence = np.array(outcomes, float).T
-        of_sources = {
-            "pointing": hit,
-            "cIoU": iou >= GOOD_IOU,
-            "AUC": success_area(iou),
-            "box": boxes_iou >= GOOD_IOU,
-            "cIoU own": own_iou >= GOOD_IOU,
-            "AUC own": success_area(own_iou),
-            "present boxed": has_box,
-        }
-        mean, of, present = self._bootstrap.mean, self._bootstrap.of, self.present
-        figures = {measure: mean(np.where(present, values, np.nan)) for measure, values in of_sources.items()}
-        if not present.all():
-            detections = Detections(confidence, present, iou >= GOOD_IOU)
-            figures["absent unboxed"] = mean(np.where(present, np.nan, 1 - has_box))
-            groups = self._bootstrap.groups
-            pairs = PairScores(presence[present], presence[~present], groups[present], groups[None, ~present])
-            figures["present/absent AUC"] = Metric.around(*pairs.auc())
-            figures |= {"AP": of(detections.average_precision), "max-F1": of(detections.max_f1)}
-        if self._duets:
-            both = np.full(len(hit), np.nan)
-            both[[rows[0] for rows in self._duets]] = [hit[rows].all() for rows in self._duets]
-            figures["both"] = mean(both)
-        return figures
+def _metrics(items: Sequence[Item], scores: Sequence[MapScores], bootstrap: Bootstrap) -> Metrics:
+    """Turn one model's scores for `items` into a row of the table, without the metrics that the items cannot give."""
+    hit, iou, own_iou, boxes_iou, has_box, confidence, presence = np.array(scores, float).T
+    present = np.array([bool(item.boxes) for item in items])
+    of_sources = {
+        "pointing": hit,
+        "cIoU": iou >= GOOD_IOU,
+        "AUC": success_area(iou),
+        "box": boxes_iou >= GOOD_IOU,
+        "cIoU own": own_iou >= GOOD_IOU,
+        "AUC own": success_area(own_iou),
+        "present boxed": has_box,
+    }
+    metrics = {measure: bootstrap.mean(np.where(present, values, np.nan)) for measure, values in of_sources.items()}
+    if not present.all():
+        detections, groups = Detections(confidence, present, iou >= GOOD_IOU), bootstrap.groups
+        metrics["absent unboxed"] = bootstrap.mean(np.where(present, np.nan, 1 - has_box))
+        pairs = PairScores(presence[present], presence[~present], groups[present], groups[None, ~present])
+        metrics["present/absent AUC"] = Metric.around(*pairs.auc())
+        metrics |= {"AP": bootstrap.of(detections.average_precision), "max-F1": bootstrap.of(detections.max_f1)}
+    by_picture = defaultdict(list)
+    for row in np.flatnonzero(present).tolist():
+        by_picture[items[row].picture].append(row)
+    # In a picture with several sources, "both" asks that each is found by its own sound.
+    if duets := [rows for rows in by_picture.values() if len({items[row].sound for row in rows}) > 1]:
+        both = np.full(len(hit), np.nan)
+        both[[rows[0] for rows in duets]] = [hit[rows].all() for rows in duets]
+        metrics["both"] = bootstrap.mean(both)
+    return metrics
 
 
-def _guesses(context: EvalContext) -> Iterator[tuple[str, Item, Guess]]:
-    heard, disc = context.hear(), centred_disc()
+def _predictions(context: EvalContext) -> Iterator[tuple[str, Item, MapPrediction]]:
+    """Yield the name of a row of the table, an item, and that row's prediction for it, for all rows and items."""
+    encoded, disc = context.encode_sounds(), centred_disc()
     wrong = _wrong_sounds(context.items, context.seed)
     by_picture = defaultdict(list)
     for item in context.items:
         by_picture[item.picture].append(item)
-    for cuts, codes in context.see(context.models, keep_shape=True):
+    for cuts, outputs in context.encode_pictures(context.models, keep_shape=True):
         for row, item in ((row, item) for row, cut in enumerate(cuts) for item in by_picture[cut]):
             yield "centred disc", item, disc
             for name, model in context.models.items():
                 for title, sound in ((name, item.sound), (f"{name}, wrong sound", wrong.get(item))):
                     if sound and item.picture.size:
-                        pair = codes[name].take([row]), heard.codes[name].take([heard.rows[sound]])
+                        pair = outputs[name].take([row]), encoded.outputs[name].take([encoded.rows[sound]])
                         (cells,), (score,) = model.map_pairs(*pair)
-                        audible = heard.audible[name][heard.rows[sound]]
-                        yield title, item, _found_guess(model.found(cells, float(score), audible, item.picture.size))
-            yield from ((name, item, _given_guess(arrays, item)) for name, arrays in context.arrays.items())
+                        audible = encoded.audible[name][encoded.rows[sound]]
+                        yield title, item, _from_model(model.found(cells, float(score), audible, item.picture.size))
+            yield from ((name, item, _from_arrays(arrays, item)) for name, arrays in context.arrays.items())
 
 
 def _wrong_sounds(items: list[Item], seed: int) -> dict[Item, Cut]:
-    """For each item the sound of another scene, and where one turns up, of a class that is not in view."""
+    """Draw for each item the sound of another scene, if possible of a class that is not in view."""
     rng, in_view, wrong = np.random.default_rng(seed), labels_in_view(items), {}
     for item in items if len(in_view) > 1 else ():
         others: list[Item] = []
@@ -180,18 +198,19 @@ def _wrong_sounds(items: list[Item], seed: int) -> dict[Item, Cut]:
     return wrong
 
 
-def _found_guess(found: Found) -> Guess:
+def _from_model(found: Found) -> MapPrediction:
     (x, y), (width, height) = found.peak, found.size
-    box = found.box and _share(found.box, found.size)
-    return Guess(replace(found, size=(SIDE, SIDE)).heatmap, (x / width, y / height), PRESENT, box, found.score)
+    box = found.box and _relative_box(found.box, found.size)
+    heatmap = replace(found, size=(MAP_SIZE, MAP_SIZE)).heatmap
+    return MapPrediction(heatmap, (x / width, y / height), PRESENT, box, found.score)
 
 
-def _given_guess(arrays: GivenArrays, item: Item) -> Guess:
+def _from_arrays(arrays: GivenArrays, item: Item) -> MapPrediction:
     heatmap = arrays.take("heatmaps", [item])[0]
     row, column = divmod(int(heatmap.argmax()), heatmap.shape[1])
     box = arrays.take("boxes", [item])[0] if "boxes" in arrays else None
-    return Guess(
-        resize_map(heatmap.astype(np.float32), (SIDE, SIDE)),
+    return MapPrediction(
+        resize_map(heatmap.astype(np.float32), (MAP_SIZE, MAP_SIZE)),
         ((column + 0.5) / heatmap.shape[1], (row + 0.5) / heatmap.shape[0]),
         arrays.threshold,
         None if box is None or np.isnan(box).any() else tuple(box),
@@ -199,7 +218,7 @@ def _given_guess(arrays: GivenArrays, item: Item) -> Guess:
     )
 
 
-def _share(box: Box, size: tuple[int, int] | None) -> Box:
-    """From pixels to 0..1."""
+def _relative_box(box: Box, size: tuple[int, int] | None) -> Box:
+    """Convert a box from pixels to 0..1, given the picture's width and height."""
     assert size
     return box[0] / size[0], box[1] / size[1], box[2] / size[0], box[3] / size[1]

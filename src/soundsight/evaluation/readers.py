@@ -1,4 +1,8 @@
-"""Benchmarks' lists, each recognised by how it begins. To add one, write a reader and put it in `_READERS`."""
+"""Readers for the files in which benchmarks list their clips. A format is recognised by how its file begins.
+
+Each reader yields `Item`s whose media files have not been found yet, and raises `SoundsightError` at a bad row. To add
+a format, write a reader and put it in `_READERS`.
+"""
 
 import csv
 import math
@@ -16,34 +20,38 @@ from soundsight.metrics import Box
 
 Reader = Callable[[Path], Iterator[Item]]
 
-_HEAD = 8192  # characters
+_HEAD = 8192  # characters that are read to recognise a format
 _VGG_SECONDS = 10
-_VGG_SS_TIME = 5.0  # of the frame that was annotated
+_VGG_SS_TIME = 5.0  # seconds into the clip, where the annotated frame is
 _VGG_NAME = re.compile(r"(.+)_(\d+)(\.\w+)?")
 _EDGES = ("x0", "y0", "x1", "y1")
 
 
 def audioset(path: Path) -> Iterator[Item]:
-    def parse(upload: str, start: str, end: str, *labels: str) -> Item:
-        return _clip(_segment(upload, float(start), float(end)), *filter(None, ",".join(labels).split(",")))
+    """Read AudioSet's list of segments, whose rows are `id, start, end, "labels"`."""
 
-    return _headless(path, parse, 'id, start, end, "labels"')
+    def parse(video_id: str, start: str, end: str, *labels: str) -> Item:
+        return _clip_item(_segment_cut(video_id, float(start), float(end)), *filter(None, ",".join(labels).split(",")))
+
+    return _read_rows(path, parse, 'id, start, end, "labels"')
 
 
 def vggsound(path: Path) -> Iterator[Item]:
-    return _headless(path, lambda name, *label: _clip(_vgg_cut(name), ", ".join(label)), "id_start.mp4,label")
+    """Read a VGGSound list whose rows are `id_start.mp4,label`."""
+    return _read_rows(path, lambda name, *label: _clip_item(_vgg_cut(name), ", ".join(label)), "id_start.mp4,label")
 
 
 def vggsound_splits(path: Path) -> Iterator[Item]:
+    """Read a VGGSound list whose rows are `id,start,label,split`. It must hold only one split."""
     splits = set()
 
-    def parse(upload: str, start: str, label: str, split: str) -> Item:
+    def parse(video_id: str, start: str, label: str, split: str) -> Item:
         splits.add(split)
         if len(splits) > 1:
             raise SoundsightError(f"{path} mixes training and test clips. Keep one kind, as with grep ',test$'.")
-        return _clip(_vgg_cut(f"{upload}_{start}"), label)
+        return _clip_item(_vgg_cut(f"{video_id}_{start}"), label)
 
-    return _headless(path, parse, 'id,start,"label",split')
+    return _read_rows(path, parse, 'id,start,"label",split')
 
 
 class _Annotation(BaseModel):
@@ -53,6 +61,7 @@ class _Annotation(BaseModel):
 
 
 def vgg_ss(path: Path) -> Iterator[Item]:
+    """Read VGG-SS's JSON, which gives boxes in 0..1 for the middle frame of VGGSound clips."""
     try:
         annotations = TypeAdapter(list[_Annotation]).validate_json(path.read_text("utf-8-sig", "replace"))
     except ValidationError as error:
@@ -60,49 +69,53 @@ def vgg_ss(path: Path) -> Iterator[Item]:
         place = "".join(f"[{step!r}]" for step in first["loc"])
         raise SoundsightError(f"{path}{place}: {first['msg']}. VGG-SS is a list of file, class and bbox.") from None
     for one in annotations:
-        yield replace(_clip(_vgg_cut(one.file, _VGG_SS_TIME), one.label), boxes=tuple(one.bbox))
+        yield replace(_clip_item(_vgg_cut(one.file, _VGG_SS_TIME), one.label), boxes=tuple(one.bbox))
 
 
 def slavc_negatives(path: Path) -> Iterator[Item]:
+    """Read the "non-sounding" rows of SLAVC's list, which are pairs whose source is not in view."""
     for row in read_table(path, ["video", "audio", "label"]):
         if row.cells["label"].lower() == "non-sounding":
             for column in ("video", "audio"):
                 if not _VGG_NAME.fullmatch(row.cells[column]):
                     raise row.error(column, "this is not a VGGSound clip. Write id_start.")
             picture, sound = (_vgg_cut(row.cells[column], _VGG_SS_TIME) for column in ("video", "audio"))
-            yield Item(f"{picture.name}+{sound.name}", picture, sound, picture.upload or picture.name, boxes=())
+            yield Item(f"{picture.name}+{sound.name}", picture, sound, picture.video_id or picture.name, boxes=())
 
 
 def queries(path: Path) -> Iterator[Item]:
+    """Read a CSV of `image,sound`, which may also give a label and a box `x0,y0,x1,y1` in pixels."""
     for row in read_table(path, ["image", "sound"], ["label", *_EDGES]):
         picture, sound = Cut(row.cells["image"]), Cut(row.cells["sound"])
         yield Item(f"{picture.name}+{sound.name}", picture, sound, picture.name, _labels(row), _boxes(row))
 
 
 def labelled_videos(path: Path) -> Iterator[Item]:
-    """A video with several labels has a row for each."""
+    """Read a CSV of `video,label`. A video with several labels has a row for each."""
     labels: dict[str, tuple[str, ...]] = {}
     for row in read_table(path, ["video", "label"]):
         labels[row.cells["video"]] = labels.get(row.cells["video"], ()) + _labels(row)
-    return (_clip(Cut(name), *own) for name, own in labels.items())
+    return (_clip_item(Cut(name), *own) for name, own in labels.items())
 
 
-def _header(*columns: str) -> str:
+def _header_pattern(*columns: str) -> str:
+    """Return a regular expression for a line that has all of `columns`, in any order."""
     return "(?im)^" + "".join(rf"""(?=(.*[,;\t])?[ "]*{column}[ "]*([,;\t]|$))""" for column in columns)
 
 
 _READERS: list[tuple[str, Reader]] = [
     (r'\A\s*\[\s*\{[^}]*"bbox"', vgg_ss),
     (r'(?m)^# YTID|^[\w-]+, *[\d.]+, *[\d.]+, *"?/[a-z]/', audioset),
-    (_header("image", "sound"), queries),
-    (_header("video", "audio", "label") + "(?s:.*)non-sounding", slavc_negatives),
-    (_header("video", "label"), labelled_videos),
+    (_header_pattern("image", "sound"), queries),
+    (_header_pattern("video", "audio", "label") + "(?s:.*)non-sounding", slavc_negatives),
+    (_header_pattern("video", "label"), labelled_videos),
     (r"\A\s*[\w-]+_\d+\.mp4,", vggsound),
     (r"\A\s*[\w-]+,\d+,.+,(train|test)\n", vggsound_splits),
 ]
 
 
 def find_reader(path: Path) -> Reader | None:
+    """Return the reader for the list at `path`, or None if it is not a file in a known format."""
     if not path.is_file():
         return None
     with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -110,8 +123,8 @@ def find_reader(path: Path) -> Reader | None:
     return next((reader for pattern, reader in _READERS if re.search(pattern, head)), None)
 
 
-def _headless(path: Path, parse: Callable[..., Item], form: str) -> Iterator[Item]:
-    """Row by row: AudioSet's longest list has two million."""
+def _read_rows(path: Path, parse: Callable[..., Item], form: str) -> Iterator[Item]:
+    """Parse a CSV that has no header, one row at a time, since AudioSet's longest list has two million."""
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         rows = csv.reader(file, skipinitialspace=True, strict=True)
         try:
@@ -122,22 +135,22 @@ def _headless(path: Path, parse: Callable[..., Item], form: str) -> Iterator[Ite
             raise SoundsightError(f"{path}, row {rows.line_num} cannot be read. Write it as: {form}") from None
 
 
-def _clip(cut: Cut, *labels: str) -> Item:
+def _clip_item(cut: Cut, *labels: str) -> Item:
     if not any(labels):
         raise ValueError("no label")
-    return Item(cut.name, cut, cut, cut.upload or cut.name, labels)
+    return Item(cut.name, cut, cut, cut.video_id or cut.name, labels)
 
 
-def _segment(upload: str, start: float, end: float, time: float | None = None) -> Cut:
+def _segment_cut(video_id: str, start: float, end: float, time: float | None = None) -> Cut:
     if not 0 <= start < end < math.inf:
         raise ValueError("not a stretch of time")
-    return Cut(f"{upload}_{int(start):06}", None, start, end, None if time is None else start + time, upload)
+    return Cut(f"{video_id}_{int(start):06}", None, start, end, None if time is None else start + time, video_id)
 
 
 def _vgg_cut(name: str, time: float | None = None) -> Cut:
     if not (match := _VGG_NAME.fullmatch(name)):
         raise ValueError("not id_start")
-    return _segment(match[1], int(match[2]), int(match[2]) + _VGG_SECONDS, time)
+    return _segment_cut(match[1], int(match[2]), int(match[2]) + _VGG_SECONDS, time)
 
 
 def _labels(row: Row) -> tuple[str, ...]:

@@ -1,8 +1,7 @@
-"""Retrieval within and across the modalities: every item is a query against all of them."""
+"""The retrieval task: ranking pictures and sounds by a picture or a sound. Every item is a query against all items."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +10,15 @@ from numpy.typing import NDArray
 from soundsight.errors import SoundsightError
 from soundsight.evaluation.baselines import Embeddings
 from soundsight.evaluation.context import EvalContext
-from soundsight.evaluation.items import Item, Modality, labels_in_view
-from soundsight.evaluation.ontology import Ontology, Relevance
+from soundsight.evaluation.items import InputKind, Item, labels_in_view
+from soundsight.evaluation.ontology import Relevance
 from soundsight.evaluation.results import Metrics, Result
 from soundsight.metrics import NDCG_DEPTH, Bootstrap, Floats, Metric, best_first, dcg, gain, ideal_dcg, recall
 
 Indices = NDArray[np.intp]
-Similarity = Callable[[Indices, Indices], Floats]  # of some items as queries to some as the gallery
+Similarity = Callable[[Indices, Indices], Floats]  # from the rows of queries and gallery to their scores
 
-_DIRECTIONS: dict[str, tuple[Modality, Modality]] = {
+_DIRECTIONS: dict[str, tuple[InputKind, InputKind]] = {
     "im-im": ("picture", "picture"),
     "im-aud": ("picture", "sound"),
     "aud-im": ("sound", "picture"),
@@ -29,47 +28,60 @@ _NDCG = f"nDCG@{NDCG_DEPTH}"
 _QUERIES_AT_ONCE = 256
 
 
-class _Collection(NamedTuple):
-    """The pictures, or the sounds, that ask and are found."""
+class _ItemSet(NamedTuple):
+    """The pictures, or the sounds, that serve as queries and as the gallery.
 
-    rows: Indices  # among the items
+    Attributes:
+        rows: The position of each among the context's items.
+        labels: The labels of each.
+        groups: The video or scene of each.
+    """
+
+    rows: Indices
     labels: list[tuple[str, ...]]
     groups: list[str]
 
 
-def retrieval(
-    context: EvalContext,
-    embeddings: Mapping[str, Embeddings],
-    ks: Sequence[int],
-    ontology: Ontology | None,
-    queries: bool,
-) -> Result:
+def retrieval(context: EvalContext, embeddings: Mapping[str, Embeddings], ks: Sequence[int]) -> Result:
+    """Score retrieval in each direction, such as "im-aud", which finds sounds for a picture.
+
+    nDCG and P@k count the results that share a label with the query. R@k counts the queries that find their own clip.
+
+    Args:
+        context: The items.
+        embeddings: The embeddings of each row of the table, by its name.
+        ks: The depths of P@k and R@k.
+
+    Raises:
+        SoundsightError: If there is only one video, or a table of queries has fewer than two labels.
+    """
+    is_query_table, ontology = context.is_query_table, context.ontology
     # Ties go by place in the gallery, and a list sorted by class would flatter a model that tells nothing apart.
     order = np.random.default_rng(context.seed).permutation(len(context.items))
-    sides = _scenes(context.items, order) if queries else _videos(context.items, order)
+    sets = _item_sets(context.items, order, is_query_table)
     videos = len({item.group for item in context.items})
     classes = Counter(label for item in context.items for label in item.labels)
-    # One folder for all videos, or one for each, says nothing about them.
-    labelled = len(classes) > 1 and (queries or ontology is not None or max(classes.values()) > 1)
-    if videos < 2 or (queries and not labelled):
+    # Labels are of no use if all videos are in one folder, or each is in its own.
+    labelled = len(classes) > 1 and (is_query_table or ontology is not None or max(classes.values()) > 1)
+    if videos < 2 or (is_query_table and not labelled):
         raise SoundsightError("There is too little to rank. Give several videos, or scenes with several labels.")
-    by_labels = [_NDCG] * (not queries) + [f"P@{k}" for k in ks] if labelled else []
-    by_identity = [] if queries else [f"R@{k}" for k in ks]
+    by_labels = [_NDCG] * (not is_query_table) + [f"P@{k}" for k in ks] if labelled else []
+    by_identity = [] if is_query_table else [f"R@{k}" for k in ks]
 
     cells: dict[tuple[str, str, str], Metric] = {}
     for direction, (query, gallery) in _DIRECTIONS.items():
-        measures = by_labels + by_identity if query != gallery else [] if queries else by_labels
+        measures = by_labels + by_identity if query != gallery else [] if is_query_table else by_labels
         if not measures:
             continue
-        able = {}
+        usable = {}
         for name, own in embeddings.items():
-            if isinstance(similarity := _similarity(context, name, own, query, gallery), str):
+            if isinstance(similarity := _similarity(context, name, own, direction), str):
                 cells |= {(name, measure, direction): Metric(reason=similarity) for measure in measures}
             else:
-                able[name] = similarity
-        bootstrap = Bootstrap(sides[query].groups, context.seed)
-        relevance = Relevance(sides[query].labels, sides[gallery].labels, ontology) if labelled else None
-        for (name, measure), values in _rank(able, sides[query], sides[gallery], relevance, ks, queries).items():
+                usable[name] = similarity
+        bootstrap = Bootstrap(sets[query].groups, context.seed)
+        relevance = Relevance(sets[query].labels, sets[gallery].labels, ontology) if labelled else None
+        for (name, measure), values in _rank(usable, sets[query], sets[gallery], relevance, ks, is_query_table).items():
             if measure in measures:
                 cells[name, measure, direction] = bootstrap.mean(np.concatenate(values))
 
@@ -77,27 +89,31 @@ def retrieval(
     for name in ("chance", *embeddings):
         keys = [(name, measure, direction) for measure in by_labels + by_identity for direction in _DIRECTIONS]
         table[name] = {" ".join(key[1:]): cells[key] for key in keys if key in cells}
-    counts = {"scenes" if queries else "videos": videos} | {f"{m} gallery": len(s.rows) for m, s in sides.items()}
+    counts = {"scenes" if is_query_table else "videos": videos}
+    counts |= {f"{kind} gallery": len(gallery_set.rows) for kind, gallery_set in sets.items()}
     notes = [] if labelled else ["nDCG and P@k need labels that videos share: give a list, or a folder for each class."]
     return context.result("retrieval", counts | ({"classes": len(classes)} if labelled else {}), table, notes)
 
 
 def _rank(
     similarities: Mapping[str, Similarity],
-    queries: _Collection,
-    gallery: _Collection,
+    queries: _ItemSet,
+    gallery: _ItemSet,
     relevance: Relevance | None,
     ks: Sequence[int],
-    scenes: bool,
+    is_query_table: bool,
 ) -> dict[tuple[str, str], list[Floats]]:
-    """Each query's values, by row of the table and measure. Chance is an exact expectation."""
+    """Score one retrieval direction. Returns the queries' values in batches, by the table's row and the metric.
+
+    The row "chance" holds the exact expectation for a random order.
+    """
     values = defaultdict(list)
     videos = np.unique(queries.groups, return_inverse=True)[1]
     for first in range(0, len(queries.rows), _QUERIES_AT_ONCE):
         some = slice(first, first + _QUERIES_AT_ONCE)
         rows = queries.rows[some]
-        # A scene's sounds were not recorded with its picture, so they stay in.
-        allowed = np.full((len(rows), len(gallery.rows)), True) if scenes else videos[some, None] != videos
+        # A query's own video is left out. A scene's sounds stay in, since they were not recorded with its picture.
+        allowed = np.full((len(rows), len(gallery.rows)), True) if is_query_table else videos[some, None] != videos
         size = allowed.sum(1)
         if relevance:
             grades = relevance[some] * allowed
@@ -110,7 +126,7 @@ def _rank(
                 values["chance", f"P@{k}"].append(shared.sum(1) / size)
         for name, similarity in similarities.items():
             scores = similarity(rows, gallery.rows)
-            for k in () if scenes else ks:
+            for k in () if is_query_table else ks:
                 values[name, f"R@{k}"].append(recall(scores, scores.diagonal(first), k))
             if relevance:
                 best = best_first(np.where(allowed, scores, -np.inf), max(NDCG_DEPTH, *ks))
@@ -120,31 +136,35 @@ def _rank(
     return values
 
 
-def _similarity(
-    context: EvalContext, name: str, own: Embeddings, query: Modality, gallery: Modality
-) -> Similarity | str:
-    """Or the reason why there is none."""
+def _similarity(context: EvalContext, name: str, own: Embeddings, direction: str) -> Similarity | str:
+    """Return the function that scores one retrieval direction, or a message if the model cannot search that way."""
+    query, gallery = _DIRECTIONS[direction]
     if query != gallery and name in context.arrays and "scores" in context.arrays[name]:
 
         def given(*axes: Indices) -> Floats:
             return context.arrays[name].take("scores", *([context.items[row] for row in rows] for rows in axes))
 
-        return given if query == "picture" else lambda asking, found: given(found, asking).T
-    return own.why_not(query, gallery) or partial(_cosine, own.sides[query], own.sides[gallery])
+        return given if query == "picture" else lambda query_rows, gallery_rows: given(gallery_rows, query_rows).T
+
+    def cosine(query_rows: Indices, gallery_rows: Indices) -> Floats:
+        return (own.vectors[query][query_rows] @ own.vectors[gallery].T)[:, gallery_rows]
+
+    return own.why_not_comparable(query, gallery) or cosine
 
 
-def _cosine(queries: Floats, gallery: Floats, asking: Indices, found: Indices) -> Floats:
-    return (queries[asking] @ gallery.T)[:, found]
+def _item_sets(items: list[Item], order: Indices, is_query_table: bool) -> dict[InputKind, _ItemSet]:
+    """Return the pictures and the sounds of `items`, in `order`.
 
+    A table of queries repeats its pictures and sounds, so each is taken once, and a picture gets the labels of
+    everything that is in view in it.
+    """
 
-def _videos(items: list[Item], order: Indices) -> dict[Modality, _Collection]:
-    side = _Collection(order, [items[row].labels for row in order], [items[row].group for row in order])
-    return {"picture": side, "sound": side}
+    def item_set(rows: Indices) -> _ItemSet:
+        return _ItemSet(rows, [items[row].labels for row in rows], [items[row].group for row in rows])
 
-
-def _scenes(items: list[Item], order: Indices) -> dict[Modality, _Collection]:
-    """Each picture and each sound once. A picture has the labels of what is in view."""
+    if not is_query_table:
+        return {"picture": item_set(order), "sound": item_set(order)}
+    pictures = item_set(np.array(list({items[row].picture: row for row in order}.values())))
+    sounds = item_set(np.array(list({items[row].sound: row for row in order}.values())))
     in_view = labels_in_view(items)
-    pictures = _videos(items, np.array(list({items[row].picture: row for row in order}.values())))["picture"]
-    sounds = _videos(items, np.array(list({items[row].sound: row for row in order}.values())))["sound"]
     return {"picture": pictures._replace(labels=[tuple(in_view[group]) for group in pictures.groups]), "sound": sounds}
