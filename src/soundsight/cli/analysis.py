@@ -1,4 +1,4 @@
-"""`soundsight locate`."""
+"""The commands that apply a model to footage: `locate`, `match`, `sync` and `embed`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,29 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import soundsight
-from soundsight.cli.options import (
-    Channel,
-    Csv,
-    Device,
-    Fps,
-    Json,
-    ModelName,
-    Offset,
-    OtherSound,
-    Video,
-    Workers,
-    print_csv,
-    print_json,
-    print_result,
-    print_table,
-    refuse_two_formats,
-)
-from soundsight.exports.tables import Row
+from soundsight.cli import options
+from soundsight.cli.options import print_json, print_result, print_table, refuse_two_formats, without_format
+from soundsight.exports.tables import Row, inert_csv
 from soundsight.progress import count, printable
 
 if TYPE_CHECKING:
     from soundsight.analysis.match import Match
-
 
 _TEXT_COLUMNS = {"basis": "", "name": "", "reason": ""}
 _VIDEO_COLUMNS = {"score": ".3f", "stillness": ".2f", **_TEXT_COLUMNS}
@@ -37,20 +21,18 @@ _SECOND_COLUMNS = {"score": ".3f", "still": "d", "start": ".1f", "end": ".1f", *
 
 def locate(
     path: Annotated[Path, Argument(metavar="VIDEO_OR_IMAGE", help="The picture to look in.")],
-    model: ModelName,
+    model: options.ModelName,
     out: Annotated[Path, Option(help="An MP4 for a video, a PNG for an image or one moment, or arrays as .npz.")],
-    sound: OtherSound = None,
+    sound: options.OtherSound = None,
     at: Annotated[float | None, Option(help="One moment of the video, or of an image's sound, in seconds.")] = None,
-    channel: Channel = None,
-    offset: Offset = 0.0,
-    fps: Fps = None,
-    device: Device = "auto",
-    as_json: Json = False,
+    channel: options.Channel = None,
+    offset: options.Offset = 0.0,
+    fps: options.Fps = None,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
 ) -> None:
     """Show which pixels make a sound."""
-    result = soundsight.locate(
-        path, model, out, sound=sound, at=at, channel=channel, offset=offset, fps=fps, device=device
-    )
+    result = soundsight.locate(**without_format(locals()))
     if as_json:
         width, height = result.size
         print_json({"out": str(out), "width": width, "height": height, **result.as_json()})
@@ -59,8 +41,8 @@ def locate(
         seen = sum(found.present for _, found in result.events)
         answer = f"{count(len(result.onsets), 'hit')} heard, and the source of {seen} is in view."
     elif isinstance(result, soundsight.Trail):
-        lit = sum(found.present for _, found in result) / len(result)
-        answer = f"The source of the sound is in view for {lit:.0%} of the video."
+        share_in_view = sum(found.present for _, found in result) / len(result)
+        answer = f"The source of the sound is in view for {share_in_view:.0%} of the video."
     elif result.present:
         answer = f"The sound comes from {result.peak}, within {result.box} (score {result.score:.2f})."
     else:
@@ -70,12 +52,12 @@ def locate(
 
 def match(
     footage: Annotated[Path, Argument(help="A folder, file or manifest of footage, a store, or the output of `run`.")],
-    model: ModelName,
+    model: options.ModelName,
     seconds: Annotated[bool, Option("--seconds", help="Give a row for each second, not each video.")] = False,
-    as_csv: Csv = False,
-    workers: Workers = None,
-    device: Device = "auto",
-    as_json: Json = False,
+    as_csv: options.Csv = False,
+    workers: options.Workers = None,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
 ) -> None:
     """Score whether each video's sound belongs to its picture. Dubbed and off-screen sound comes first."""
     refuse_two_formats(as_csv, as_json)
@@ -83,14 +65,15 @@ def match(
     if as_json:
         print_json([found.as_json() for found in matches])
         return
-    rows = [row for found in matches for row in _rows(found, seconds)]
+    rows = [row for found in matches for row in _match_rows(found, seconds)]
     if as_csv:
-        print_csv(rows)
+        print(inert_csv(rows, list(rows[0])), end="")
     else:
         print_table(rows, _SECOND_COLUMNS if seconds else _VIDEO_COLUMNS)
 
 
-def _rows(found: "Match", by_second: bool) -> list[Row]:
+def _match_rows(found: "Match", by_second: bool) -> list[Row]:
+    """Return the table's rows for one video: a single row, or one for each second."""
     row = found.as_json()
     del row["seconds"]
     if not by_second:
@@ -104,37 +87,35 @@ def _rows(found: "Match", by_second: bool) -> list[Row]:
 
 
 def sync(
-    video: Video,
+    video: options.Video,
     model: Annotated[
         str | None, Option(help="A `contact` model. Without one, motion is correlated with sound.")
     ] = None,
-    sound: OtherSound = None,
-    channel: Channel = None,
-    fps: Fps = None,
+    sound: options.OtherSound = None,
+    channel: options.Channel = None,
+    fps: options.Fps = None,
     within: Annotated[float, Option(help="The largest offset to consider, in seconds either way.")] = 1.0,
-    device: Device = "auto",
-    as_json: Json = False,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
 ) -> None:
     """Measure by how many seconds the sound lags the picture."""
-    found = soundsight.sync(video, model, sound=sound, channel=channel, fps=fps, within=within, device=device)
+    found = soundsight.sync(**without_format(locals()))
     print_result(as_json, found.as_json(), found.summary())
 
 
 def embed(
-    video: Video,
-    model: ModelName,
+    video: options.Video,
+    model: options.ModelName,
     out: Annotated[Path, Option(help="The .npz file to write.")],
     rate: Annotated[float | None, Option(help="Steps a second. The default is the frame rate.")] = None,
-    sound: OtherSound = None,
-    channel: Channel = None,
-    offset: Offset = 0.0,
-    fps: Fps = None,
-    device: Device = "auto",
-    as_json: Json = False,
+    sound: options.OtherSound = None,
+    channel: options.Channel = None,
+    offset: options.Offset = 0.0,
+    fps: options.Fps = None,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
 ) -> None:
     """Write an embedding for each step of an episode, from windows that end at its timestamp."""
-    steps = soundsight.embed(
-        video, model, out, rate=rate, sound=sound, channel=channel, offset=offset, fps=fps, device=device
-    )
+    steps = soundsight.embed(**without_format(locals()))
     shapes = {name: values.shape for name, values in steps.arrays().items()}
     print_result(as_json, {"out": str(out), "arrays": shapes}, f"Wrote {count(len(steps.times), 'step')} to {out}.")

@@ -1,4 +1,4 @@
-"""The list of commands."""
+"""The Typer application, which lists every command in the order that `--help` shows."""
 
 from importlib.metadata import version
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The command `evaluate` and its subcommands."""
+"""The commands that measure a model: `evaluate` with its subcommands, and `audit`."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option, Typer
 
 import soundsight
-from soundsight.cli.options import Device, Json, Seed, Workers, print_json, print_result
-from soundsight.progress import count, printable
+from soundsight.cli import options
+from soundsight.cli.options import print_result, without_format
+from soundsight.progress import count
 
 Data = Annotated[Path, Argument(help="Footage, a store, or a benchmark's list.", show_default=False)]
 Models = Annotated[list[str] | None, Option("--model", help="A model to score. Repeat it for several.")]
@@ -28,12 +29,12 @@ def avc(
     media: Media = None,
     ontology: Ontology = None,
     instruments: Instruments = False,
-    seed: Seed = 0,
-    workers: Workers = None,
-    device: Device = "auto",
-    as_json: Json = False,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
 ) -> None:
-    """Tell each second's own sound from those of other videos."""
+    """Score audio-visual correspondence: telling each second's own sound from those of other videos."""
     _evaluate("avc", **locals())
 
 
@@ -48,12 +49,12 @@ def retrieval(
     k: Annotated[list[int], Option("-k", help="The depth of P@k and R@k. Repeat it for several.")] = [1, 10],  # noqa: B006
     vgg16: Annotated[bool, Option("--vgg16", help="Add the VGG16-ImageNet baselines: a 550 MB download.")] = False,
     fit_on: Annotated[Path | None, Option(help="Training footage or a store, on which to fit CCA for L3.")] = None,
-    seed: Seed = 0,
-    workers: Workers = None,
-    device: Device = "auto",
-    as_json: Json = False,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
 ) -> None:
-    """Rank pictures and sounds by pictures and sounds."""
+    """Score retrieval within and between pictures and sounds."""
     _evaluate("retrieval", **locals())
 
 
@@ -65,12 +66,12 @@ def localisation(
     arrays: Arrays = None,
     media: Media = None,
     negatives: Negatives = None,
-    seed: Seed = 0,
-    workers: Workers = None,
-    device: Device = "auto",
-    as_json: Json = False,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
 ) -> None:
-    """Compare heatmaps with boxes around the sources."""
+    """Score heatmaps against the boxes drawn around the sources of sounds."""
     _evaluate("localisation", **locals())
 
 
@@ -82,19 +83,15 @@ def items(
     ontology: Ontology = None,
     instruments: Instruments = False,
     negatives: Negatives = None,
-    seed: Seed = 0,
-    workers: Workers = None,
-    as_json: Json = False,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    as_json: options.Json = False,
 ) -> None:
     """List the files and times that a task scores, as CSV, in the order that --arrays follow."""
-    from soundsight.evaluation.listings import as_csv
+    rows = soundsight.evaluation_items(**without_format(locals()))
+    from soundsight.evaluation.listings import as_csv  # imported here so that --help does not load torch
 
-    choices: Any = {"media": media, "ontology": ontology, "instruments": instruments, "negatives": negatives}
-    rows = soundsight.evaluation_items(task, data, seed=seed, workers=workers, **choices)
-    if as_json:
-        print_json(rows)
-    else:
-        print(printable(as_csv(rows)), end="")
+    print_result(as_json, rows, as_csv(rows).removesuffix("\n") if rows else "")
 
 
 @app.command()
@@ -104,19 +101,17 @@ def manifest(
     media: Media = None,
     ontology: Ontology = None,
     instruments: Instruments = False,
-    workers: Workers = None,
-    as_json: Json = False,
+    workers: options.Workers = None,
+    as_json: options.Json = False,
 ) -> None:
     """Write the listed clips that you have as a manifest to train on. It holds no labels."""
-    clips = soundsight.write_manifest(
-        listing, out, media=media, ontology=ontology, instruments=instruments, workers=workers
-    )
+    clips = soundsight.write_manifest(**without_format(locals()))
     print_result(as_json, {"manifest": str(out), "clips": clips}, f"{out}: {count(clips, 'clip')}.")
 
 
-def _evaluate(task: str, models: list[str] | None, arrays: list[Path] | None, as_json: bool, **options: Any) -> None:
+def _evaluate(task: str, models: list[str] | None, arrays: list[Path] | None, as_json: bool, **choices: Any) -> None:
     named = {str(path): path for path in arrays or ()}
-    result = soundsight.evaluate(task, models=models or (), arrays=named, **options)
+    result = soundsight.evaluate(task, models=models or (), arrays=named, **choices)
     print_result(as_json, result.as_json(), result.table())
 
 
@@ -124,11 +119,11 @@ def audit(
     data: Annotated[Path, Argument(help="A store, footage, or the output of `run`.", show_default=False)],
     model: Annotated[str | None, Option(help="The model. The default is the run's own, or else none.")] = None,
     quick: Annotated[bool, Option("--quick", help="Make only the report's checks, on small samples.")] = False,
-    seed: Seed = 0,
-    workers: Workers = None,
-    device: Device = "auto",
-    as_json: Json = False,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
 ) -> None:
-    """Check whether a model, on this footage, takes a shortcut."""
-    result = soundsight.audit(data, model, quick=quick, seed=seed, workers=workers, device=device)
+    """Check whether a model's scores on this footage come from a shortcut."""
+    result = soundsight.audit(**without_format(locals()))
     print_result(as_json, result.as_json(), result.summary())

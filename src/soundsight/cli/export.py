@@ -1,4 +1,4 @@
-"""The commands `export` and `vectors`."""
+"""The commands that write files for use elsewhere: `export`, `vectors` and `draw`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 from typer import Argument, Option, Typer
 
 import soundsight
-from soundsight.cli.options import Device, Json, ModelName, print_result
+from soundsight.cli import options
+from soundsight.cli.options import print_result
 from soundsight.progress import count, printable
 
 draw = Typer(no_args_is_help=True, help="Draw a search, or one picture under several sounds.", rich_markup_mode=None)
@@ -18,7 +19,7 @@ At = Annotated[float | None, Option(help="The moment, in seconds, if a video is 
 def export(
     model: Annotated[str, Argument(help="A model's folder, the output of `run`, or a Hugging Face id.")],
     out: Annotated[Path, Option(help="The folder to write. It may be the model's own.")],
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Write a model as ONNX, with its preprocessing inside and a model card."""
     exported = soundsight.export(model, out)
@@ -28,7 +29,7 @@ def export(
 def vectors(
     index: Annotated[Path, Argument(help="An index, or the output folder of `run`.")],
     out: Annotated[Path, Option(help="The file to write: .parquet or .npz.")],
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Write an index's embeddings, with the video and time of each, as Parquet or NumPy."""
     rows = soundsight.export_vectors(index, out)
@@ -44,10 +45,10 @@ def draw_search(
     at: At = None,
     find: Annotated[Literal["frames", "sounds"], Option(help="What to find.")] = "frames",
     k: Annotated[int, Option("-k", help="How many hits.")] = 5,
-    device: Device = "auto",
+    device: options.Device = "auto",
 ) -> None:
-    """A query beside its best hits."""
-    soundsight.draw_search(index, out, sound=sound, image=image, at=at, find=find, k=k, device=device)
+    """Draw a query beside its best hits."""
+    soundsight.draw_search(**locals())
     print(printable(out))
 
 
@@ -55,11 +56,11 @@ def draw_search(
 def draw_sounds(
     image: Annotated[Path, Argument(help="An image or a video.", show_default=False)],
     sound: Annotated[list[Path], Option(help="A sound file or a video. Give it once for each.")],
-    model: ModelName,
+    model: options.ModelName,
     out: Out,
     at: At = None,
-    device: Device = "auto",
+    device: options.Device = "auto",
 ) -> None:
-    """One picture, lit by each of several sounds."""
+    """Draw one picture with the heatmap of each of several sounds."""
     soundsight.draw_sounds(image, sound, model, out, at=at, device=device)
     print(printable(out))

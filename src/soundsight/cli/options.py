@@ -1,4 +1,4 @@
-"""Options that several commands share, and their JSON output."""
+"""The options that several commands share, and the functions that print their results."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from soundsight.errors import SoundsightError
-from soundsight.exports.tables import Row, inert_csv, one_line
+from soundsight.exports.tables import Row, one_line
 from soundsight.progress import printable
 
 RECIPES = "pretrained, scratch, contact, paper, paper-small, or a TOML file."
@@ -31,7 +31,6 @@ Offset = Annotated[float, Option(help="The seconds by which the sound is late, a
 Fps = Annotated[float | None, Option(help="The frames a second of a folder of images.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 
-
 Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
 
 
@@ -41,10 +40,12 @@ def without_format(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def print_json(value: object) -> None:
+    """Print `value` as one line of strict JSON, in which NaN is an error."""
     print(json.dumps(value, allow_nan=False))
 
 
 def print_result(as_json: bool, value: object, text: object) -> None:
+    """Print `value` as JSON if `as_json` is set, and `text` otherwise."""
     if as_json:
         print_json(value)
     else:
@@ -52,7 +53,12 @@ def print_result(as_json: bool, value: object, text: object) -> None:
 
 
 def print_table(rows: Sequence[Row], formats: Mapping[str, str]) -> None:
-    """The columns that `formats` names, each by its format: "" for text. Those with nothing in them are left out."""
+    """Print `rows` as an aligned table, leaving out the columns that are empty.
+
+    Args:
+        rows: The rows, in which None is an empty cell.
+        formats: The format specification of each column to print, by name. Text has "" and is aligned left.
+    """
     columns = []
     for name, spec in formats.items():
         cells = [name, *("" if row[name] is None else one_line(format(row[name], spec)) for row in rows)]
@@ -63,10 +69,7 @@ def print_table(rows: Sequence[Row], formats: Mapping[str, str]) -> None:
         print("  ".join(line).rstrip())
 
 
-def print_csv(rows: Sequence[Row]) -> None:
-    print(inert_csv(rows, list(rows[0])), end="")
-
-
 def refuse_two_formats(as_csv: bool, as_json: bool) -> None:
+    """Raise `SoundsightError` if both `--csv` and `--json` were given."""
     if as_csv and as_json:
         raise SoundsightError("--csv and --json both set the format. Give one of them.")

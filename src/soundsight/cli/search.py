@@ -1,23 +1,13 @@
-"""The commands `index` and `search`."""
+"""The commands that build and use an index: `index`, `search` and `serve`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-import typer
 from typer import Argument, Option
 
 import soundsight
-from soundsight.cli.options import (
-    Csv,
-    Device,
-    Json,
-    ModelName,
-    Ray,
-    Workers,
-    print_json,
-    print_result,
-    refuse_two_formats,
-)
+from soundsight.cli import options
+from soundsight.cli.options import print_json, print_result, refuse_two_formats, without_format
 from soundsight.exports.tables import hits_csv, one_line
 from soundsight.progress import count, note
 
@@ -26,32 +16,32 @@ if TYPE_CHECKING:
 
 
 def index(
-    footage_or_store: Annotated[Path, typer.Argument(help="A folder, file or manifest of footage, or a store.")],
-    model: ModelName,
-    out: Annotated[Path, typer.Option(help="The index's folder. An index that is there is brought up to date.")],
-    workers: Workers = None,
-    ray: Ray = None,
-    device: Device = "auto",
-    as_json: Json = False,
+    footage_or_store: Annotated[Path, Argument(help="A folder, file or manifest of footage, or a store.")],
+    model: options.ModelName,
+    out: Annotated[Path, Option(help="The index's folder. An index that is there is brought up to date.")],
+    workers: options.Workers = None,
+    ray: options.Ray = None,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
 ) -> None:
     """Make footage searchable by sound and by picture."""
-    made = soundsight.index(footage_or_store, model, out, workers=workers, device=device, ray=ray)
+    made = soundsight.index(**without_format(locals()))
     result = {"index": str(made.folder), "files": [video.as_json() for video in made.videos]}
     print_result(as_json, result, made.summary())
 
 
 def search(
-    index: Annotated[Path, typer.Argument(help="An index, or the output folder of `run`.")],
-    sound: Annotated[Path | None, typer.Option(help="Search by this sound file, or this video's sound.")] = None,
-    image: Annotated[Path | None, typer.Option(help="Search by this image, or a frame of this video.")] = None,
-    at: Annotated[float | None, typer.Option(help="The moment of the query to use, in seconds.")] = None,
-    find: Annotated[Literal["frames", "sounds"], typer.Option(help="What to look through.")] = "frames",
-    k: Annotated[int, typer.Option("-k", help="How many hits to give.")] = 10,
-    clips: Annotated[Path | None, typer.Option(help="Also cut each hit into this folder, as MP4 or WAV.")] = None,
-    longest: Annotated[float, typer.Option(help="The most seconds of a hit that --clips cuts.")] = 30.0,
-    as_csv: Csv = False,
-    device: Device = "auto",
-    as_json: Json = False,
+    index: Annotated[Path, Argument(help="An index, or the output folder of `run`.")],
+    sound: Annotated[Path | None, Option(help="Search by this sound file, or this video's sound.")] = None,
+    image: Annotated[Path | None, Option(help="Search by this image, or a frame of this video.")] = None,
+    at: Annotated[float | None, Option(help="The moment of the query to use, in seconds.")] = None,
+    find: Annotated[Literal["frames", "sounds"], Option(help="What to look through.")] = "frames",
+    k: Annotated[int, Option("-k", help="How many hits to give.")] = 10,
+    clips: Annotated[Path | None, Option(help="Also cut each hit into this folder, as MP4 or WAV.")] = None,
+    longest: Annotated[float, Option(help="The most seconds of a hit that --clips cuts.")] = 30.0,
+    as_csv: options.Csv = False,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
 ) -> None:
     """Find the moments that go with a sound or a picture."""
     refuse_two_formats(as_csv, as_json)
@@ -66,13 +56,13 @@ def search(
     elif as_csv:
         print(hits_csv(hits), end="")
     elif hits:
-        print(_table(hits))
+        print(_hits_table(hits))
     if clips is not None:
         files = soundsight.cut_clips(hits, clips, index=opened, longest=longest)
         note(f"Wrote {count(len(files), 'clip')} in {clips}.")
 
 
-def _table(hits: list["Hit"]) -> str:
+def _hits_table(hits: list["Hit"]) -> str:
     lines = [f"{hit.score:6.3f} {hit.start:8.1f} {hit.end:8.1f}  {one_line(hit.video)}" for hit in hits]
     return "\n".join([f"{'score':>6} {'start':>8} {'end':>8}  video", *lines])
 
@@ -82,7 +72,7 @@ def serve(
     port: Annotated[int, Option(help="0 takes any free port.")] = 8765,
     host: Annotated[str, Option(help="The address to listen on. Any but this machine's needs --token.")] = "127.0.0.1",
     token: Annotated[str | None, Option(envvar="SOUNDSIGHT_TOKEN", help="A secret that visitors must give.")] = None,
-    device: Device = "auto",
+    device: options.Device = "auto",
 ) -> None:
     """Browse, search and watch footage in a web browser."""
-    soundsight.serve(folder, port=port, host=host, token=token, device=device)
+    soundsight.serve(**locals())
