@@ -10,7 +10,7 @@ import soundsight
 from soundsight.data.video import Video
 from soundsight.media import Source, decode_jpeg
 from soundsight.web import playback
-from soundsight.web.playback import type_as_it_is
+from soundsight.web.playback import playable_media_type
 
 
 def saved(answer, path):
@@ -26,7 +26,7 @@ def as_video(path, **source):
 def test_only_a_file_that_a_browser_plays_on_the_same_clock_is_sent_as_it_is(tmp_path):
     plain = write_media(tmp_path / "plain.mp4", 1)
     webm = write_media(tmp_path / "plain.webm", 1, video="libvpx", audio="libopus")
-    assert (type_as_it_is(as_video(plain)), type_as_it_is(as_video(webm))) == ("video/mp4", "video/webm")
+    assert (playable_media_type(as_video(plain)), playable_media_type(as_video(webm))) == ("video/mp4", "video/webm")
     sound = write_media(tmp_path / "beside.wav", 1, video=None, audio="pcm_s16le")
     needing_previews = [
         as_video(plain, audio=sound),
@@ -40,7 +40,7 @@ def test_only_a_file_that_a_browser_plays_on_the_same_clock_is_sent_as_it_is(tmp
         as_video(remux(tmp_path / "late.mp4", [(plain, "video"), (plain, "audio")], shift=5)),
         as_video(remux(tmp_path / "two sounds.mp4", [(plain, "video"), (plain, "audio"), (plain, "audio")])),
     ]
-    assert [video for video in needing_previews if type_as_it_is(video)] == []
+    assert [video for video in needing_previews if playable_media_type(video)] == []
 
 
 def test_an_original_can_be_sought_in(client, archive):

@@ -1,1 +1,1 @@
-"""`serve`: an index as a web page, over a JSON API."""
+"""The web page and the JSON API with which `serve` shows an index."""

@@ -1,4 +1,8 @@
-"""How alike a video's picture and sound are by the stored vectors alone: rough, but free for the whole of it."""
+"""Finds dubbed videos, whose sound does not belong to their picture.
+
+The index's embeddings give a rough measure of agreement for whole videos at no cost. A background thread ranks the
+videos by it, then scores a shortlist of the worst as `match` does.
+"""
 
 import math
 from concurrent.futures import CancelledError
@@ -16,62 +20,72 @@ from soundsight.models.found import PRESENT
 from soundsight.models.network import EncoderOutput
 from soundsight.progress import printable
 from soundsight.search.index import Index
-from soundsight.web.library import Library, describe
+from soundsight.web.library import Library, describe_video
 
 Values = NDArray[np.float64]
-
 
 SHORTLIST = 200
 _SECONDS_EACH = 30.0  # from the middle of a longer video
 
 
 def agreement(index: Index, video: Video, sound: EncoderOutput | None = None) -> tuple[Values, Values]:
-    """Times, and the cosine there between the picture and its own sound, or `sound`. Both are empty if unknown."""
+    """Compare a video's stored picture embeddings with its own sound, or with the encoder output `sound`.
+
+    Returns:
+        The times in seconds and the cosine at each, both of shape (moments,). They are empty if the video lacks a
+            picture or a sound, or if the model cannot compare the two.
+    """
     frames, sounds = index.vectors(video.name, "frames"), index.vectors(video.name, "sounds")
     if frames is not None and index.model.architecture.shares_space:
-        times, seen = frames.times.numpy(), frames.embeddings.float().numpy()
+        times, pictures = frames.times.numpy(), frames.embeddings.float().numpy()
         if sound is not None:
-            return times, seen @ sound.embedding[0].cpu().numpy()
+            return times, pictures @ sound.embedding[0].cpu().numpy()
         if sounds is not None:
-            heard_at = sounds.times.numpy()
-            return heard_at, (seen[nearest(times, heard_at)] * sounds.embeddings.float().numpy()).sum(1)
+            sound_times = sounds.times.numpy()
+            return sound_times, (pictures[nearest(times, sound_times)] * sounds.embeddings.float().numpy()).sum(1)
     return np.empty(0), np.empty(0)
 
 
-def binned(video: Video, times: Values, cosines: Values, most: int) -> list[float | None]:
-    """The means over equal steps through the video: about a second each, or `most` of them."""
-    edges = np.linspace(video.start, video.end, min(max(int(video.duration), 1), most) + 1)
+def mean_per_step(video: Video, times: Values, cosines: Values, max_steps: int) -> list[float | None]:
+    """Average `cosines` in equal steps through the video: about a second each, but at most `max_steps`.
+
+    A step that holds none of `times` gives None.
+    """
+    edges = np.linspace(video.start, video.end, min(max(int(video.duration), 1), max_steps) + 1)
     totals, counts = np.histogram(times, edges, weights=cosines)[0], np.histogram(times, edges)[0]
     return [round(float(total / count), 3) if count else None for total, count in zip(totals, counts, strict=True)]
 
 
-class Dubbed:
+class DubbedScan:
+    """The background scan of one library for dubbed videos."""
+
     def __init__(self, library: Library) -> None:
         self._library = library
-        self._candidates = [video for video in library.shelves["indexed"] if video.trainable]
+        self._candidates = [video for video in library.video_lists["indexed"] if video.trainable]
         self._shortlisted = min(len(self._candidates), SHORTLIST)
         self._screened = 0
         self._matches: list[Match] = []
         self._problems: list[str] = []
         self._stopping = Event()
-        self._thread = Thread(target=self._work, name="dubbed", daemon=True)
+        self._thread = Thread(target=self._scan, name="dubbed", daemon=True)
 
     def start(self) -> None:
-        """Does nothing the second time."""
-        if not self._library.has_learned:
+        """Start the scan, unless it has been started. Raises `SoundsightError` if the model has not learned."""
+        if self._library.model.card.training.verdict != "learned":
             raise SoundsightError("The model has not learned which sounds go with which pictures, so it cannot tell.")
         if self._thread.ident is None:
             self._thread.start()
 
     def stop(self) -> None:
+        """Cancel the scan and wait for its thread to end."""
         self._stopping.set()
         if self._thread.is_alive():
             self._thread.join()
 
     def as_json(self) -> dict[str, object]:
-        """The work so far."""
+        """Return the scan's progress and the dubbed videos found so far, with the lowest score first."""
         is_done, matches = not self._thread.is_alive(), list(self._matches)
-        doubted = sorted((found.score, number) for number, found in enumerate(matches) if found.score is not None)
+        ranked = sorted((found.score, number) for number, found in enumerate(matches) if found.score is not None)
         return {
             "done": is_done,
             "candidates": len(self._candidates),
@@ -80,15 +94,15 @@ class Dubbed:
             "scored": len(matches),
             "failed": len(self._problems),
             "problem": printable(self._problems[0]) if self._problems else None,
-            "videos": [self._describe(matches[number]) for score, number in doubted if score < PRESENT],
+            "videos": [self._describe(matches[number]) for score, number in ranked if score < PRESENT],
         }
 
     def _describe(self, found: Match) -> dict[str, object]:
-        figures = {"score": found.score, "stillness": found.stillness, "basis": found.basis}
+        metrics = {"score": found.score, "stillness": found.stillness, "basis": found.basis}
         whole = self._library.index.video(found.video.name)
-        return {"video": describe(whole), "time": (found.video.start + found.video.end) / 2, **figures}
+        return {"video": describe_video(whole), "time": (found.video.start + found.video.end) / 2, **metrics}
 
-    def _work(self) -> None:
+    def _scan(self) -> None:
         try:
             for video in sorted(self._candidates, key=self._screen)[:SHORTLIST]:
                 try:
@@ -97,24 +111,25 @@ class Dubbed:
                     self._problems.append(str(error))
         except CancelledError:
             pass
-        except Exception as error:  # a thread that just ends would look as if it had found none
+        except Exception as error:  # otherwise a crash would look like a scan that found nothing
             self._problems.append(f"The search ended early ({error!r}).")
 
     def _screen(self, video: Video) -> float:
-        self._end_if_stopping()
+        """Return the video's mean agreement, or infinity if it is unknown, so that the video is ranked last."""
+        self._raise_if_stopping()
         self._screened += 1
         _, cosines = agreement(self._library.index, video)
         return float(cosines.mean()) if len(cosines) else math.inf
 
     def _score(self, video: Video) -> Match:
-        self._end_if_stopping()
+        self._raise_if_stopping()
         model, start = self._library.model, video.start + max(video.duration - _SECONDS_EACH, 0) // 2
         part = replace(video, start=start, end=min(start + _SECONDS_EACH, video.end))
         with self._library.recording(video, part.start, part.end, model.inputs.task.sampling()) as recording:
             if not len(recording.frame_times):
                 return Match(part)
-            return score_video(model, part, recording, lambda _: self._end_if_stopping())
+            return score_video(model, part, recording, lambda _: self._raise_if_stopping())
 
-    def _end_if_stopping(self) -> None:
+    def _raise_if_stopping(self) -> None:
         if self._stopping.is_set():
             raise CancelledError

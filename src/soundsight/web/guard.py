@@ -1,4 +1,4 @@
-"""Who may talk to the server, and what a browser may do with its answers."""
+"""Access control for the server: checks of the host, origin and token, and the security headers of responses."""
 
 import hashlib
 import secrets
@@ -14,13 +14,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from soundsight.errors import SoundsightError
 
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' data: blob:; "
     "media-src 'self' blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'"
 )
 _HEADERS = {
-    "Content-Security-Policy": _POLICY,
+    "Content-Security-Policy": _CONTENT_SECURITY_POLICY,
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
@@ -30,6 +30,11 @@ _HEADERS = {
 
 @dataclass(frozen=True)
 class Access:
+    """The address that the server listens on, and the token that clients must give, if any.
+
+    Raises `SoundsightError` if the token is not printable ASCII, or if a host that other machines can reach has none.
+    """
+
     host: str = "127.0.0.1"
     token: str | None = None
 
@@ -44,24 +49,30 @@ class Access:
 
     @property
     def is_local(self) -> bool:
+        """Whether only this machine can reach the server."""
         return _is_loopback(self.host)
 
     def address(self, port: int) -> str:
-        number = _as_number(self.host or "0.0.0.0")
-        name = socket.gethostname() if number and number.is_unspecified else self.host
+        """Return the URL to open in a browser, including the token."""
+        ip = _parse_ip(self.host or "0.0.0.0")
+        name = socket.gethostname() if ip and ip.is_unspecified else self.host
         secret = "" if self.token is None else f"?token={quote(self.token, safe='')}"
         return f"http://{f'[{name}]' if ':' in name else name}:{port}/{secret}"
 
     def answers_to(self, name: str) -> bool:
-        """A foreign site can point its own name at this machine, though never a number."""
+        """Return whether `name`, from a Host header, is one of this server's.
+
+        This stops DNS rebinding, in which another site points its own name at this machine. An IP address cannot be
+        rebound.
+        """
         if self.is_local:
             return _is_loopback(name)
         own = socket.gethostname().lower()
-        return _as_number(name) is not None or name in ("localhost", self.host.lower(), own, f"{own}.local")
+        return _parse_ip(name) is not None or name in ("localhost", self.host.lower(), own, f"{own}.local")
 
 
 class Guard:
-    """ASGI middleware."""
+    """ASGI middleware that refuses the requests that `access` does not allow, and adds security headers."""
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
@@ -72,11 +83,11 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        answer: Response | None = None
+        response: Response | None = None
         if scope["type"] == "http":
             request = Request(scope)
-            answer = self._refuse_foreign(request) or self._ask_for_token(request)
-        await (answer or self._app)(scope, receive, send_with_headers)
+            response = self._refuse_foreign(request) or self._ask_for_token(request)
+        await (response or self._app)(scope, receive, send_with_headers)
 
     def _refuse_foreign(self, request: Request) -> Response | None:
         host = request.headers.get("host", "").lower()
@@ -93,21 +104,21 @@ class Guard:
     def _ask_for_token(self, request: Request) -> Response | None:
         if (token := self._access.token) is None:
             return None
-        # Cookies know no ports, so each server names its own.
+        # Cookies are shared between ports, so the port is part of the cookie's name.
         cookie, proof = f"soundsight-{request.scope['server'][1]}", hashlib.sha256(token.encode()).hexdigest()
-        if request.scope["path"] == "/" and _is_same(request.query_params.get("token"), token):
+        if request.scope["path"] == "/" and _matches_secret(request.query_params.get("token"), token):
             entry = RedirectResponse("/", 303)  # takes the token out of the address bar
             entry.set_cookie(cookie, proof, httponly=True, samesite="lax")
             return entry
         bearer = request.headers.get("authorization")
-        if _is_same(request.cookies.get(cookie), proof) or _is_same(bearer, f"Bearer {token}"):
+        if _matches_secret(request.cookies.get(cookie), proof) or _matches_secret(bearer, f"Bearer {token}"):
             return None
         refusal = _refusal(401, "This server needs its token. Open the whole address that `serve` printed.")
         refusal.headers["WWW-Authenticate"] = "Bearer"
         return refusal
 
 
-def _as_number(name: str) -> IPv4Address | IPv6Address | None:
+def _parse_ip(name: str) -> IPv4Address | IPv6Address | None:
     try:
         return ip_address(name)
     except ValueError:
@@ -115,11 +126,11 @@ def _as_number(name: str) -> IPv4Address | IPv6Address | None:
 
 
 def _is_loopback(name: str) -> bool:
-    number = _as_number(name)
-    return number.is_loopback if number else name == "localhost"
+    ip = _parse_ip(name)
+    return ip.is_loopback if ip else name == "localhost"
 
 
-def _is_same(given: str | None, secret: str) -> bool:
+def _matches_secret(given: str | None, secret: str) -> bool:
     return secrets.compare_digest((given or "").encode(errors="replace"), secret.encode())
 
 

@@ -1,4 +1,4 @@
-"""Heatmaps for a few seconds of a video at a time, under its own sound or another."""
+"""Heatmaps for the web page, computed for one stretch of about five seconds of a video at a time."""
 
 import base64
 import io
@@ -10,8 +10,10 @@ from PIL import Image
 
 from soundsight.analysis.paint import paint
 from soundsight.analysis.trail import Trail, follow_recording
+from soundsight.data.recording import decoded_part
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
+from soundsight.media import Clip
 from soundsight.media.display import fit
 from soundsight.models.found import Found
 from soundsight.models.network import EncoderOutput, join
@@ -21,24 +23,41 @@ from soundsight.web.playback import divide
 
 _STRETCH_SECONDS = 5.0
 
-
-_SHORT_SIDE = 72
+_OVERLAY_SHORT_SIDE = 72
 
 
 def stretches_of(video: Video) -> tuple[int, float]:
+    """Return the number of equal stretches that the video is divided into, and their length in seconds."""
     return divide(video, _STRETCH_SECONDS)
 
 
 @dataclass(frozen=True)
 class Stretch:
+    """The heatmaps of a video from `start` to `end`, in seconds.
+
+    Attributes:
+        trail: The heatmaps for the video's own sound. They reach a little beyond both ends.
+        pictures: The picture encoder's output, with a row for each of the trail's moments.
+    """
+
     start: float
     end: float
-    trail: Trail  # it reaches a little beyond both ends
-    pictures: EncoderOutput  # a row for each of the trail's moments
+    trail: Trail
+    pictures: EncoderOutput
+
+    def as_json(self, sound: EncoderOutput | None = None) -> dict[str, object]:
+        """Return each moment's score and overlay, for the video's own sound or for the encoder output `sound`."""
+        trail = self.trail if sound is None else self._trail_for(sound)
+        cuts = [*trail.shots.cuts.tolist(), False]
+        moments = [
+            {"time": round(time, 3), **found.as_json(), "cut": cut, "glow": _overlay(found) if found.present else None}
+            for (time, found), cut in zip(trail, cuts, strict=True)
+        ]
+        return {"start": self.start, "end": self.end, "size": trail.size, "moments": moments}
 
     @torch.no_grad()
-    def under(self, sound: EncoderOutput) -> Trail:
-        """The trail of one steady `sound`. No picture is encoded again."""
+    def _trail_for(self, sound: EncoderOutput) -> Trail:
+        """Return the heatmaps for one constant `sound`, without encoding the pictures again."""
         model = self.trail.model
         sound = sound.map(lambda part: part.to(model.device))
         cells, scores = model.scorer.maps(self.pictures, sound)[:, 0], model.scorer(self.pictures, sound)[:, 0]
@@ -46,7 +65,13 @@ class Stretch:
         return replace(self.trail, cells=cells.cpu().numpy(), scores=scores.cpu().numpy(), audible=audible)
 
 
-def follow_stretch(library: Library, video: Video, number: int) -> Stretch:
+def locate_in_stretch(library: Library, video: Video, number: int) -> Stretch:
+    """Compute the heatmaps of the video's stretch `number`, counted from 0.
+
+    Raises:
+        MissingError: There is no such stretch, or the video's file is missing.
+        SoundsightError: The model makes no heatmaps, or the stretch has no pictures.
+    """
     model, (count, length) = library.model, stretches_of(video)
     model.require_maps()
     if not video.has_picture:
@@ -57,29 +82,21 @@ def follow_stretch(library: Library, video: Video, number: int) -> Stretch:
     # The moments at either end need the sound and the frames around them.
     margin = max(inputs.window, (inputs.frames - 1) / inputs.frame_rate) / 2
     first, last = max(start - margin, video.start), min(start + length + margin, video.end)
-    with (
-        library.clip(video) as clip,
-        library.decoded(video, first, last, inputs.task.sampling(MAPS_PER_SECOND)) as part,
-    ):
+    source = library.source(video)
+    with Clip(source) as clip, decoded_part(source, first, last, inputs.task.sampling(MAPS_PER_SECOND)) as part:
         if not len(part.frame_times):
             raise SoundsightError(f"{video.name} has no pictures from {first:.0f} s to {last:.0f} s.")
-        seen: list[EncoderOutput] = []
-        trail = follow_recording(part, model, clip.size, keep=seen)
-    return Stretch(start, start + length, trail, join(seen))
+        pictures: list[EncoderOutput] = []
+        trail = follow_recording(part, model, clip.size, keep=pictures)
+    return Stretch(start, start + length, trail, join(pictures))
 
 
-def describe_trail(trail: Trail, start: float, end: float) -> dict[str, object]:
-    cuts = [*trail.shots.cuts.tolist(), False]
-    moments = [
-        {"time": round(time, 3), **found.as_json(), "cut": cut, "glow": _glow(found) if found.present else None}
-        for (time, found), cut in zip(trail, cuts, strict=True)
-    ]
-    return {"start": start, "end": end, "size": trail.size, "moments": moments}
+def _overlay(found: Found) -> str:
+    """Return the heatmap as the data URL of a transparent PNG to lay over the video.
 
-
-def _glow(found: Found) -> str:
-    """What `paint` lays over a picture, as a PNG's data URL. Painted on black and on white, it shows its opacity."""
-    width, height = fit(found.size, _SHORT_SIDE)
+    `paint` gives only opaque pictures, so the opacity is recovered by painting on black and on white.
+    """
+    width, height = fit(found.size, _OVERLAY_SHORT_SIDE)
     on_black, on_white = (paint(np.full((height, width, 3), level, np.uint8), found) for level in (0, 255))
     opacity = 255 - (on_white - on_black)[..., :1]
     buffer = io.BytesIO()

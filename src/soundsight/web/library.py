@@ -1,9 +1,12 @@
-"""Mistakes that have an HTTP status of their own. Any other `SoundsightError` is a 400."""
+"""The footage that is served: an index, its videos by id, and the store beside it.
+
+The store's copy of a video stands in for a file that is not on disk, because it has moved or was given as arrays.
+"""
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
@@ -18,26 +21,30 @@ from soundsight.media.source import Arrays
 from soundsight.progress import printable
 from soundsight.search.index import MISSING_REMEDY, open_index
 
-Shelf = Literal["indexed", "skipped"]
+VideoList = Literal["indexed", "skipped"]
 
-
-LONGEST = 1800.0  # seconds; the sound is held in memory
+_MAX_STAND_IN_SECONDS = 1800.0  # a stand-in's whole sound is held in memory
 
 
 class MissingError(SoundsightError):
+    """A request for something that does not exist. Any `SoundsightError` without a `status` is an HTTP 400."""
+
     status = 404
 
 
 class TooLargeError(SoundsightError):
+    """An upload that is over the size limit."""
+
     status = 413
 
 
 def id_of(name: str) -> str:
-    """It depends on the name alone, so a bookmark outlasts an update of the index."""
+    """Return a video's id in the API. It depends on the name alone, so a bookmark survives an update of the index."""
     return hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=8).hexdigest()
 
 
-def describe(video: Video) -> dict[str, object]:
+def describe_video(video: Video) -> dict[str, object]:
+    """Return the JSON object by which the API describes a video."""
     return {
         "id": id_of(video.name),
         "name": printable(video.name),
@@ -51,6 +58,7 @@ def describe(video: Video) -> dict[str, object]:
 
 
 def why_missing(video: Video) -> str | None:
+    """Return a message if the video's file or its separate sound file is not on disk, and None otherwise."""
     for path in (video.path, video.source.audio):
         if path and not is_there(path):
             return printable(f"{path} is not there now. {MISSING_REMEDY}")
@@ -58,86 +66,88 @@ def why_missing(video: Video) -> str | None:
 
 
 class Library:
+    """Opens the index in `folder`, with its model on `device`, and gives access to the footage of its videos.
+
+    Attributes:
+        video_lists: The videos that were "indexed" and those that were "skipped".
+        seconds: The total duration of the indexed videos.
+    """
+
     def __init__(self, folder: Path, device: str) -> None:
         self.folder = folder
         self.index = open_index(folder, device=device)
         self.model = self.index.model
-        self.shelves: dict[Shelf, list[Video]] = {
+        self.video_lists: dict[VideoList, list[Video]] = {
             "indexed": [video for video in self.index.videos if video.readable],
             "skipped": [video for video in self.index.videos if not video.readable],
         }
-        self.seconds = sum(video.duration for video in self.shelves["indexed"])
-        self._by_id = {id_of(video.name): video for video in self.shelves["indexed"]}
+        self.seconds = sum(video.duration for video in self.video_lists["indexed"])
+        self._by_id = {id_of(video.name): video for video in self.video_lists["indexed"]}
         self._store: Store | None = None
-        with suppress(SoundsightError):  # the footage can give all that a store can
+        with suppress(SoundsightError):  # a store is optional, since it only saves decoding
             self._store = Store(self.index.folder.absolute().parent / "store")
 
-    @property
-    def has_learned(self) -> bool:
-        return self.model.card.training.verdict == "learned"
-
     def video(self, video_id: str) -> Video:
+        """Return the indexed video with this id, or raise `MissingError`."""
         if video_id not in self._by_id:
             raise MissingError("The index has no such video. It may have left the footage; choose another.")
         return self._by_id[video_id]
 
-    def named(self, shelf: Shelf, words: str) -> list[Video]:
-        """The videos whose name has `words` in it, in either case."""
-        words, videos = words.casefold(), self.shelves[shelf]
+    def videos_named(self, kind: VideoList, words: str) -> list[Video]:
+        """Return the videos of one list whose name contains `words`, ignoring case."""
+        words, videos = words.casefold(), self.video_lists[kind]
         return [video for video in videos if words in video.name.casefold()] if words else videos
 
     def source(self, video: Video) -> Source:
-        """The footage, or failing that the store's copy of it."""
+        """Return the video's file to decode, or else the store's copy. Raises `MissingError` if there is neither."""
         if (problem := why_missing(video)) is None:
             return video.source
-        if (stored := self._copy(video)) is None:
+        if (stored := self.stand_in(video)) is None:
             raise MissingError(problem)
-        return store_source(video, stored)
+        return _store_source(video, stored)
 
-    def best_source(self, video: Video) -> Source:
-        """For a file to keep. The store's sparse copy will do only for arrays, of which there is no other."""
+    def original_source(self, video: Video) -> Source:
+        """Like `source`, but for a download, for which the store's copy has too few frames.
+
+        Only footage that was given as arrays, and so has no file, falls back to the store.
+        """
         if not is_of_arrays(video.path) and (problem := why_missing(video)):
             raise MissingError(problem)
         return self.source(video)
 
-    def can_read(self, video: Video) -> bool:
-        return why_missing(video) is None or self._copy(video) is not None
-
-    def _copy(self, video: Video) -> Recording | None:
-        return self.stored(video) if video.has_picture and video.end <= LONGEST else None
+    def stand_in(self, video: Video) -> Recording | None:
+        """Return the store's recording if it can replace the video's file, and None otherwise."""
+        return self.stored(video) if video.has_picture and video.end <= _MAX_STAND_IN_SECONDS else None
 
     def clip(self, video: Video) -> Clip:
+        """Open the video for reading. Raises `MissingError` as `source` does."""
         return Clip(self.source(video))
 
     def stored(self, video: Video) -> Recording | None:
-        """The store's recording of the very file that was indexed."""
+        """Return the store's recording of the video, or None if it has none of the version that was indexed."""
         if self._store:
             with suppress(SoundsightError):
                 return self._store.copy_of(video)
         return None
 
-    @contextmanager
-    def recording(self, video: Video, start: float, end: float, sampling: Sampling) -> Iterator[Recording]:
-        """A recording that covers `start` to `end`: the store's, if that is dense enough, or one of just that part."""
+    def recording(
+        self, video: Video, start: float, end: float, sampling: Sampling
+    ) -> AbstractContextManager[Recording]:
+        """Open a recording that covers `start` to `end`: the store's if it serves `sampling`, or else a decoded one."""
         if self._store and self._store.serves(sampling, self.model.inputs.picture_size) and (own := self.stored(video)):
-            yield own
-            return
-        with self.decoded(video, start, end, sampling) as part:
-            yield part
-
-    def decoded(self, video: Video, start: float, end: float, sampling: Sampling) -> AbstractContextManager[Recording]:
+            return nullcontext(own)
         return decoded_part(self.source(video), start, end, sampling)
 
 
 @lru_cache(2)
-def store_source(video: Video, recording: Recording) -> Source:
-    """For a video that has a picture."""
+def _store_source(video: Video, recording: Recording) -> Source:
+    """Wrap a stored recording, which must have a picture, as a source that can be decoded like a file."""
     samples = recording.sound(0, video.end)[None] if video.has_sound else None
-    frames = _Frames(recording)
+    frames = _StoredFrames(recording)
     return Source(video.path, fps=frames.rate, arrays=Arrays(frames, samples, recording.sample_rate))
 
 
-class _Frames(Sequence):
+class _StoredFrames(Sequence):
     """The recording's pictures at a steady rate from time 0, decoded as they are asked for."""
 
     def __init__(self, recording: Recording) -> None:

@@ -1,4 +1,7 @@
-"""Files that visitors search by. A file is deleted as soon as the model has seen and heard it; its codes stay."""
+"""Encodes the queries of the web page: an uploaded file, a moment's sound, or an object in a picture.
+
+An uploaded file is deleted as soon as it has been encoded. Only the encoder outputs are kept.
+"""
 
 import hashlib
 import tempfile
@@ -21,14 +24,17 @@ from soundsight.search.index import Index
 from soundsight.web.library import Library, TooLargeError
 
 MOST_BYTES = 500_000_000
-_NAME = "The file"
+_LABEL = "The file"  # what messages call an upload, in place of its temporary path
 
 Upload = dict[Modality, EncoderOutput]
 
 
 @asynccontextmanager
 async def received(request: Request) -> AsyncIterator[tuple[Path, str]]:
-    """The request's body as a file, alone in a private folder, and a digest of it."""
+    """Save the request's body in a private temporary folder, and yield its path and its SHA-256.
+
+    The file is deleted when the block ends. Raises `TooLargeError` for a body of more than `MOST_BYTES`.
+    """
     _check_size(int(request.headers.get("content-length", 0)))
     with tempfile.TemporaryDirectory(prefix="soundsight-upload-") as folder:
         path, digest, size = Path(folder, "upload"), hashlib.sha256(), 0
@@ -40,35 +46,44 @@ async def received(request: Request) -> AsyncIterator[tuple[Path, str]]:
         yield path, digest.hexdigest()
 
 
+def _check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise TooLargeError(f"{_LABEL} is over the limit of {spell_size(MOST_BYTES)}. Cut out the part that matters.")
+
+
 def encode(index: Index, path: Path, at: float | None) -> Upload:
-    """The codes that `Index.search` would take for the file as a sound and as an image, as far as it is either."""
-    codes: Upload = {}
+    """Encode an uploaded file's picture and sound at `at` seconds, as `Index.search` would.
+
+    Returns the encoder output for each modality that the file has. Raises `SoundsightError` if it has none that can be
+    used. The message does not show the temporary path.
+    """
+    outputs: Upload = {}
     try:
         with Clip(Source(path, find_sidecar=False)) as clip:
             if clip.has_picture:
-                codes["frames"] = index.encode_image(clip, at)._replace(cells=None)
+                outputs["frames"] = index.encode_image(clip, at)._replace(cells=None)
             if clip.has_sound:
-                codes["sounds"] = index.encode_sound(clip, at, SAMPLE_RATE)
+                outputs["sounds"] = index.encode_sound(clip, at, SAMPLE_RATE)
     except MediaError as error:
-        raise SoundsightError(f"{_NAME} cannot be read: {error.reason}. {error.remedy}") from None
+        raise SoundsightError(f"{_LABEL} cannot be read: {error.reason}. {error.remedy}") from None
     except SoundsightError as error:
-        if not codes:  # a silent video is still a picture
-            raise SoundsightError(str(error).replace(str(path), _NAME)) from None
-    return codes
-
-
-def _check_size(size: int) -> None:
-    if size > MOST_BYTES:
-        raise TooLargeError(f"{_NAME} is over the limit of {spell_size(MOST_BYTES)}. Cut out the part that matters.")
+        if not outputs:  # a silent video is still a picture
+            raise SoundsightError(str(error).replace(str(path), _LABEL)) from None
+    return outputs
 
 
 def sound_at(library: Library, video: Video, time: float) -> EncoderOutput:
+    """Return the sound encoder's output for the window of an indexed video around `time`."""
     with library.clip(video) as clip:
         return library.index.encode_sound(clip, time, SAMPLE_RATE)
 
 
 def object_at(library: Library, video: Video, time: float, x: float, y: float) -> Tensor:
-    """The embedding of the cell under a point, which is given in shares of the picture's width and height."""
+    """Return the embedding, of shape (dimensions,), of the grid cell under a point of the picture at `time`.
+
+    `x` and `y` are shares of the width and height, from the top left. Raises `SoundsightError` if the model has no
+    embeddings for parts of a picture.
+    """
     model = library.model
     model.require_maps()
     with library.clip(video) as clip:

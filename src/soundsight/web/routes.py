@@ -1,4 +1,8 @@
-"""The JSON API, as docs/web.md describes it. A handler only chooses a lane; the work is done elsewhere."""
+"""The routes of the JSON API, which docs/web.md describes.
+
+A handler only chooses the limiter under which its work runs. The work itself is in the other modules of this package.
+No request names a path: videos are videos_named by their ids.
+"""
 
 import tempfile
 from pathlib import Path
@@ -18,32 +22,28 @@ from soundsight.models.network import EncoderOutput
 from soundsight.progress import printable
 from soundsight.search.hits import Hit
 from soundsight.web import playback, queries
-from soundsight.web.dubbed import agreement, binned
-from soundsight.web.heatmaps import Stretch, describe_trail, stretches_of
-from soundsight.web.library import Library, MissingError, Shelf, describe, why_missing
-from soundsight.web.playback import pieces_of, type_as_it_is
+from soundsight.web.dubbed import agreement, mean_per_step
+from soundsight.web.heatmaps import stretches_of
+from soundsight.web.library import Library, MissingError, VideoList, describe_video, why_missing
 from soundsight.web.state import State
 
-Time = Annotated[float, Query(ge=0, allow_inf_nan=False, description="Seconds on the video's own clock.")]
-MaybeTime = Annotated[float | None, Query(ge=0, allow_inf_nan=False, description="Seconds on the video's own clock.")]
+Time = Annotated[float, Query(ge=0, allow_inf_nan=False, description="A time in the video, in seconds.")]
+TimeOrNone = Annotated[float | None, Query(ge=0, allow_inf_nan=False, description="A time in the video, in seconds.")]
+Share = Annotated[float | None, Query(ge=0, le=1, description="A share of the picture's size, from the top left.")]
 Json = dict[str, object]
+
+_MAX_AGREEMENT_STEPS = 400
 
 router = APIRouter()
 
 
-Share = Annotated[float | None, Query(ge=0, le=1, description="Of the picture's width or height, from the top left.")]
-
-
-_MOST_STEPS = 400
-
-
 @router.get("/library")
 async def library(state: State) -> Json:
-    """What is served, and what its model can do."""
+    """Describe the index that is served, and what its model can do."""
     library, model = state.library, state.library.model
     return {
         "name": printable(library.folder.resolve().name),
-        **{shelf: len(videos) for shelf, videos in library.shelves.items()},
+        **{kind: len(videos) for kind, videos in library.video_lists.items()},
         "unfinished": library.index.unfinished,
         "seconds": library.seconds,
         "stale": library.index.is_stale,
@@ -59,7 +59,7 @@ async def library(state: State) -> Json:
 
 @router.post("/library/reopen")
 async def reopen(request: Request, state: State) -> Json:
-    """Take up an index that has been updated since the server opened it."""
+    """Open the index again, to serve the updates made since the server started."""
     await state.limiters.archive.run(request, state.reopen)
     return await library(state)
 
@@ -68,63 +68,64 @@ async def reopen(request: Request, state: State) -> Json:
 async def videos(
     request: Request,
     state: State,
-    show: Shelf = "indexed",
+    show: VideoList = "indexed",
     name: str = "",
     offset: Annotated[int, Query(ge=0)] = 0,
     limit: Annotated[int, Query(ge=1, le=1000)] = 48,
 ) -> Json:
-    """A page of the files whose name has `name` in it, in order of name."""
-    found = await state.limiters.lookups.run(request, state.library.named, show, name)
-    return {"total": len(found), "videos": [describe(video) for video in found[offset : offset + limit]]}
+    """List one page of the files whose name contains `name`, in order of name."""
+    found = await state.limiters.lookups.run(request, state.library.videos_named, show, name)
+    return {"total": len(found), "videos": [describe_video(video) for video in found[offset : offset + limit]]}
 
 
 @router.get("/videos/{video_id}")
 async def video(request: Request, state: State, video_id: str) -> Json:
-    """One video, and how to play it."""
-    return await state.limiters.lookups.run(request, _in_full, state.library, state.video(video_id))
+    """Describe one video, and how to play it."""
+    return await state.limiters.lookups.run(request, _describe_in_full, state.library, state.library.video(video_id))
 
 
-def _in_full(library: Library, video: Video) -> Json:
+def _describe_in_full(library: Library, video: Video) -> Json:
     return {
-        **describe(video),
+        **describe_video(video),
         "path": printable(video.path),
-        "missing": why_missing(video),
-        "playable": library.can_read(video),
-        "original": type_as_it_is(video) is not None,
-        "pieces": pieces_of(video)[0],
+        "missing": (missing := why_missing(video)),
+        "playable": missing is None or library.stand_in(video) is not None,
+        "original": playback.playable_media_type(video) is not None,
+        "pieces": playback.pieces_of(video)[0],
         "stretches": stretches_of(video)[0],
     }
 
 
 @router.get("/videos/{video_id}/thumbnail")
-async def thumbnail(request: Request, state: State, video_id: str, time: MaybeTime = None) -> Response:
-    """A small JPEG of the picture at `time`, or in the middle."""
-    video = state.video(video_id)
+async def thumbnail(request: Request, state: State, video_id: str, time: TimeOrNone = None) -> Response:
+    """Return a small JPEG of the picture at `time`, or in the middle of the video."""
+    video = state.library.video(video_id)
     time = (video.start + video.end) / 2 if time is None else time
-    jpeg = await state.limiters.excerpts.run(request, state.findings.thumbnail, video, time)
+    jpeg = await state.limiters.excerpts.run(request, state.cache.thumbnail, video, time)
     return Response(jpeg, media_type="image/jpeg")
 
 
 @router.get("/videos/{video_id}/sound")
 async def sound(request: Request, state: State, video_id: str, time: Time) -> Response:
-    """An MP3 of the two seconds around `time`."""
-    mp3 = await state.limiters.excerpts.run(request, playback.sound_around, state.library, state.video(video_id), time)
+    """Return an MP3 of the two seconds around `time`."""
+    video = state.library.video(video_id)
+    mp3 = await state.limiters.excerpts.run(request, playback.sound_around, state.library, video, time)
     return Response(mp3, media_type="audio/mpeg")
 
 
 @router.get("/videos/{video_id}/original")
 async def original(request: Request, state: State, video_id: str) -> Response:
-    """The file itself, if a browser can play it as it is."""
-    video = state.video(video_id)
-    if (media_type := await state.limiters.lookups.run(request, type_as_it_is, video)) is None:
+    """Return the file itself, if a browser can play it as it is."""
+    video = state.library.video(video_id)
+    if (media_type := await state.limiters.lookups.run(request, playback.playable_media_type, video)) is None:
         raise MissingError(why_missing(video) or f"Browsers cannot play {video.name} as it is. Ask for its preview.")
     return FileResponse(video.path, media_type=media_type)
 
 
 @router.get("/videos/{video_id}/preview/{piece}")
 async def preview(request: Request, state: State, video_id: str, piece: int) -> Response:
-    """One of the video's equal pieces, as MP4, or as WAV if it has no picture."""
-    video, previews = state.video(video_id), state.previews
+    """Return one of the video's equal pieces as MP4, or as WAV if it has no picture."""
+    video, previews = state.library.video(video_id), state.previews
     source = await state.limiters.lookups.run(request, state.library.source, video)
     if (path := previews.cached(video, source, piece)) is None:
         path = await state.limiters.previews.run(request, previews.make, video, source, piece)
@@ -133,14 +134,14 @@ async def preview(request: Request, state: State, video_id: str, piece: int) -> 
 
 @router.get("/videos/{video_id}/clip")
 async def clip(request: Request, state: State, video_id: str, start: Time, end: Time, time: Time) -> Response:
-    """A hit as a file to keep: `start` to `end`, or 30 seconds of that around `time`."""
-    video = state.video(video_id)
+    """Download the video from `start` to `end`, or at most 30 seconds of that around `time`."""
+    video = state.library.video(video_id)
     start, end = max(start, video.start), min(end, video.end)
     if end <= start:
         raise SoundsightError(f"{video.name} has nothing there. Give a part of {video.start:g} to {video.end:g} s.")
     span = span_of(Hit(video.path, start, end, 0.0, time, video.name))
-    source = await state.limiters.lookups.run(request, state.library.best_source, video)
-    folder = tempfile.TemporaryDirectory(prefix="soundsight-clip-")  # after an error, it goes with its last reference
+    source = await state.limiters.lookups.run(request, state.library.original_source, video)
+    folder = tempfile.TemporaryDirectory(prefix="soundsight-clip-")  # after an error, garbage collection deletes it
     path = Path(folder.name, "clip.mp4" if video.has_picture else "clip.wav")
     await state.limiters.clips.run(request, cut_clip, source, *span, path)
     return FileResponse(path, filename=path.name, background=BackgroundTask(folder.cleanup))
@@ -150,7 +151,7 @@ async def find_hits(
     request: Request,
     state: State,
     video: str | None = None,
-    time: MaybeTime = None,
+    time: TimeOrNone = None,
     x: Share = None,
     y: Share = None,
     upload: str | None = None,
@@ -158,16 +159,19 @@ async def find_hits(
     find: Modality = "frames",
     k: Annotated[int, Query(ge=1, le=500)] = 10,
 ) -> list[Hit]:
+    """Search by an upload, by a moment of an indexed video, or by the object at (`x`, `y`) in that moment.
+
+    Raises `SoundsightError` unless the parameters give exactly one of these queries.
+    """
     index, limiters = state.library.index, state.limiters
     if upload is not None and video is None:
         return await limiters.search.run(request, index.search_encoded, state.uploaded(upload, by), by, find, k)
     if upload is not None or video is None or time is None or (x is None) != (y is None):
         raise SoundsightError("Give one query: upload; or video and time; or video, time, x and y.")
+    indexed = state.library.video(video)
     if x is None:
-        return await limiters.search.run(
-            request, index.search_moment, state.video(video).name, time, by=by, find=find, k=k
-        )
-    cell = await limiters.queries.run(request, state.findings.object_at, state.video(video), time, x, y)
+        return await limiters.search.run(request, index.search_moment, indexed.name, time, by=by, find=find, k=k)
+    cell = await limiters.queries.run(request, state.cache.object_at, indexed, time, x, y)
     return await limiters.search.run(request, index.search_embedding, cell, by="frames", find=find, k=k)
 
 
@@ -176,36 +180,37 @@ Hits = Annotated[list[Hit], Depends(find_hits)]
 
 @router.get("/search")
 async def search(state: State, hits: Hits) -> Json:
-    """The moments that go best with the query, best first."""
+    """List the moments that go best with the query, best first."""
     video = state.library.index.video
-    return {"hits": [hit.as_json() | {"time": hit.time, "video": describe(video(hit.name))} for hit in hits]}
+    return {"hits": [hit.as_json() | {"time": hit.time, "video": describe_video(video(hit.name))} for hit in hits]}
 
 
 @router.get("/search.csv")
 async def search_csv(hits: Hits) -> Response:
-    """The same hits for a spreadsheet."""
+    """Return the hits of a search as CSV."""
     headers = {"Content-Disposition": 'attachment; filename="hits.csv"'}
     return Response(hits_csv(hits), media_type="text/csv", headers=headers)
 
 
 @router.post("/uploads")
-async def upload(request: Request, state: State, at: MaybeTime = None) -> Json:
+async def upload(request: Request, state: State, at: TimeOrNone = None) -> Json:
     """Take the request's body, a sound, picture or video, as a query. The file is deleted before the answer."""
     index = state.library.index
-    async with state.upload_turns, queries.received(request) as (path, content):
-        codes = await state.limiters.queries.run(request, queries.encode, index, path, at)
-    state.uploads[upload_id := digest(content, at)] = codes
-    return {"id": upload_id, "has_picture": "frames" in codes, "has_sound": "sounds" in codes}
+    async with state.upload_slots, queries.received(request) as (path, content):
+        outputs = await state.limiters.queries.run(request, queries.encode, index, path, at)
+    state.uploads[upload_id := digest(content, at)] = outputs
+    return {"id": upload_id, "has_picture": "frames" in outputs, "has_sound": "sounds" in outputs}
 
 
 async def other_sound(
-    request: Request, state: State, sound: str | None = None, sound_time: MaybeTime = None, upload: str | None = None
+    request: Request, state: State, sound: str | None = None, sound_time: TimeOrNone = None, upload: str | None = None
 ) -> EncoderOutput | None:
+    """Return the encoder output of the sound that a request puts in place of the video's own, or None."""
     if sound is None and sound_time is None:
         return None if upload is None else state.uploaded(upload, "sounds")
     if sound is None or sound_time is None or upload is not None:
         raise SoundsightError("Give one sound: upload; or sound and sound_time; or none, for the video's own.")
-    return await state.limiters.queries.run(request, state.findings.sound_at, state.video(sound), sound_time)
+    return await state.limiters.queries.run(request, state.cache.sound_at, state.library.video(sound), sound_time)
 
 
 OtherSound = Annotated[EncoderOutput | None, Depends(other_sound)]
@@ -213,36 +218,30 @@ OtherSound = Annotated[EncoderOutput | None, Depends(other_sound)]
 
 @router.get("/videos/{video_id}/maps/{stretch}")
 async def maps(request: Request, state: State, video_id: str, stretch: int, sound: OtherSound) -> Json:
-    """Where the sound comes from through one of the video's equal stretches."""
-    follow, video = state.findings.stretch, state.video(video_id)
-    # A stretch that has been made already does not wait behind one that is being made.
-    limiter = (
-        state.limiters.lookups if follow.cache_key(video, stretch) in (follow.cache or ()) else state.limiters.maps
-    )
-    followed = await limiter.run(request, follow, video, stretch)
-    return await state.limiters.lookups.run(request, _describe, followed, sound)
+    """Return the heatmaps of the sound's source through one of the video's equal stretches."""
+    locate, video, limiters = state.cache.stretch, state.library.video(video_id), state.limiters
+    # A cached stretch must not wait behind one that is being computed.
+    limiter = limiters.lookups if locate.cache_key(video, stretch) in (locate.cache or ()) else limiters.maps
+    heatmaps = await limiter.run(request, locate, video, stretch)
+    return await limiters.lookups.run(request, heatmaps.as_json, sound)
 
 
 @router.get("/videos/{video_id}/agreement")
 async def whole_agreement(request: Request, state: State, video_id: str, sound: OtherSound) -> Json:
-    """The cosine between picture and sound in equal steps through the whole video, from the index alone."""
-    video = state.video(video_id)
+    """Return the cosine between picture and sound in equal steps through the video, from the index alone."""
+    video = state.library.video(video_id)
     times, cosines = await state.limiters.lookups.run(request, agreement, state.library.index, video, sound)
-    return {"steps": binned(video, times, cosines, _MOST_STEPS)}
-
-
-def _describe(stretch: Stretch, sound: EncoderOutput | None) -> Json:
-    return describe_trail(stretch.trail if sound is None else stretch.under(sound), stretch.start, stretch.end)
+    return {"steps": mean_per_step(video, times, cosines, _MAX_AGREEMENT_STEPS)}
 
 
 @router.get("/clusters/{side}")
 async def clusters(request: Request, state: State, side: Modality) -> Json:
-    """The frames or the sounds in groups, the largest first, each with its most typical moments."""
-    return await state.limiters.archive.run(request, state.findings.clusters, side)
+    """Cluster the frames or the sounds. The largest cluster comes first, and each has its most typical moments."""
+    return await state.limiters.archive.run(request, state.cache.clusters, side)
 
 
 @router.get("/dubbed")
 async def dubbed(state: State) -> Json:
-    """The videos so far whose sound does not match their picture. The first request starts the work."""
-    state.findings.dubbed.start()
-    return state.findings.dubbed.as_json()
+    """List the videos found so far whose sound does not match their picture. The first request starts the scan."""
+    state.cache.dubbed.start()
+    return state.cache.dubbed.as_json()

@@ -1,4 +1,4 @@
-"""Listening for browsers."""
+"""The `serve` function, and the ASGI application that holds the page and the API."""
 
 import errno
 import mimetypes
@@ -25,7 +25,7 @@ from soundsight.web.guard import Access, Guard
 from soundsight.web.playback import Previews
 from soundsight.web.state import ServerState
 
-_SECONDS_TO_FINISH = 2  # after Ctrl-C; a paused video holds its request open for ever
+_SHUTDOWN_SECONDS = 2  # after Ctrl-C; a paused video holds its request open for ever
 
 
 mimetypes.add_type("text/javascript", ".js")  # Windows often says text/plain, which browsers refuse to run
@@ -34,7 +34,18 @@ mimetypes.add_type("text/javascript", ".js")  # Windows often says text/plain, w
 def serve(
     folder: PathLike, *, port: int = 8765, host: str = "127.0.0.1", token: str | None = None, device: str = "auto"
 ) -> None:
-    """Print the address of a page for an index, or the output of `run`, and serve it until interrupted."""
+    """Print the address of a web page for browsing and searching an index, and serve it until interrupted.
+
+    Args:
+        folder: An index, or the output folder of `run`.
+        port: The port to listen on, or 0 for any free one.
+        host: The address to listen on. Any but a loopback address needs a `token`.
+        token: A secret that visitors must give. The printed address includes it.
+        device: Where the model runs: "auto", "cpu", "cuda", "cuda:N" or "mps".
+
+    Raises:
+        SoundsightError: The index cannot be opened, the address cannot be used, or the token is missing or invalid.
+    """
     access = Access(host, token)
     with _listen(host, port) as listener:
         app = create_app(Path(folder), access, device)
@@ -44,7 +55,7 @@ def serve(
             ws="none",
             proxy_headers=False,
             server_header=False,
-            timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
         if not access.is_local:
             note("Other machines can reach this page. HTTP is not encrypted, so use a network that you trust.")
@@ -64,11 +75,12 @@ def _listen(host: str, port: int) -> socket.socket:
             raise SoundsightError(f"Port {port} is in use. Give another --port, or 0 for any free one.") from None
         cause = str(error.strerror).partition(" (")[0]
         raise SoundsightError(f"Cannot listen on {host}, port {port}: {cause}. Check --host and --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms behind its head
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a response's body lags its headers by 40 ms
     return listener
 
 
 def create_app(folder: Path, access: Access, device: str = "auto") -> FastAPI:
+    """Open the index in `folder` and return the application that serves it to the clients that `access` allows."""
     state = ServerState(folder, device)
 
     @asynccontextmanager
@@ -76,7 +88,7 @@ def create_app(folder: Path, access: Access, device: str = "auto") -> FastAPI:
         with tempfile.TemporaryDirectory(prefix="soundsight-previews-", ignore_cleanup_errors=True) as previews:
             state.previews = Previews(Path(previews))
             yield
-            state.findings.dubbed.stop()
+            state.cache.dubbed.stop()
 
     app = FastAPI(
         title="soundsight",
@@ -90,12 +102,12 @@ def create_app(folder: Path, access: Access, device: str = "auto") -> FastAPI:
     app.include_router(routes.router, prefix="/api")
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
     for kind in (SoundsightError, RequestValidationError, HTTPException, ClientDisconnect, OSError):
-        app.add_exception_handler(kind, _as_json)
+        app.add_exception_handler(kind, _error_response)
     app.add_middleware(Guard, access=access)
     return app
 
 
-async def _as_json(_: Request, error: Exception) -> JSONResponse:
+async def _error_response(_: Request, error: Exception) -> JSONResponse:
     status, message = getattr(error, "status", 400), str(error)
     if isinstance(error, RequestValidationError):
         message = " ".join(f"{problem['loc'][-1]}: {problem['msg']}." for problem in error.errors())

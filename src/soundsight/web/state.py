@@ -1,7 +1,7 @@
-"""Each kind of work has threads of its own, so that slow work queues only behind its like."""
+"""What the server keeps between requests: the open index, cached results, uploads and the limits on threads."""
 
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from threading import Lock
 from typing import Annotated, ParamSpec, TypeVar
@@ -11,47 +11,52 @@ from cachetools import LRUCache, cached
 from fastapi import Depends
 from starlette.requests import ClientDisconnect, Request
 
-from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.media.types import Modality
 from soundsight.models.network import EncoderOutput
 from soundsight.web import playback, queries
 from soundsight.web.clusters import find_clusters
-from soundsight.web.dubbed import Dubbed
-from soundsight.web.heatmaps import follow_stretch
+from soundsight.web.dubbed import DubbedScan
+from soundsight.web.heatmaps import locate_in_stretch
 from soundsight.web.library import Library, MissingError
-from soundsight.web.playback import Previews
-from soundsight.web.queries import Upload
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-
 
 _UPLOADS_KEPT, _UPLOADS_AT_ONCE = 1000, 4
 _STRETCHES_KEPT = 48
 
 
 class Limiter:
+    """Runs blocking work in at most `threads` threads at once."""
+
     def __init__(self, threads: int) -> None:
-        self._turns = CapacityLimiter(threads)
+        self._slots = CapacityLimiter(threads)
 
     async def run(
         self, request: Request, work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
-        """Work whose visitor has left while it waited, as when they drag along a timeline, is not begun."""
-        async with self._turns:
+        """Wait for a free thread, then return `work(*args, **kwargs)`.
+
+        Raises `ClientDisconnect` without starting the work if the client left while it waited, as happens when the user
+        drags along a timeline.
+        """
+        async with self._slots:
             if await request.is_disconnected():
                 raise ClientDisconnect
             return await to_thread.run_sync(partial(work, *args, **kwargs))
 
 
 class Limiters:
-    """Together they stay well under AnyIO's 40 threads, which also read the files that are sent."""
+    """A limiter for each kind of work, so that slow work only delays work of the same kind.
+
+    Together they stay well under AnyIO's 40 threads, which also read the files that are sent.
+    """
 
     def __init__(self) -> None:
-        self.search = Limiter(2)  # by stored vectors
+        self.search = Limiter(2)  # searches of the stored embeddings
         self.lookups = Limiter(4)
-        self.queries = Limiter(2)  # through the network
+        self.queries = Limiter(2)  # queries that run the encoders
         self.excerpts = Limiter(2)  # thumbnails and short sounds
         self.previews = Limiter(1)
         self.clips = Limiter(1)
@@ -59,53 +64,67 @@ class Limiters:
         self.archive = Limiter(1)  # work on the whole index
 
 
-class Findings:
-    """What has been worked out from one opening of the index."""
+class IndexCache:
+    """An open library with cached versions of the slow functions on it. Reopening the index replaces them all."""
 
     def __init__(self, library: Library) -> None:
         self.library = library
-        self.dubbed = Dubbed(library)
-        self.stretch = cached(LRUCache(_STRETCHES_KEPT), lock=Lock())(partial(follow_stretch, library))
-        self.clusters = cache(partial(find_clusters, library.index))
+        self.dubbed = DubbedScan(library)
+        self.stretch = cached(LRUCache(_STRETCHES_KEPT), lock=Lock())(partial(locate_in_stretch, library))
+        self.clusters = lru_cache(partial(find_clusters, library.index))
         self.thumbnail = lru_cache(1024)(partial(playback.thumbnail, library))
         self.sound_at = lru_cache(256)(partial(queries.sound_at, library))
         self.object_at = lru_cache(256)(partial(queries.object_at, library))
 
 
 class ServerState:
-    previews: Previews  # there while the server runs
+    """The state that every route shares, for the index in `folder` with its model on `device`.
+
+    Attributes:
+        cache: The open index and the results computed from it.
+        limiters: The limits on threads.
+        uploads: The encoder outputs of recent uploads, by id.
+        upload_slots: Limits how many uploads are on disk at once.
+        previews: The cache of previews. It exists only while the server runs.
+    """
+
+    previews: playback.Previews
 
     def __init__(self, folder: Path, device: str) -> None:
         self._folder, self._device = folder, device
-        self.findings = Findings(Library(folder, device))
+        self.cache = IndexCache(Library(folder, device))
         self.limiters = Limiters()
-        self.uploads = LRUCache[str, Upload](_UPLOADS_KEPT)  # only the event loop's thread uses it
-        self.upload_turns = Semaphore(_UPLOADS_AT_ONCE)
+        self.uploads = LRUCache[str, queries.Upload](_UPLOADS_KEPT)  # only the event loop's thread uses it
+        self.upload_slots = Semaphore(_UPLOADS_AT_ONCE)
 
     @property
     def library(self) -> Library:
-        return self.findings.library
+        """The index that is being served."""
+        return self.cache.library
 
-    def video(self, video_id: str) -> Video:
-        return self.library.video(video_id)
+    def uploaded(self, upload_id: str, modality: Modality) -> EncoderOutput:
+        """Return the encoder output of an upload's picture ("frames") or sound ("sounds").
 
-    def uploaded(self, upload_id: str, side: Modality) -> EncoderOutput:
+        Raises:
+            MissingError: The upload is unknown or has left the cache.
+            SoundsightError: The file did not have that modality.
+        """
         if (upload := self.uploads.get(upload_id)) is None:
             raise MissingError("The server no longer remembers that file, and never keeps one. Give it the file again.")
-        if side not in upload:
-            raise SoundsightError(f"That file has no {'picture' if side == 'frames' else 'sound'}. Give another.")
-        return upload[side]
+        if modality not in upload:
+            raise SoundsightError(f"That file has no {'picture' if modality == 'frames' else 'sound'}. Give another.")
+        return upload[modality]
 
     def reopen(self) -> None:
-        """Take up the index as it is now."""
-        old, self.findings = self.findings, Findings(Library(self._folder, self._device))
+        """Open the index again and drop the cached results. Uploads are dropped too if the model has changed."""
+        old, self.cache = self.cache, IndexCache(Library(self._folder, self._device))
         old.dubbed.stop()
         if old.library.model.card.fingerprint != self.library.model.card.fingerprint:
             self.uploads = LRUCache(_UPLOADS_KEPT)
 
 
-async def _site_of(request: Request) -> ServerState:
+async def _state_of(request: Request) -> ServerState:
     return request.app.state.soundsight
 
 
-State = Annotated[ServerState, Depends(_site_of)]
+State = Annotated[ServerState, Depends(_state_of)]
