@@ -78,7 +78,7 @@ def test_a_sample_is_trained_on_and_everything_is_indexed(footage, tmp_path, cap
     assert soundsight.index(out, out, out / "index").videos == again.index.videos
     assert len(again.index.videos) == 5
 
-    redrawn = disk_budget.DiskBudget(out, "scratch", 0.05, True, False, 1).fit(find_footage(footage))
+    redrawn = disk_budget.DiskBudget(out, "scratch", {}, 0.05, True, False, 1).fit(find_footage(footage))
     assert "added.mp4" in {entry.path.name for entry in redrawn.entries}
     whole = soundsight.prepare(footage, out / "store", recipe="scratch", workers=1)
     assert (whole.is_sample, len(whole.videos)) == (False, 5)
@@ -149,11 +149,11 @@ def test_drawing_again_gives_the_same_sample_of_short_videos(run_on_usb, monkeyp
 
 
 def test_the_sample_shrinks_to_the_disk_and_too_little_disk_is_refused(footage, tmp_path, monkeypatch):
-    monkeypatch.setattr(disk_budget, "_LEAST_SAMPLE", 8)
+    monkeypatch.setattr(disk_budget, "_MIN_SAMPLE_SECONDS", 8)
     sizes = footprint_of(load_recipe("scratch"))
     fixed = disk_budget.DISK_TO_SPARE + sizes.training + 2 * sizes.model
     with_free(monkeypatch, fixed + 103 * (sizes.index + 35_000) + 50 * sizes.cache)
-    fitted = disk_budget.DiskBudget(tmp_path, "scratch", 60, False, False, 1).fit(find_footage(footage))
+    fitted = disk_budget.DiskBudget(tmp_path, "scratch", {}, 60, False, False, 1).fit(find_footage(footage))
     assert 24 <= 4 * len(fitted.entries) <= 50
 
     with_free(monkeypatch, fixed)

@@ -127,7 +127,7 @@ def test_one_video_with_silent_stretches(footage, scene_model):
 def test_long_lists_are_capped_and_still_count_every_file():
     reasons = ["empty"] * 1000 + [f"broken at {n} s" for n in range(500)]
     videos = [Video(f"{n}.mp4", Source(Path(f"{n}.mp4")), "", "skipped", why) for n, why in enumerate(reasons)]
-    (group,) = report.account_for(videos)
+    (group,) = report.group_unused_files(videos)
     assert group.total == 1500 and group.reasons[0].total == 1000
     assert sum(len(reason.names) for reason in group.reasons) < 500
 

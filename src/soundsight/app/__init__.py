@@ -1,1 +1,1 @@
-"""The whole job in one call, its report, and the demo."""
+"""The whole pipeline in one call (`run`), and the demo with its synthetic footage."""

@@ -1,4 +1,4 @@
-"""The real pipeline on synthetic footage, tried on scenes that it has never seen."""
+"""Runs the real pipeline on synthetic footage, and tests the model on scenes that it has never seen."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,17 +18,27 @@ from soundsight.report.figures import draw_sounds
 
 _VIDEOS, _MINUTES = 240, 0.4
 _NEW_SCENES = 100
-_UNSEEN = 1  # a seed that the footage does not use
+_UNSEEN_SEED = 1  # a seed that the footage does not use
 
 
 @dataclass(frozen=True)
 class Demo:
+    """The result of `demo`.
+
+    Attributes:
+        folder: The folder that holds the footage and the results.
+        run: The result of `run` on that footage.
+        pointing: The share of sounds in new scenes whose heatmap peaks on the object that makes them.
+        centre: The same share for a baseline that always points at the centre of the picture.
+    """
+
     folder: Path
     run: Run
-    pointing: float  # the share of new scenes' sounds whose peak is on their own object
-    centre: float  # the same for the middle of the picture
+    pointing: float
+    centre: float
 
     def summary(self) -> str:
+        """Return the text that the `demo` command prints, with commands to try next."""
         examples = self.folder / "examples"
         return "\n".join([
             "This footage is synthetic, and far easier than real video.",
@@ -44,11 +54,23 @@ class Demo:
         ])  # fmt: skip
 
     def as_json(self) -> dict[str, object]:
+        """Return the value that `demo --json` prints."""
         return {"synthetic": True, "pointing": self.pointing, "centre": self.centre, **self.run.as_json()}
 
 
 def demo(out: PathLike = "soundsight-demo", *, device: str = "auto") -> Demo:
-    """Write `footage`, `examples` and `demo.png` under `out`, beside what `run` writes."""
+    """Generate synthetic footage, train on it and test the model. It takes about a minute and downloads nothing.
+
+    Args:
+        out: The folder for `footage`, `examples` and `demo.png`, and for everything that `run` writes.
+        device: Where the model runs: "auto", "cpu", "cuda", "cuda:N" or "mps".
+
+    Returns:
+        The run, and how often its model points at the right object in new scenes.
+
+    Raises:
+        SoundsightError: `out` holds the results of other footage, or `run` fails.
+    """
     folder = Path(out)
     with folders.claim(folder, "run"):
         if (folder / "store").exists() and not (folder / "footage" / "scene-000.mp4").exists():
@@ -58,11 +80,14 @@ def demo(out: PathLike = "soundsight-demo", *, device: str = "auto") -> Demo:
         _write_examples(folder / "examples")
     result = run(folder / "footage", folder, recipe="scratch", minutes=_MINUTES, device=device, synthetic=True)
     _write_picture(folder / "demo.png", result.model)
-    return Demo(folder, result, *pointing(result.model, _NEW_SCENES, np.random.default_rng(_UNSEEN)))
+    return Demo(folder, result, *pointing(result.model, _NEW_SCENES, np.random.default_rng(_UNSEEN_SEED)))
 
 
 def pointing(model: Model, count: int, rng: np.random.Generator) -> tuple[float, float]:
-    """How often the model's peak, and the picture's centre, is in the box of the heard one of two objects."""
+    """Test localisation on `count` new scenes of two objects, with the sound of each object in turn.
+
+    Returns how often the heatmap's peak is in that object's box, and how often the picture's centre is.
+    """
     hits = []
     for _ in range(count):
         scene, time = scenes.Scene(rng), rng.uniform(0, scenes.SECONDS)
@@ -76,7 +101,7 @@ def pointing(model: Model, count: int, rng: np.random.Generator) -> tuple[float,
 
 def _write_examples(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    rng = np.random.default_rng(_UNSEEN)
+    rng = np.random.default_rng(_UNSEEN_SEED)
     scene = scenes.Scene(rng)
     heard, other = (scenes.voice(thing.kind, rng) for thing in scene.things)
     scene.write(folder / "scene.mp4", heard)
@@ -85,8 +110,8 @@ def _write_examples(folder: Path) -> None:
 
 
 def _write_picture(path: Path, model: Model) -> None:
-    """One new scene under the sound of each of its objects, and of one that is not there."""
-    rng = np.random.default_rng(_UNSEEN)
+    """Draw a new scene with the heatmap for each object's sound, and for the sound of an absent object."""
+    rng = np.random.default_rng(_UNSEEN_SEED)
     scene = scenes.Scene(rng, 3)
     picture, shown = scene.picture(0), [thing.kind for thing in scene.things]
     kinds = [*shown, next(kind for kind in scenes.KINDS if kind not in shown)]

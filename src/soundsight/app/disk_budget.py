@@ -1,4 +1,7 @@
-"""What a recipe writes to disk, worked out before there is a model."""
+"""Decides how much of the footage `run` has the time and the disk space to keep in its store.
+
+Of a large archive, the store keeps only a sample for training. The index always covers everything.
+"""
 
 import math
 import shutil
@@ -28,26 +31,32 @@ from soundsight.training.cache import DISK_TO_SPARE, extract
 from soundsight.training.recipe import Recipe, load_recipe
 from soundsight.training.recipe_files import read_sampling
 
-_CHECKPOINT_COPIES = 8  # the latest, the best and two of the optimiser's; twice, while one file replaces the other
-
+_CHECKPOINT_COPIES = 8  # latest and best weights and two optimiser states, doubled while the file is replaced
 
 _SAMPLE_PER_MINUTE = 3600.0  # seconds of footage for a minute of training
-_ALWAYS_WHOLE = 36_000.0  # a whole store spares the index its decoding, so this much is kept even if it is not all used
-_LEAST_SAMPLE = 300.0
+_ALWAYS_WHOLE = 36_000.0  # up to this many seconds are stored whole, which saves decoding them again for the index
+_MIN_SAMPLE_SECONDS = 300.0
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """In bytes."""
+    """The disk space that a recipe needs, in bytes.
+
+    Attributes:
+        model: The saved model.
+        training: The checkpoint and the held-out moments, which are deleted when training ends.
+        cache: The cached features for one second of footage in which no picture repeats. They are deleted too.
+        index: The index for one second of footage.
+    """
 
     model: float
-    training: float  # the checkpoint and the held-out moments, which go when training ends
-    cache: float  # for a second of footage, if no picture repeats; it goes too
-    index: float  # for a second of footage
+    training: float
+    cache: float
+    index: float
 
 
 def footprint_of(recipe: Recipe) -> Footprint:
-    """From an untrained network's view of one blank moment."""
+    """Estimate a recipe's disk space before training, by running its untrained network on one blank moment."""
     inputs, sampler, cpu = recipe.architecture.inputs, recipe.sampler, torch.device("cpu")
     with torch.random.fork_rng(devices=[]):
         network = Network(recipe.architecture).eval()
@@ -55,69 +64,87 @@ def footprint_of(recipe: Recipe) -> Footprint:
     window = np.zeros(inputs.window_samples, np.float32)
     picture, sound = extract(network.picture, [stack], cpu), extract(network.sound, [window], cpu)
     with torch.no_grad():
-        codes = network.picture(torch.from_numpy(stack[None])), network.sound(torch.from_numpy(window[None]))
+        outputs = network.picture(torch.from_numpy(stack[None])), network.sound(torch.from_numpy(window[None]))
     learned = sum(value.nbytes for value in network.learned_state().values())
     moment = picture.nbytes + sound.nbytes * sampler.sounds_per_moment * sampler.run
     return Footprint(
         model=sum(value.nbytes for value in network.state_dict().values()),
         training=learned * _CHECKPOINT_COPIES + sampler.held_out_moments * (picture.nbytes + sound.nbytes),
         cache=moment * sampler.moments_per_second if sampler.cached else 0.0,
-        index=bytes_of_a_second([code.take([0]) for code in codes]),
+        index=bytes_of_a_second([output.take([0]) for output in outputs]),
     )
 
 
 @dataclass(frozen=True)
 class DiskBudget:
-    folder: Path  # the output of `run`
+    """Chooses the footage that `run` stores. The attributes not listed are the options of `run`.
+
+    Attributes:
+        folder: The output folder of `run`.
+        trunks: The values of --picture-model and --sound-model.
+        gpu: Whether training runs on a GPU.
+    """
+
+    folder: Path
     recipe: PathLike
-    trunks: dict[str, str | None]  # --picture-model and --sound-model
+    trunks: dict[str, str | None]
     minutes: float | None
     retrain: bool
     gpu: bool
     workers: int | None
 
     def fit(self, found: Footage) -> Footage:
-        """What to prepare: all that was found, or a sample. Raises if the disk is too small for either."""
+        """Return the footage to prepare: all of `found`, or a sample of it.
+
+        Raises `SoundsightError` if the disk is too small even for a sample.
+        """
         stored, indexed = self._fingerprints("store"), self._fingerprints("index")
         trains = self.retrain or not self._has_learned()
         catalogue = Catalogue(self.folder / "store", "store")
         sampled = catalogue.videos() if stored and catalogue.sample else []
-        standing = self._standing_sample(found, catalogue, sampled, trains)
-        to_store = [] if standing else _lacking(found.entries, stored)
-        to_index = _lacking(found.entries, indexed)
+        kept_sample = self._sample_to_keep(found, catalogue, sampled, trains)
+        to_store = [] if kept_sample else _new_or_changed(found.entries, stored)
+        to_index = _new_or_changed(found.entries, indexed)
         if not (to_store or to_index or trains):
-            return standing or found
+            return kept_sample or found
 
         new = list({entry.name: entry for entry in to_store + to_index}.values())
         with decoding_pool(self.workers, len(new)) as pool:
             cost = estimate(pool, new, read_sampling(self.recipe))
-            length = _share(cost, new, to_store).duration
-            waiting = _share(cost, new, to_index).size * share_at_once(to_index, pool.workers)
-            # What the store has whole, it keeps. That costs nothing, and the footage may be out of reach one day.
+            length = _estimate_for(cost, new, to_store).duration
+            indexing = _estimate_for(cost, new, to_index)
+            temporary_bytes = indexing.size * share_at_once(to_index, pool.workers)
+            # Videos that are stored whole are kept. That costs nothing, and their files may be unreachable one day.
             whole = {entry.name: entry for entry in found.entries if stored.get(entry.name) == entry.fingerprint}
-            taken = sum(row.duration for row in sampled if row.name in whole) if length else 0
-            seconds = self._seconds_to_store(length, taken, cost, _share(cost, new, to_index).duration, waiting, trains)
-            if standing or seconds >= length:
-                return standing or found
+            already_stored = sum(row.duration for row in sampled if row.name in whole) if length else 0
+            seconds = self._seconds_to_store(length, already_stored, cost, indexing.duration, temporary_bytes, trains)
+            if kept_sample or seconds >= length:
+                return kept_sample or found
             drawn = []
             if trains or not any(entry.needs_opening for entry in whole.values()):
                 note(
                     f"About {spell_duration(length)} of footage is more than training has time or disk for. It gets "
                     f"a sample of {spell_duration(seconds)}, spread over all of it; then everything is indexed."
                 )
-                # From all of the footage, so that the draw does not depend on what an earlier one has stored.
+                # Draw from all of the footage, so that the sample does not depend on what an earlier run stored.
                 pieces = sample.draw(pool, found.entries, seconds)
                 drawn = [piece for piece in pieces if sample.whole_name(piece.name) not in whole]
             else:
                 note(f"About {spell_duration(length)} of new footage is indexed without being stored.")
-        return _only(found, [*whole.values(), *drawn], Sample(minutes=self.minutes))
+        return _as_sample(found, [*whole.values(), *drawn], Sample(minutes=self.minutes))
 
     def _seconds_to_store(
-        self, length: float, taken: float, cost: Estimate, to_index: float, waiting: float, trains: bool
+        self, length: float, already_stored: float, cost: Estimate, to_index: float, temporary: float, trains: bool
     ) -> float:
-        """All of `length`, or as much as there is time and disk for. Says what the run needs of the disk.
+        """Return how many seconds there is time and disk space to store, and print the space needed.
 
-        `taken` is the rest of the footage, which an earlier sample holds whole.
+        Args:
+            length: The seconds of footage that the store lacks.
+            already_stored: The seconds of the other videos, which an earlier sample holds whole.
+            cost: The estimate for decoding the new footage, which gives the store's bytes per second.
+            to_index: The seconds of footage that the index lacks.
+            temporary: The bytes that indexing needs for a while to decode footage that is not stored.
+            trains: Whether this run will train a model.
         """
         wanted = self.minutes * _SAMPLE_PER_MINUTE if self.minutes else math.inf
         hours = min(length, wanted) / 3600
@@ -130,14 +157,14 @@ class DiskBudget:
                 "store": seconds * store,
                 "training": min(seconds, wanted) * cache + sizes.training * trains,
                 "model and its copy": 2 * sizes.model * trains,
-                "index": to_index * sizes.index + (waiting if seconds < length or not length else 0),
+                "index": to_index * sizes.index + (temporary if seconds < length or not length else 0),
                 "to spare": DISK_TO_SPARE * trains,
             }
 
         free, seconds = shutil.disk_usage(self.folder).free, length
-        if length and (length + taken > max(_ALWAYS_WHOLE, 2 * wanted) or sum(needs(length).values()) > free):
+        if length and (length + already_stored > max(_ALWAYS_WHOLE, 2 * wanted) or sum(needs(length).values()) > free):
             fitting = (free - sum(needs(0).values())) / max(store + cache, 1)
-            seconds = min(length, wanted, max(fitting, _LEAST_SAMPLE))
+            seconds = min(length, wanted, max(fitting, _MIN_SAMPLE_SECONDS))
         parts = ", ".join(f"{spell_size(size)} {part}" for part, size in needs(seconds).items() if size)
         total = sum(needs(seconds).values())
         if total > free + 1:
@@ -149,8 +176,11 @@ class DiskBudget:
             note(f"Disk: up to {spell_size(total)} of the {spell_size(free)} free ({parts}).")
         return seconds
 
-    def _standing_sample(self, found: Footage, catalogue: Catalogue, rows: list[Video], trains: bool) -> Footage | None:
-        """The store's sample, unless it is to be drawn again. Added footage must not unsettle a model."""
+    def _sample_to_keep(self, found: Footage, catalogue: Catalogue, rows: list[Video], trains: bool) -> Footage | None:
+        """Return the store's existing sample, or None if there is none or it must be drawn again.
+
+        Keeping the sample means that adding footage does not invalidate a trained model.
+        """
         drawn = catalogue.sample if rows and len(rows) >= catalogue.expected else None
         if drawn is None or self.retrain or (trains and drawn["minutes"] != self.minutes):
             return None
@@ -158,7 +188,7 @@ class DiskBudget:
         if not pieces and not compare(rows, survey_of(found), catalogue.mounts).out_of_reach:
             return None
         note("Keeping the sample that training has. --retrain draws it again from all the footage.")
-        return _only(found, pieces, drawn)
+        return _as_sample(found, pieces, drawn)
 
     def _fingerprints(self, kind: folders.Kind) -> dict[str, str]:
         part = self.folder / kind
@@ -169,16 +199,17 @@ class DiskBudget:
         return folders.has_header(model, "model") and read_card(model).training.verdict == "learned"
 
 
-def _lacking(entries: list[Entry], fingerprints: dict[str, str]) -> list[Entry]:
+def _new_or_changed(entries: list[Entry], fingerprints: dict[str, str]) -> list[Entry]:
     return [entry for entry in entries if entry.needs_opening and fingerprints.get(entry.name) != entry.fingerprint]
 
 
-def _share(cost: Estimate, entries: list[Entry], some: list[Entry]) -> Estimate:
+def _estimate_for(cost: Estimate, entries: list[Entry], some: list[Entry]) -> Estimate:
+    """Scale `cost`, the estimate for `entries`, down to `some` of them by their size in bytes."""
     share = sum(entry.size for entry in some) / max(sum(entry.size for entry in entries), 1)
     return Estimate(cost.duration * share, cost.seconds * share, cost.size * share)
 
 
-def _only(found: Footage, pieces: list[Entry], drawn: Sample) -> Footage:
-    """With whatever cannot be reached, so that its pieces are not taken to be gone."""
+def _as_sample(found: Footage, pieces: list[Entry], drawn: Sample) -> Footage:
+    """Narrow `found` to `pieces`. Files on unplugged drives stay, so that their sampled clips are not deleted."""
     by_name = {entry.name: entry for entry in pieces + [entry for entry in found.entries if entry.unreachable]}
     return replace(found, entries=[by_name[name] for name in sorted(by_name)], sample=drawn, sampled=found.entries)

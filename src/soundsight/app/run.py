@@ -1,4 +1,4 @@
-"""The whole job in one call."""
+"""The whole pipeline in one call: prepare, train, index and report."""
 
 import shlex
 import shutil
@@ -27,6 +27,8 @@ from soundsight.training.train import train
 
 @dataclass(frozen=True)
 class Run:
+    """The result of `run`: its output folder, and the store, model and index in it."""
+
     folder: Path
     store: Store
     model: Model
@@ -34,14 +36,16 @@ class Run:
 
     @property
     def report(self) -> Path:
+        """The path of the HTML report."""
         return self.folder / "report.html"
 
     @property
     def program(self) -> str:
-        """How to call soundsight from this shell: `make demo` runs it from an environment that is not on PATH."""
+        """The shell command that starts soundsight, which is not on PATH under `make demo`."""
         return "soundsight" if shutil.which("soundsight") else f"{shlex.quote(sys.executable)} -m soundsight"
 
     def summary(self) -> str:
+        """Return the text that the `run` command prints, with commands to try next."""
         lines = [summarise(self.index.videos), *([self.store.summary()] if self.store.is_sample else [])]
         lines += [self.model.card.training.summary(), f"Report: {self.report}"]
         if example := next((video for video in self.store.videos if video.trainable), None):
@@ -50,10 +54,11 @@ class Run:
 
     @property
     def serve_command(self) -> str:
-        """Apart from `next_commands`, which all end by themselves."""
+        """The command that serves this run. It is not in `next_commands` because it never ends by itself."""
         return f"  {self.program} serve {shlex.quote(str(self.folder))}"
 
     def next_commands(self, video: Path, sound: Path) -> list[str]:
+        """Return indented shell commands that try `search` and `locate` on the files `video` and `sound`."""
         commands = [
             ["search", self.folder / "index", "--sound", sound],
             ["search", self.folder / "index", "--image", video, "--find", "sounds"],
@@ -62,6 +67,7 @@ class Run:
         return [f"  {self.program} {shlex.join(map(str, words))}" for words in commands]
 
     def as_json(self) -> dict[str, object]:
+        """Return the value that `run --json` prints."""
         training = self.model.card.training.model_dump(include={"verdict", "held_out", "steps", "seconds"})
         parts = {name: str(self.folder / name) for name in ("store", "model", "index")}
         sample = sum(video.duration for video in self.store.videos if video.trainable) if self.store.is_sample else None
@@ -83,12 +89,32 @@ def run(
     retrain: bool = False,
     synthetic: bool = False,
 ) -> Run:
-    """Write `store`, `model`, `index` and `report.html` under `out`. `synthetic` makes the report say so.
+    """Decode footage, train a model on it, index it and write a report.
 
-    Of a large archive the store holds a sample, for training. The index holds all of it.
+    Repeating the call carries on after an interruption and takes in changed footage. Of a large archive, the store
+    holds only a sample for training, while the index holds all of it.
+
+    Args:
+        footage: A folder of videos, one file, or a manifest CSV.
+        out: The folder for `store`, `model`, `index` and `report.html`.
+        recipe: The name of a built-in recipe, or a TOML file.
+        picture_model: The pretrained picture trunk, as a Hugging Face id or a folder. The default is the recipe's.
+        sound_model: The pretrained sound trunk, in the same way.
+        minutes: The most time that training may take. The default is the recipe's.
+        seed: The seed of every random choice in training.
+        workers: The number of decoding processes. The default is one for each core.
+        device: Where the model runs: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        retrain: Whether to train again and replace the model that is there.
+        synthetic: Whether the report warns that the footage is synthetic.
+
+    Returns:
+        The store, the model and the index, all open.
+
+    Raises:
+        SoundsightError: An option is invalid, there is no footage, `out` cannot be used, or the disk is too small.
     """
     folder = Path(out)
-    # A mistake should not wait for the reading.
+    # Check the options first, so that a mistake is reported before the slow decoding.
     trunks = name_trunks(picture_model, sound_model)
     request = make_request(load_recipe(recipe), recipe, minutes=minutes, seed=seed)
     budget = DiskBudget(folder, recipe, trunks, request.minutes, retrain, choose_device(device).type != "cpu", workers)

@@ -1,4 +1,4 @@
-"""Synthetic contact footage: two like balls bounce in uneven rhythms, and only one is heard to strike."""
+"""Synthetic contact footage: two identical balls bounce in uneven rhythms, and only one of them is heard."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,37 +7,52 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from soundsight.app.scenes import SAMPLE_RATE, SIZE, SUPERSAMPLING, write_video
 from soundsight.folders import PathLike
-from soundsight.media import VideoWriter
 from soundsight.media.types import Pixels, Samples
 from soundsight.models.found import Box
 
-SIZE, FRAME_RATE, SAMPLE_RATE = (192, 144), 25, 16_000
+FRAME_RATE = 25
 PITCHES = (350, 1100, 3200)  # hertz: three things that may be struck
-_SMOOTHING = 2  # drawn this many times larger, then reduced
-_RING = 0.25  # seconds
+_RING = 0.25  # the seconds for which a strike rings
 
 
 @dataclass(frozen=True)
 class Ball:
+    """A ball that bounces `height` pixels above the row `floor`, in the column `x`.
+
+    Attributes:
+        strikes: The times at which it hits the floor, from before the episode's start to after its end.
+    """
+
     x: float
     floor: float
     radius: float
     height: float
-    strikes: NDArray[np.float64]  # from before the scene's start to after its end
+    strikes: NDArray[np.float64]
 
     def box(self, time: float) -> Box:
+        """Return the (left, top, right, bottom) of the ball at `time`, in whole pixels."""
         x0, y0, x1, y1 = (round(edge) for edge in self.outline(time))
         return x0, y0, x1, y1
 
     def outline(self, time: float) -> NDArray[np.float64]:
+        """Return the same box without rounding, with shape (4,)."""
         flight = np.interp(time, self.strikes, np.arange(len(self.strikes))) % 1
         y = self.floor - self.radius - 4 * self.height * flight * (1 - flight)
         return np.array([self.x, y, self.x, y]) + self.radius * np.array([-1, -1, 1, 1])
 
 
 class Strikes:
-    """The balls share their colour and size, so only timing tells which is heard."""
+    """A random episode of `seconds`. The balls have the same colour and size, so only timing tells which is heard.
+
+    Attributes:
+        heard: The ball whose strikes make the sound.
+        silent: The other ball.
+        times: The times of the strikes that are heard.
+        pitches: The pitch of each of those strikes, in hertz.
+        sound: The soundtrack, at `SAMPLE_RATE`.
+    """
 
     def __init__(self, rng: np.random.Generator, seconds: float = 6.0) -> None:
         self.seconds = seconds
@@ -51,26 +66,25 @@ class Strikes:
         self.sound = self._clicks(rng)
         self._colour = tuple(rng.integers(170, 255, 3).tolist())
         shades = rng.integers(40, 120, (3, 4, 3)).astype(np.uint8)
-        self._background = Image.fromarray(shades).resize((SIZE[0] * _SMOOTHING, SIZE[1] * _SMOOTHING))
+        self._background = Image.fromarray(shades).resize((SIZE[0] * SUPERSAMPLING, SIZE[1] * SUPERSAMPLING))
 
     def picture(self, time: float) -> Pixels:
+        """Draw the episode at `time` as uint8 RGB of shape (height, width, 3)."""
         canvas = self._background.copy()
         for ball in (self.heard, self.silent):
-            ImageDraw.Draw(canvas).ellipse((ball.outline(time) * _SMOOTHING).tolist(), self._colour)
-        return np.asarray(canvas.reduce(_SMOOTHING))
+            ImageDraw.Draw(canvas).ellipse((ball.outline(time) * SUPERSAMPLING).tolist(), self._colour)
+        return np.asarray(canvas.reduce(SUPERSAMPLING))
 
     def frames(self) -> list[Pixels]:
-        """Each shows the middle of its time on screen, as an exposure would."""
+        """Draw every frame, each at the middle of its time on screen, as a camera's exposure would."""
         return [self.picture((number + 0.5) / FRAME_RATE) for number in range(round(self.seconds * FRAME_RATE))]
 
     def write(self, path: Path) -> None:
-        with VideoWriter(path, SIZE, FRAME_RATE, SAMPLE_RATE) as video:
-            video.add_sound(self.sound)
-            for number, frame in enumerate(self.frames()):
-                video.add_frame(number / FRAME_RATE, frame)
+        """Write the episode as a video with its sound."""
+        write_video(path, self.frames(), FRAME_RATE, self.sound)
 
     def _clicks(self, rng: np.random.Generator) -> Samples:
-        """Over the same hum in every scene, as on one rig."""
+        """Synthesise the strikes over a hum that is the same in every episode, as it would be on one robot."""
         clock = np.arange(round(self.seconds * SAMPLE_RATE)) / SAMPLE_RATE
         sound = 0.004 * np.sin(2 * np.pi * 100 * clock) + rng.normal(0, 0.001, len(clock))
         after = clock[: round(_RING * SAMPLE_RATE) - 1]
@@ -83,7 +97,7 @@ class Strikes:
 
 
 def write_episodes(folder: PathLike, count: int, seed: int = 0, seconds: float = 6.0) -> None:
-    """A folder for each episode, as robots' loggers make. Those already there are kept."""
+    """Write `count` episodes as `episode_N/raw_video.mp4`, as a robot's logger would. Existing files are kept."""
     for number in range(count):
         if not (path := Path(folder, f"episode_{number}", "raw_video.mp4")).exists():
             Strikes(np.random.default_rng([seed, number]), seconds).write(path)

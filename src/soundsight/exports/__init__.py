@@ -1,1 +1,1 @@
-"""Taking things out: hits as CSV or clips, embeddings as tables, and models as ONNX."""
+"""Exports for other programs: hits as CSV or clips, embeddings as tables, and models as ONNX."""

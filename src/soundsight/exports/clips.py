@@ -1,4 +1,4 @@
-"""Hits as files of their own."""
+"""Cuts the hits of a search out of the footage, as video or sound files."""
 
 import math
 import re
@@ -20,13 +20,24 @@ from soundsight.search.index import Index, open_index
 
 LONGEST = 30.0  # seconds; a steady scene is one hit, however long it lasts
 _FRAME_RATE_IF_UNKNOWN = 25.0
-_LONGEST_STEM = 40  # letters, of up to four bytes each
+_LONGEST_STEM = 40  # characters, of up to four bytes each
 
 
 def cut_clips(hits: Iterable[Hit], out: PathLike, *, index: Index | PathLike, longest: float = LONGEST) -> list[Path]:
-    """Write each of an index's hits into the folder `out`, as MP4, or as WAV if it has no picture. Gives the files.
+    """Write each hit into a folder as MP4, or as WAV if its video has no picture.
 
-    A hit of over `longest` seconds gives that many around its best moment. One that cannot be read gives a note.
+    Args:
+        hits: The hits of a search. The files are numbered in this order.
+        out: The folder to write into.
+        index: The index that was searched, or its folder.
+        longest: The most seconds to cut. A longer hit is cut around its best moment.
+
+    Returns:
+        The files that were written. A hit whose video cannot be read is left out, with a note.
+
+    Raises:
+        SoundsightError: `longest` is not positive, `out` is inside the footage, or a file that soundsight did not write
+            would be replaced.
     """
     if not longest > 0:
         raise SoundsightError(f"--longest is {longest:g}. Give a number of seconds above 0.")
@@ -54,32 +65,33 @@ def cut_clips(hits: Iterable[Hit], out: PathLike, *, index: Index | PathLike, lo
 
 
 def span_of(hit: Hit, longest: float = LONGEST) -> tuple[float, float]:
-    """The whole hit, or the `longest` seconds of it that lie around its best moment."""
+    """Return the start and end of the whole hit, or of the `longest` seconds of it around its best moment."""
     start = max(hit.start, min(hit.time - longest / 2, hit.end - longest))
     return start, min(hit.end, start + longest)
 
 
 def cut_clip(
-    source: Source, start: float, end: float, path: Path, short_side: int | None = None, fastest: float = math.inf
+    source: Source, start: float, end: float, path: Path, short_side: int | None = None, max_fps: float = math.inf
 ) -> None:
-    """Write what `source` shows and sounds from `start` to `end`: its sound alone if `path` ends in .wav.
+    """Write `source` from `start` to `end` seconds as an MP4, or only its sound if `path` ends in .wav.
 
-    The picture is scaled down to `short_side`, and thinned to `fastest` frames a second.
+    The picture is reduced to `short_side` pixels and at most `max_fps` frames a second. Raises `MediaError` if the
+    source cannot be read.
     """
     with Clip(source) as clip:
         if path.suffix == ".wav":
             write_wav(path, clip.sound(start, end), SAMPLE_RATE)
         else:
-            _write_video(clip, start, end, path, short_side, fastest)
+            _write_video(clip, start, end, path, short_side, max_fps)
 
 
-def _write_video(clip: Clip, start: float, end: float, path: Path, short_side: int | None, fastest: float) -> None:
-    size, frame_rate = fit(clip.size, short_side), min(clip.frame_rate or _FRAME_RATE_IF_UNKNOWN, fastest)
-    thinned = fastest if fastest < (clip.frame_rate or math.inf) else None
+def _write_video(clip: Clip, start: float, end: float, path: Path, short_side: int | None, max_fps: float) -> None:
+    size, frame_rate = fit(clip.size, short_side), min(clip.frame_rate or _FRAME_RATE_IF_UNKNOWN, max_fps)
+    reduced_fps = max_fps if max_fps < (clip.frame_rate or math.inf) else None
     # The picture on show at the start may date from long before it, and the last may be held long after its time.
     shown = Frame(start, np.asarray(Image.fromarray(clip.frame_at(start)).resize(size, reducing_gap=2)))
     with (
-        Decoder(clip.source, thinned, short_side, SAMPLE_RATE, start, end) as decoder,
+        Decoder(clip.source, reduced_fps, short_side, SAMPLE_RATE, start, end) as decoder,
         VideoWriter(path, size, frame_rate, SAMPLE_RATE, clip.has_sound) as video,
     ):
         video.add_frame(0, shown.pixels)
@@ -94,6 +106,6 @@ def _write_video(clip: Clip, start: float, end: float, path: Path, short_side: i
 
 
 def _file_name(rank: int, total: int, video: Path, start: float, suffix: str) -> str:
-    """The rank keeps names apart, in order, and clear of those that Windows reserves."""
+    """Name a clip. The leading rank makes the names unique and sorted, and avoids those that Windows reserves."""
     stem = re.sub(r"[^\w-]+", "_", video.stem)[:_LONGEST_STEM]
     return f"{rank:0{max(len(str(total)), 2)}}-{stem}-{start:.1f}s.{suffix}"

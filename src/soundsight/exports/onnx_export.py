@@ -1,4 +1,4 @@
-"""Whether ONNX Runtime gives what torch gives, on made-up pictures and sounds."""
+"""Exports a model as ONNX, after checking on synthetic inputs that ONNX Runtime gives the same results as torch."""
 
 from dataclasses import asdict, dataclass
 from importlib.resources import files
@@ -25,72 +25,52 @@ from soundsight.models.trunks.base import Trunk
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession  # type: ignore[import-untyped]
 
-
-_LEAST_COSINE = 0.999
-_MOST_DIFFERENCE = 0.01
+_MIN_COSINE = 0.999
+_MAX_DIFFERENCE = 0.01
 _PICTURE_SIZES = ((160, 120), (360, 640), (1280, 720))
 _SOUND_LENGTHS = (0.4, 1, 2.7)  # in windows
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """The worst of the trials."""
+    """The worst agreement between ONNX Runtime and torch over the test inputs.
 
-    pictures: float  # cosine between embeddings
+    Attributes:
+        pictures: The lowest cosine between the two runtimes' embeddings of a picture.
+        sounds: The same for sounds.
+        match: The largest difference between their match probabilities.
+    """
+
+    pictures: float
     sounds: float
-    match: float  # difference between probabilities
+    match: float
 
     @property
-    def holds(self) -> bool:
-        return self.pictures >= _LEAST_COSINE and self.sounds >= _LEAST_COSINE and self.match <= _MOST_DIFFERENCE
+    def is_close_enough(self) -> bool:
+        """Whether the differences are small enough for the export to be accepted."""
+        return self.pictures >= _MIN_COSINE and self.sounds >= _MIN_COSINE and self.match <= _MAX_DIFFERENCE
 
     def __str__(self) -> str:
         cosines = f"cosine {self.pictures:.5f} for pictures and {self.sounds:.5f} for sounds"
         return f"{cosines}; probabilities within {self.match:.4f}"
 
 
-class Float32Model(Model):
-    """A model that keeps to float32, as ONNX does, even on hardware where bfloat16 is quicker."""
-
-    def _run(self, side: Encoder, arrays: list[Pixels] | list[Samples]) -> EncoderOutput:
-        with torch.no_grad():
-            return side(torch.from_numpy(np.stack(arrays)).to(self.device))
-
-
-def compare(model: Model, sessions: dict[str, "InferenceSession"]) -> Agreement:
-    rng, inputs = np.random.default_rng(0), model.inputs
-    stacks = [_stack(scenes.Scene(rng), inputs.frame_times(1.5).tolist(), size) for size in _PICTURE_SIZES]
-    pictures = [stack[0] if inputs.frames == 1 else stack for stack in stacks]
-    voices = (scenes.voice(scenes.KINDS[at], rng, length * inputs.window) for at, length in enumerate(_SOUND_LENGTHS))
-    sounds = [to_mono(voice, scenes.SAMPLE_RATE, SAMPLE_RATE) for voice in voices]
-    sounds.append(np.zeros(SAMPLE_RATE, np.float32))
-
-    seen, cells = _run_each(sessions["picture"], "pictures", pictures)
-    heard, code, audible = _run_each(sessions["sound"], "samples", sounds)
-    (probability,) = sessions["match"].run(["probability"], {"cells": cells, "code": code, "audible": audible})
-    return Agreement(
-        float((seen * model.embed_images(pictures)).sum(1).min()),
-        float((heard * model.embed_sounds(sounds))[:-1].sum(1).min()),  # silence may have no direction
-        float(np.abs(probability - model.match(pictures, sounds)).max()),
-    )
-
-
-def _stack(scene: scenes.Scene, times: list[float], size: tuple[int, int]) -> Pixels:
-    return np.array([Image.fromarray(scene.picture(time)).resize(size) for time in times])
-
-
-def _run_each(session: "InferenceSession", name: str, arrays: list[Pixels] | list[Samples]) -> list[np.ndarray]:
-    outputs = [session.run(None, {name: array[None]}) for array in arrays]
-    return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
-
-
 @dataclass(frozen=True)
 class Exported:
+    """The result of `export`.
+
+    Attributes:
+        folder: The folder that was written.
+        agreement: How ONNX Runtime agrees with torch in float32.
+        agreement_by_default: How it agrees with torch as that runs on this machine's CPU, which may be in bfloat16.
+    """
+
     folder: Path
-    agreement: Agreement  # with torch in float32
-    agreement_by_default: Agreement  # with torch as it runs on this machine's CPU, which may be in bfloat16
+    agreement: Agreement
+    agreement_by_default: Agreement
 
     def summary(self) -> str:
+        """Return the text that the `export` command prints."""
         lines = [
             f"{self.folder}: {', '.join(saved.GRAPHS.values())}, the model and its README.md.",
             f"ONNX Runtime against torch in float32, at worst: {self.agreement}.",
@@ -100,11 +80,27 @@ class Exported:
         return "\n".join(lines)
 
     def as_json(self) -> dict[str, object]:
+        """Return the value that `export --json` prints."""
         return asdict(self) | {"folder": str(self.folder)}
 
 
 def export(model: PathLike | Model, out: PathLike) -> Exported:
-    """Write the model into the folder `out`, with its parts as ONNX. They are checked against it first."""
+    """Write a model's folder with ONNX files that run without soundsight or torch.
+
+    The files are `picture.onnx`, `sound.onnx` and `match.onnx`. They include the preprocessing, and the folder's
+    README.md describes their inputs and outputs.
+
+    Args:
+        model: A model, its folder, the output folder of `run`, or a Hugging Face id.
+        out: The folder to write. It may be the model's own.
+
+    Returns:
+        The folder, and how closely ONNX Runtime agrees with torch.
+
+    Raises:
+        SoundsightError: The `onnx` extra is missing, ONNX cannot compute this model, the results differ too much, or
+            `out` holds another model.
+    """
     source, folder = load(model, "cpu").folder, Path(out)
     exact = Float32Model(source, "cpu")
     _refuse_what_cannot_be_exported(exact)
@@ -121,7 +117,7 @@ def export(model: PathLike | Model, out: PathLike) -> Exported:
         progress.note("Exporting, and checking the result.")
         graphs = trace(exact)
         sessions = {part: InferenceSession(graph, providers=["CPUExecutionProvider"]) for part, graph in graphs.items()}
-        if not (agreement := compare(exact, sessions)).holds:
+        if not (agreement := compare(exact, sessions)).is_close_enough:
             remedy = "Upgrade torch, onnxscript and onnxruntime, and repeat the command."
             raise SoundsightError(f"{source} does not give the same results as ONNX ({agreement}). {remedy}")
         if folder.resolve() != source.resolve():
@@ -133,6 +129,14 @@ def export(model: PathLike | Model, out: PathLike) -> Exported:
     return Exported(folder, agreement, compare(Model(source, "cpu"), sessions))
 
 
+class Float32Model(Model):
+    """A model that keeps to float32, as ONNX does, even on hardware where bfloat16 is quicker."""
+
+    def _run(self, encoder: Encoder, arrays: list[Pixels] | list[Samples]) -> EncoderOutput:
+        with torch.no_grad():
+            return encoder(torch.from_numpy(np.stack(arrays)).to(self.device))
+
+
 def _refuse_what_cannot_be_exported(model: Model) -> None:
     if isinstance(model.architecture, Paper) and model.architecture.network == "ave-of":
         problem = f"{model.folder} takes optical flow from OpenCV, which ONNX cannot compute."
@@ -142,6 +146,34 @@ def _refuse_what_cannot_be_exported(model: Model) -> None:
         if isinstance(module, Trunk) and not module.is_exportable:
             problem = f"The trunk {module.spec.source} prepares its input with NumPy, which ONNX cannot compute."
             raise SoundsightError(f"{problem} Train with another --sound-model.")
+
+
+def compare(model: Model, sessions: dict[str, "InferenceSession"]) -> Agreement:
+    """Run `model` and its "picture", "sound" and "match" sessions on synthetic inputs of several sizes."""
+    rng, inputs = np.random.default_rng(0), model.inputs
+    stacks = [_stack(scenes.Scene(rng), inputs.frame_times(1.5).tolist(), size) for size in _PICTURE_SIZES]
+    pictures = [stack[0] if inputs.frames == 1 else stack for stack in stacks]
+    voices = (scenes.voice(scenes.KINDS[at], rng, length * inputs.window) for at, length in enumerate(_SOUND_LENGTHS))
+    sounds = [to_mono(voice, scenes.SAMPLE_RATE, SAMPLE_RATE) for voice in voices]
+    sounds.append(np.zeros(SAMPLE_RATE, np.float32))
+
+    picture_embeddings, cells = _run_each(sessions["picture"], "pictures", pictures)
+    sound_embeddings, code, audible = _run_each(sessions["sound"], "samples", sounds)
+    (probability,) = sessions["match"].run(["probability"], {"cells": cells, "code": code, "audible": audible})
+    return Agreement(
+        float((picture_embeddings * model.embed_images(pictures)).sum(1).min()),
+        float((sound_embeddings * model.embed_sounds(sounds))[:-1].sum(1).min()),  # silence may have no direction
+        float(np.abs(probability - model.match(pictures, sounds)).max()),
+    )
+
+
+def _stack(scene: scenes.Scene, times: list[float], size: tuple[int, int]) -> Pixels:
+    return np.array([Image.fromarray(scene.picture(time)).resize(size) for time in times])
+
+
+def _run_each(session: "InferenceSession", name: str, arrays: list[Pixels] | list[Samples]) -> list[np.ndarray]:
+    outputs = [session.run(None, {name: array[None]}) for array in arrays]
+    return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
 
 
 def _instructions(model: Model, agreement: Agreement) -> str:

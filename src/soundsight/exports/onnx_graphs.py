@@ -1,4 +1,7 @@
-"""What each ONNX file computes: a part of a model, with all that `Model` does around it."""
+"""The modules that are traced into the ONNX files.
+
+Each is one part of a model, together with the preprocessing and postprocessing that `Model` does around that part.
+"""
 
 import logging
 import math
@@ -24,40 +27,72 @@ from soundsight.models.queries import MOST_WINDOWS
 _FILTER_REACH = 32  # samples at the lower rate that are sure to cover half of the resampler's filter
 
 
+def trace(model: Model) -> dict[str, bytes]:
+    """Return the serialised ONNX graphs of `model`, under the keys "picture", "sound" and "match"."""
+    frames = () if model.inputs.frames == 1 else (model.inputs.frames,)
+    side = 7 * model.inputs.picture_size  # so that no size is 1, which torch would take to be fixed
+    pictures = torch.zeros(2, *frames, side, side + 5, 3, dtype=torch.uint8)
+    samples = torch.zeros(3, round(2.7 * model.inputs.window * SAMPLE_RATE))
+    picture, sound = PictureGraph(model), SoundGraph(model)
+    with torch.no_grad():
+        (_, cells), (_, code, audible) = picture(pictures), sound(samples)
+    picture_sizes = {0: "pictures", len(frames) + 1: "height", len(frames) + 2: "width"}
+    scored = {"cells": (cells, {0: "pictures"}), "code": (code, {0: "sounds"}), "audible": (audible, {0: "sounds"})}
+    return {
+        "picture": _graph(picture, {"pictures": (pictures, picture_sizes)}, ["embedding", "cells"]),
+        "sound": _graph(sound, {"samples": (samples, {0: "sounds", 1: "samples"})}, ["embedding", "code", "audible"]),
+        "match": _graph(MatchGraph(model), scored, ["probability", "maps"][: 1 + model.architecture.locates]),
+    }
+
+
 class PictureGraph(nn.Module):
+    """The contents of `picture.onnx`: resizing and the picture encoder."""
+
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.side, self.inputs = model.picture_encoder, model.inputs
+        self.encoder, self.inputs = model.picture_encoder, model.inputs
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        """uint8 (batch, [frames,] height, width, 3) to unit embeddings and cells. A side without cells has one."""
+        """Encode pictures of shape (batch, [frames,] height, width, 3), in uint8.
+
+        Returns:
+            Unit embeddings (batch, dimensions) and cells (batch, rows, columns, dimensions). An encoder without a grid
+                gives its embedding as the only cell.
+        """
         frames, size = self.inputs.frames, self.inputs.picture_size
         planes = pictures.movedim(-1, -3).reshape(-1, 3, *pictures.shape[-3:-1]).float()
         resized = F.interpolate(planes, (size, size), mode="bilinear", antialias=True).round()
-        code = self.side(resized.reshape(-1, frames, 3, size, size))
-        return F.normalize(code.embedding), code.embedding[:, None, None] if code.cells is None else code.cells
+        output = self.encoder(resized.reshape(-1, frames, 3, size, size))
+        return F.normalize(output.embedding), output.embedding[:, None, None] if output.cells is None else output.cells
 
 
 class SoundGraph(nn.Module):
+    """The contents of `sound.onnx`: resampling, cutting into windows, the sound encoder, and pooling by loudness."""
+
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.side, self.inputs = model.sound_encoder, model.inputs
+        self.encoder, self.inputs = model.sound_encoder, model.inputs
         self.resample = nn.Identity() if model.inputs.sample_rate == SAMPLE_RATE else Resample(model.inputs.sample_rate)
 
     def forward(self, samples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """(batch, any) at 48 kHz to unit embeddings, the same at the length that the scorer takes, and audibility."""
+        """Encode mono sounds at 48 kHz, of shape (batch, samples) with any length.
+
+        Returns:
+            Unit embeddings (batch, dimensions), the same with the norm that the scorer expects, and whether each sound
+                is audible (batch,).
+        """
         windows = self._windows(self.resample(samples))
-        spreads = (windows - windows.mean(2, keepdim=True)).square().mean(2).sqrt()
-        spreads, loudest = spreads.topk(torch.sym_min(windows.shape[1], MOST_WINDOWS))
+        levels = (windows - windows.mean(2, keepdim=True)).square().mean(2).sqrt()
+        levels, loudest = levels.topk(torch.sym_min(windows.shape[1], MOST_WINDOWS))
         windows = windows[torch.arange(windows.shape[0])[:, None], loudest]
-        codes = self.side(windows.flatten(0, 1)).embedding.unflatten(0, windows.shape[:2])
-        weights = spreads.clamp(min=1e-12)  # the exporter would drop "+ 1e-12" as doing nothing
+        embeddings = self.encoder(windows.flatten(0, 1)).embedding.unflatten(0, windows.shape[:2])
+        weights = levels.clamp(min=1e-12)  # the exporter would drop "+ 1e-12" as doing nothing
         weights = weights / weights.sum(1, keepdim=True)
-        embedding = F.normalize((weights[..., None] * codes).sum(1))
-        return embedding, embedding * (weights * codes.norm(dim=2)).sum(1, keepdim=True), spreads[:, 0] >= SILENCE
+        embedding = F.normalize((weights[..., None] * embeddings).sum(1))
+        return embedding, embedding * (weights * embeddings.norm(dim=2)).sum(1, keepdim=True), levels[:, 0] >= SILENCE
 
     def _windows(self, samples: Tensor) -> Tensor:
-        """(batch, windows, samples), as `as_windows` cuts them but without a branch on the length."""
+        """Cut (batch, windows, samples) as `as_windows` does, but with no branch on the length, for tracing."""
         length, size = samples.shape[1], self.inputs.window_samples
         if self.inputs.task.compares_timing:  # the middle alone
             return F.pad(samples, (size, size))[:, torch.arange(size)[None] + (length + size) // 2]
@@ -71,19 +106,28 @@ class SoundGraph(nn.Module):
 
 
 class MatchGraph(nn.Module):
+    """The contents of `match.onnx`: the scorer and its calibration."""
+
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.scorer, self.calibration, self.locates = model.scorer, model.card.calibration, model.architecture.locates
 
     def forward(self, cells: Tensor, code: Tensor, audible: Tensor) -> tuple[Tensor, ...]:
-        """Probabilities (pictures, sounds), and maps (pictures, sounds, rows, columns) if the network locates."""
-        seen, heard = EncoderOutput(cells.mean((1, 2)), cells=cells), EncoderOutput(code)
-        probability = self.calibration(self.scorer(seen, heard)) * audible.float()
-        return (probability, self.scorer.maps(seen, heard)) if self.locates else (probability,)
+        """Score every picture against every sound, from the outputs of the other two graphs.
+
+        Returns:
+            Probabilities (pictures, sounds), and also maps (pictures, sounds, rows, columns) if the network locates.
+        """
+        pictures, sounds = EncoderOutput(cells.mean((1, 2)), cells=cells), EncoderOutput(code)
+        probability = self.calibration(self.scorer(pictures, sounds)) * audible.float()
+        return (probability, self.scorer.maps(pictures, sounds)) if self.locates else (probability,)
 
 
 class Resample(nn.Module):
-    """From 48 kHz, as a convolution with the very filter that `to_mono` uses, found by giving it impulses."""
+    """Resamples from 48 kHz to `rate` by a convolution.
+
+    Its filter is the impulse response of `to_mono`, so that the two give the same samples.
+    """
 
     def __init__(self, rate: int) -> None:
         super().__init__()
@@ -97,40 +141,23 @@ class Resample(nn.Module):
         self.filters = nn.Buffer(torch.from_numpy(responses)[:, None])
 
     def forward(self, samples: Tensor) -> Tensor:
+        """Resample (batch, samples) to (batch, samples at the new rate)."""
         ended = F.pad(samples, (0, self.reach + self.down))
         padded = torch.cat([ended[:, 1 : self.reach + 1].flip(1), ended], 1)  # FFmpeg mirrors the start
         resampled = F.conv1d(padded[:, None], self.filters, stride=self.down).mT.flatten(1)
         return resampled[:, torch.arange((2 * samples.shape[1] * self.up + self.down) // (2 * self.down))]
 
 
-def trace(model: Model) -> dict[str, bytes]:
-    """The picture, sound and match graphs."""
-    frames = () if model.inputs.frames == 1 else (model.inputs.frames,)
-    side = 7 * model.inputs.picture_size  # so that no size is 1, which torch would take to be fixed
-    pictures = torch.zeros(2, *frames, side, side + 5, 3, dtype=torch.uint8)
-    samples = torch.zeros(3, round(2.7 * model.inputs.window * SAMPLE_RATE))
-    see, hear = PictureGraph(model), SoundGraph(model)
-    with torch.no_grad():
-        (_, cells), (_, code, audible) = see(pictures), hear(samples)
-    picture_sizes = {0: "pictures", len(frames) + 1: "height", len(frames) + 2: "width"}
-    codes = {"cells": (cells, {0: "pictures"}), "code": (code, {0: "sounds"}), "audible": (audible, {0: "sounds"})}
-    return {
-        "picture": _graph(see, {"pictures": (pictures, picture_sizes)}, ["embedding", "cells"]),
-        "sound": _graph(hear, {"samples": (samples, {0: "sounds", 1: "samples"})}, ["embedding", "code", "audible"]),
-        "match": _graph(MatchGraph(model), codes, ["probability", "maps"][: 1 + model.architecture.locates]),
-    }
-
-
 def _graph(module: nn.Module, inputs: dict[str, tuple[Tensor, dict[int, str]]], outputs: list[str]) -> bytes:
-    """`inputs` holds an example of each, and the axes that may have any size."""
-    examples, free = zip(*inputs.values(), strict=True)
+    """Export one module. `inputs` gives an example of each input, and names the axes that may have any size."""
+    examples, dynamic_axes = zip(*inputs.values(), strict=True)
     with _quiet():
         program = torch.onnx.export(
             module.eval(),
             examples,
             input_names=list(inputs),
             output_names=outputs,
-            dynamic_shapes=free,
+            dynamic_shapes=dynamic_axes,
             custom_translation_table={torch.ops.aten._cdist_forward.default: _distances},
             opset_version=op.version,
             verbose=False,
@@ -141,7 +168,7 @@ def _graph(module: nn.Module, inputs: dict[str, tuple[Tensor, dict[int, str]]], 
 
 
 def _distances(these: Any, those: Any, *_: object) -> Any:
-    """`torch.cdist`, which AVE-Net's scorer uses and the exporter lacks."""
+    """Compute `torch.cdist` in ONNX. AVE-Net's scorer uses it, and the exporter has no translation for it."""
     second: Any = [1]  # onnxscript makes a tensor of a list, though its types do not say so
     third: Any = [2]
     return op.ReduceL2(op.Sub(op.Unsqueeze(these, second), those), third, keepdims=0)
@@ -149,7 +176,7 @@ def _distances(these: Any, those: Any, *_: object) -> Any:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter warns of its own deprecations, and that torchvision is missing."""
+    """Hide the exporter's warnings about its own deprecations and about torchvision being missing."""
     levels = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnxscript"))}
     for logger in levels:
         logger.setLevel(logging.ERROR)

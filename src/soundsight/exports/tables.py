@@ -1,4 +1,4 @@
-"""CSV that is safe to open in a spreadsheet."""
+"""Writes CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -10,35 +10,34 @@ from soundsight.progress import printable
 if TYPE_CHECKING:
     from soundsight.search.hits import Hit
 
-
 Row = Mapping[str, object]
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
+_HIT_COLUMNS = ("video", "start", "end", "score", "time", "name")
 
-_COLUMNS = ("video", "start", "end", "score", "time", "name")
+
+def hits_csv(hits: Iterable["Hit"]) -> str:
+    """Return hits as CSV. `video` is the path, `time` the best moment, and `name` the video's name in the index."""
+    return inert_csv((vars(hit) | {"video": str(hit.video)} for hit in hits), _HIT_COLUMNS)
 
 
 def inert_csv(rows: Iterable[Row], columns: Sequence[str]) -> str:
-    """A header and a line for each row, in which text stays text."""
+    """Return `columns` of `rows` as CSV with a header, escaping text that a spreadsheet would run as a formula."""
     text = io.StringIO()
-    lines = ([_inert(row[column]) for column in columns] for row in rows)
+    lines = ([_escape_formula(row[column]) for column in columns] for row in rows)
     csv.writer(text, lineterminator="\n").writerows([columns, *lines])
     return text.getvalue()
 
 
 def one_line(text: object) -> str:
+    """Return `text` as a printable string with its line breaks escaped."""
     return printable(text).replace("\n", r"\n")
 
 
-def _inert(value: object) -> object:
-    """A spreadsheet runs text that begins like a formula, unless an apostrophe comes first."""
+def _escape_formula(value: object) -> object:
+    """Put an apostrophe before text that begins like a formula, so that a spreadsheet does not run it."""
     if not isinstance(value, str):
         return value
     text = one_line(value)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
-
-
-def hits_csv(hits: Iterable["Hit"]) -> str:
-    """A row for each hit. `video` is its path, `time` its best moment, and `name` its name in the index."""
-    return inert_csv((vars(hit) | {"video": str(hit.video)} for hit in hits), _COLUMNS)

@@ -1,4 +1,4 @@
-"""Filling the report's template."""
+"""Writes `report.html`, one self-contained page that says how a run went."""
 
 import shlex
 from base64 import b64encode
@@ -21,11 +21,14 @@ from soundsight.report.charts import learning_curves
 from soundsight.report.examples import Examples
 from soundsight.search.index import Index
 
-_MOST_REASONS, _MOST_NAMES = 100, 200
+_MAX_REASONS, _MAX_NAMES = 100, 200
 
 
 def write_report(path: PathLike, store: Store, model: Model, index: Index, *, synthetic: bool = False) -> None:
-    """Write the page for a model that was trained on `store`, and an index of the same footage."""
+    """Write the report to `path`, for a model that was trained on `store` and an index of the same footage.
+
+    With `synthetic`, the page warns that the footage is easier than real video.
+    """
     environment = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,
@@ -40,21 +43,21 @@ def write_report(path: PathLike, store: Store, model: Model, index: Index, *, sy
         store=store,
         architecture=model.architecture,
         training=model.card.training,
-        charts=learning_curves(model.card.training),
+        charts=list(learning_curves(model.card.training)),
         audit=audit(store, model, quick=True),
         summary=f"{summarise(index.videos)}\n{store.summary()}" if store.is_sample else store.summary(),
-        groups=account_for(index.videos if store.is_sample else store.videos),
+        groups=group_unused_files(index.videos if store.is_sample else store.videos),
         examples=examples,
-        audit_command=_spell(["audit", store.folder, "--model", model.folder.absolute()]),
-        commands=_commands(examples, model, index),
+        audit_command=_shell_command(["audit", store.folder, "--model", model.folder.absolute()]),
+        commands=_next_commands(examples, model, index),
         synthetic=synthetic,
     )
     with folders.atomic(Path(path)) as partial:
         partial.write_text(page, encoding="utf-8")
 
 
-def _commands(examples: Examples, model: Model, index: Index) -> dict[str, str]:
-    """What to try next, on the user's own files."""
+def _next_commands(examples: Examples, model: Model, index: Index) -> dict[str, str]:
+    """Return commands to try on the user's own files, keyed by their purpose."""
     typable = [query for query in examples.queries if query.video.trainable and is_printable(str(query.video.path))]
     video, at = (typable[0].video.path, f"{typable[0].time:.1f}") if typable else ("VIDEO", "1.0")
     search = ["search", index.folder.absolute()]
@@ -69,28 +72,33 @@ def _commands(examples: Examples, model: Model, index: Index) -> dict[str, str]:
     if learned and model.architecture.locates:
         commands["Paint the heatmap onto a video"] = [*locate, "--out", "heatmap.mp4"]
         commands["Swap in another sound"] = [*locate, "--sound", "SOUND", "--out", "swapped.mp4"]
-    return {purpose: _spell(words) for purpose, words in commands.items()}
+    return {purpose: _shell_command(words) for purpose, words in commands.items()}
 
 
-def _spell(words: Iterable[object]) -> str:
+def _shell_command(words: Iterable[object]) -> str:
     return shlex.join(["soundsight", *map(str, words)])
 
 
 @dataclass(frozen=True)
-class Reason:
+class FileReason:
+    """One reason why files were not used in full, with their total and the names of the first few."""
+
     text: str
     total: int
     names: list[str]  # the first few
 
 
 @dataclass(frozen=True)
-class Group:
+class FileGroup:
+    """The files that had one outcome, such as being skipped. Only the commonest reasons are listed."""
+
     title: str
     total: int
-    reasons: list[Reason]  # the commonest, which need not add up to `total`
+    reasons: list[FileReason]  # the commonest, which need not add up to `total`
 
 
-def account_for(videos: Sequence[Video]) -> list[Group]:
+def group_unused_files(videos: Sequence[Video]) -> list[FileGroup]:
+    """Group the files that were not used in full by outcome and by reason, leaving out empty groups."""
     statuses = {"Skipped": "skipped", "Read in part": "partial", "Ignored": "ignored"}
     groups = [
         _group(title, [(video.name, video.reason) for video in videos if video.status == status])
@@ -100,9 +108,9 @@ def account_for(videos: Sequence[Video]) -> list[Group]:
     return [group for group in (*groups, _group("Searchable, but left out of training", left_out)) if group.total]
 
 
-def _group(title: str, files: list[tuple[str, str | None]]) -> Group:
+def _group(title: str, files: list[tuple[str, str | None]]) -> FileGroup:
     names = defaultdict(list)
     for name, reason in files:
         names[reason or ""].append(name)
-    commonest = sorted(names.items(), key=lambda item: -len(item[1]))[:_MOST_REASONS]
-    return Group(title, len(files), [Reason(text, len(some), some[:_MOST_NAMES]) for text, some in commonest])
+    commonest = sorted(names.items(), key=lambda item: -len(item[1]))[:_MAX_REASONS]
+    return FileGroup(title, len(files), [FileReason(text, len(some), some[:_MAX_NAMES]) for text, some in commonest])

@@ -1,37 +1,43 @@
-"""The learning curves, as coordinates for the template to draw."""
+"""Computes the points and axes of the learning curves, which the report's template draws."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from soundsight.models.card import TrainingRecord
 
-_MOST_TICKS, _MOST_POINTS = 6, 400
+_MAX_TICKS, _MAX_POINTS = 6, 400
+# Each curve has a title, its field in the training history, and its value by chance.
+_CURVES = (("Training loss", "loss", None), ("Held-out AUC", "auc", 0.5), ("Held-out separation", "separation", 0))
 
 
 @dataclass(frozen=True)
 class Axis:
-    """Round numbers that span some values."""
+    """An axis of a chart, with ticks at round numbers."""
 
     ticks: list[float]
 
     @classmethod
     def spanning(cls, values: list[float], finest_step: float) -> "Axis":
+        """Return an axis that covers `values`, with ticks at least `finest_step` apart."""
         low, high = min(values), max(values)
-        rough = max((high - low) / _MOST_TICKS, finest_step)
+        rough = max((high - low) / _MAX_TICKS, finest_step)
         power = 10 ** math.floor(math.log10(rough))
         step = next(power * digit for digit in (1, 2, 5, 10) if power * digit >= rough)
         first = math.floor(low / step)
         return cls([round(n * step, 9) for n in range(first, max(math.ceil(high / step), first + 1) + 1)])
 
     def place(self, value: float, first: float, last: float) -> float:
-        """Where `value` lies if the axis is drawn from `first` to `last`."""
+        """Return the coordinate of `value` on the axis when that is drawn from `first` to `last`."""
         return round(float(np.interp(value, (self.ticks[0], self.ticks[-1]), (first, last))), 1)
 
 
 @dataclass(frozen=True)
 class Chart:
+    """One learning curve. `points` are (step, value), and `chance` is the value of guessing, if there is one."""
+
     title: str
     points: list[tuple[int, float]]  # step and value
     x: Axis
@@ -39,22 +45,11 @@ class Chart:
     chance: float | None
 
 
-def learning_curves(training: TrainingRecord) -> list[Chart]:
-    history, steps = training.history, training.steps
-    charts = [
-        _chart("Training loss", [(point.step, point.loss) for point in history], steps),
-        _chart("Held-out AUC", [(point.step, point.auc) for point in history], steps, chance=0.5),
-        _chart("Held-out separation", [(point.step, point.separation) for point in history], steps, chance=0),
-    ]
-    return [chart for chart in charts if chart]
-
-
-def _chart(
-    title: str, history: list[tuple[int, float | None]], steps: int, chance: float | None = None
-) -> Chart | None:
-    points = [(step, value) for step, value in history if value is not None and math.isfinite(value)]
-    if not points:
-        return None
-    values = [value for _, value in points] + ([] if chance is None else [chance])
-    x, y = Axis.spanning([0, steps, points[-1][0]], 1), Axis.spanning(values, 0.01)
-    return Chart(title, points[:: math.ceil(len(points) / _MOST_POINTS)], x, y, chance)
+def learning_curves(training: TrainingRecord) -> Iterator[Chart]:
+    """Yield the charts of the loss and the held-out metrics, leaving out any that has no finite value."""
+    for title, metric, chance in _CURVES:
+        history = [(point.step, getattr(point, metric)) for point in training.history]
+        if points := [(step, value) for step, value in history if value is not None and math.isfinite(value)]:
+            values = [value for _, value in points] + ([] if chance is None else [chance])
+            x, y = Axis.spanning([0, training.steps, points[-1][0]], 1), Axis.spanning(values, 0.01)
+            yield Chart(title, points[:: math.ceil(len(points) / _MAX_POINTS)], x, y, chance)

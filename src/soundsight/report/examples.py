@@ -1,4 +1,4 @@
-"""Searches and heatmaps for the report, from moments chosen by a rule that cannot see how they turn out."""
+"""The report's example searches and heatmaps. Their moments are evenly spaced, not picked for good results."""
 
 import math
 from collections.abc import Iterator
@@ -18,27 +18,26 @@ from soundsight.data.store import Store
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.media import encode_jpeg, encode_mp3
-from soundsight.media.types import Pixels
+from soundsight.media.types import Modality, Pixels
 from soundsight.models.inputs import is_silent
 from soundsight.models.model import Model
 from soundsight.search.index import Index
 from soundsight.training.job import footage_digest
 
-Given = Literal["sound", "picture"]
-Wanted = Literal["frames", "sounds"]
-Place = tuple[Path, float]  # a manifest may cut one file many ways, and so may a sample
+QueryKind = Literal["sound", "picture"]
+Place = tuple[Path, float]  # by path, since a manifest or a sample may cut one file into many videos
 
 _MOMENTS, _SEARCHES, _HITS = 6, 3, 4
 _HITS_ASKED = 40  # more than are shown, since many repeat a video
-_APART = 10.0  # seconds between two moments shown together, where one video is all there is
-_PLAYED = 2.0  # seconds
+_MIN_SECONDS_APART = 10.0  # between two moments shown together, if the footage is one video
+_SOUND_SECONDS = 2.0
 _MARGIN = 3  # seconds decoded on either side of a hit that the store lacks
-_TILE = (400, 300)
+_TILE_SIZE = (400, 300)
 
 
 @dataclass(frozen=True)
-class Spot:
-    """One moment of one video."""
+class ExampleMoment:
+    """One moment of one video, with a recording that covers it."""
 
     video: Video
     recording: Recording
@@ -46,11 +45,14 @@ class Spot:
 
     @property
     def place(self) -> Place:
+        """The file and the time, which decide whether two moments are too close to be shown together."""
         return self.video.path, self.time
 
 
 @dataclass(frozen=True)
 class Tile:
+    """What the report shows of one moment: its video's name, its time, and any picture, sound and score."""
+
     name: str
     time: float
     jpeg: bytes | None
@@ -59,6 +61,14 @@ class Tile:
 
 
 class Examples:
+    """Chooses example moments from `store`, and makes the report's searches and heatmaps for them.
+
+    Attributes:
+        queries: The chosen moments, which come from the held-out footage if there is any.
+        are_held_out: Whether the model is known not to have trained on them.
+        is_one_video: Whether the footage is a single file.
+    """
+
     def __init__(self, store: Store, model: Model, index: Index) -> None:
         self._store, self._model, self._index = store, model, index
         readable = [video for video in store.videos if video.readable]
@@ -71,28 +81,28 @@ class Examples:
         chosen = np.linspace(0, len(segments), min(_MOMENTS, len(segments)), endpoint=False).astype(int)
         self.queries = [self._query(videos[segments[number].video], segments[number]) for number in chosen]
 
-    def searches(self, given: Given, wanted: Wanted) -> list[tuple[Tile, list[Tile]]]:
-        """Each query with its hits, best first."""
+    def searches(self, given: QueryKind, wanted: Modality) -> list[tuple[Tile, list[Tile]]]:
+        """Search for `wanted` by the sound or picture of a few queries. Returns each with its hits, best first."""
         usable = [s for s in self.queries if (self._is_audible(s) if given == "sound" else s.video.has_picture)]
         spread = usable[:: max(len(usable) // _SEARCHES, 1)][:_SEARCHES]
-        return [(self._tile(spot, with_sound=given == "sound"), self._hits(spot, given, wanted)) for spot in spread]
+        return [(self._tile(query, with_sound=given == "sound"), self._hits(query, given, wanted)) for query in spread]
 
     def heatmaps(self) -> list[list[Tile]]:
-        """Each picture with its own sound, then with the next query's from another video, if there is one."""
-        spots = [spot for spot in self.queries if spot.video.has_picture and self._is_audible(spot)]
+        """Return a row for each query: its heatmap for its own sound, then for a sound from elsewhere, if any."""
+        moments = [moment for moment in self.queries if moment.video.has_picture and self._is_audible(moment)]
         rows = []
-        for number, spot in enumerate(spots):
-            others = [
-                other for other in spots[number + 1 :] + spots[:number] if self._are_apart(spot.place, other.place)
-            ]
-            rows.append([self._heatmap(spot, heard) for heard in (spot, *others[:1])])
+        for number, moment in enumerate(moments):
+            following = moments[number + 1 :] + moments[:number]
+            others = [other for other in following if self._are_apart(moment.place, other.place)]
+            rows.append([self._heatmap(moment, sound) for sound in (moment, *others[:1])])
         return rows
 
-    def _query(self, video: Video, segment: Segment) -> Spot:
+    def _query(self, video: Video, segment: Segment) -> ExampleMoment:
         recording = self._store.open(video)
-        return Spot(video, recording, self._model.inputs.task.example_time(recording, segment.start, segment.end))
+        time = self._model.inputs.task.example_time(recording, segment.start, segment.end)
+        return ExampleMoment(video, recording, time)
 
-    def _hits(self, query: Spot, given: Given, wanted: Wanted) -> list[Tile]:
+    def _hits(self, query: ExampleMoment, given: QueryKind, wanted: Modality) -> list[Tile]:
         inputs = self._model.inputs
         hits = self._index.search(
             sound=inputs.window_at(query.recording, query.time) if given == "sound" else None,
@@ -104,49 +114,49 @@ class Examples:
         shown, tiles = [query.place], list[Tile]()
         for hit in hits:
             if len(tiles) < _HITS and all(self._are_apart(place, (hit.video, hit.time)) for place in shown):
-                with suppress(SoundsightError), self._visit(self._index.video(hit.name), hit.time) as spot:
-                    tiles.append(self._tile(spot, wanted == "sounds", hit.score))
-                    shown.append(spot.place)
+                with suppress(SoundsightError), self._open_moment(self._index.video(hit.name), hit.time) as moment:
+                    tiles.append(self._tile(moment, wanted == "sounds", hit.score))
+                    shown.append(moment.place)
         return tiles
 
     @contextmanager
-    def _visit(self, video: Video, time: float) -> Iterator[Spot]:
-        """From the store, or else from a few seconds of the footage. Raises if that is out of reach."""
+    def _open_moment(self, video: Video, time: float) -> Iterator[ExampleMoment]:
+        """Open a moment from the store, or else decode it. Raises `SoundsightError` if its file is missing."""
         if stored := self._store.copy_of(video):
-            yield Spot(video, stored, time)
+            yield ExampleMoment(video, stored, time)
             return
         start, end = max(math.floor(time) - _MARGIN, video.start), min(time + _MARGIN, video.end)
         with decoded_part(video.source, start, end, self._store.sampling) as part:
-            yield Spot(replace(video, frame_count=len(part.frame_times)), part, time)
+            yield ExampleMoment(replace(video, frame_count=len(part.frame_times)), part, time)
 
-    def _is_audible(self, spot: Spot) -> bool:
-        return not is_silent(self._model.inputs.window_at(spot.recording, spot.time))
+    def _is_audible(self, moment: ExampleMoment) -> bool:
+        return not is_silent(self._model.inputs.window_at(moment.recording, moment.time))
 
     def _are_apart(self, first: Place, second: Place) -> bool:
-        return abs(first[1] - second[1]) >= _APART if self.is_one_video else first[0] != second[0]
+        return abs(first[1] - second[1]) >= _MIN_SECONDS_APART if self.is_one_video else first[0] != second[0]
 
-    def _heatmap(self, seen: Spot, heard: Spot) -> Tile:
+    def _heatmap(self, picture: ExampleMoment, sound: ExampleMoment) -> Tile:
         inputs = self._model.inputs
-        stack = inputs.stack_at(seen.recording, seen.time)
-        found = self._model.locate(stack, inputs.window_at(heard.recording, heard.time), inputs.sample_rate)
+        stack = inputs.stack_at(picture.recording, picture.time)
+        found = self._model.locate(stack, inputs.window_at(sound.recording, sound.time), inputs.sample_rate)
         jpeg = _small_jpeg(paint(stack[len(stack) // 2], found))
-        return Tile(whole_name(heard.video.name), heard.time, jpeg, _mp3(heard), found.score)
+        return Tile(whole_name(sound.video.name), sound.time, jpeg, _mp3(sound), found.score)
 
-    def _tile(self, spot: Spot, with_sound: bool, score: float | None = None) -> Tile:
+    def _tile(self, moment: ExampleMoment, with_sound: bool, score: float | None = None) -> Tile:
         jpeg = None
-        if spot.video.has_picture:
-            stack = self._model.inputs.stack_at(spot.recording, spot.time)
+        if moment.video.has_picture:
+            stack = self._model.inputs.stack_at(moment.recording, moment.time)
             jpeg = _small_jpeg(stack[len(stack) // 2])
-        return Tile(whole_name(spot.video.name), spot.time, jpeg, _mp3(spot) if with_sound else None, score)
+        return Tile(whole_name(moment.video.name), moment.time, jpeg, _mp3(moment) if with_sound else None, score)
 
 
 def _small_jpeg(pixels: Pixels) -> bytes:
     image = Image.fromarray(pixels)
-    image.thumbnail(_TILE)
+    image.thumbnail(_TILE_SIZE)
     return encode_jpeg(np.asarray(image), quality=80)
 
 
-def _mp3(spot: Spot) -> bytes:
-    recording = spot.recording
-    start, end = max(spot.time - _PLAYED / 2, recording.start), min(spot.time + _PLAYED / 2, recording.end)
+def _mp3(moment: ExampleMoment) -> bytes:
+    recording, time = moment.recording, moment.time
+    start, end = max(time - _SOUND_SECONDS / 2, recording.start), min(time + _SOUND_SECONDS / 2, recording.end)
     return encode_mp3(recording.sound(start, end), recording.sample_rate)
