@@ -14,7 +14,7 @@ from soundsight.data.split import split_footage
 from soundsight.media import VideoWriter
 from soundsight.models.saved import fold_of
 from soundsight.training import cache, folds, loop
-from soundsight.training.cache import ROW, Cached
+from soundsight.training.cache import ROW, CachedFeatures
 from soundsight.training.losses import InfoNCE
 
 
@@ -144,7 +144,7 @@ def test_spare_heads_serve_the_training_videos_and_never_saw_them(scene_model, s
 
     rows = np.array([(segment.file, 0, 0, 0) for segment in split.train], ROW)
     for fold in range(3):
-        used = folds.without_fold(Cached(rows, None, None), split, fold).usable
+        used = folds.without_fold(CachedFeatures(rows, None, None), split, fold).usable
         assert len(used) > len(trained) / 2
         assert all(fold_of(trained[row].size, scene_model.weights) != fold for row in used)
 

@@ -1,4 +1,4 @@
-"""Changes to pictures and sounds that leave what they show alone."""
+"""Data augmentation: random changes to pictures and sounds, and noise to use as negatives."""
 
 import math
 
@@ -15,33 +15,41 @@ from soundsight.models.spec import Spec
 
 
 class Augmentation(Spec):
-    """Each amount is the most either way. The default changes nothing."""
+    """The `[augmentation]` table of a recipe.
 
-    crop: float = Field(default=1.0, gt=0, le=1)  # the least share of each side that is kept
-    flip: bool = False
-    zoom: NonNegativeFloat = 0.0  # as a logarithm
-    stretch: NonNegativeFloat = 0.0  # of width against height, as a logarithm
-    shift: NonNegativeFloat = 0.0  # share of half the picture
+    Each amount is the largest change in either direction. The defaults change nothing.
+    """
+
+    crop: float = Field(default=1.0, gt=0, le=1)  # the smallest fraction of the width and height that a crop keeps
+    flip: bool = False  # mirror half of the pictures
+    zoom: NonNegativeFloat = 0.0  # log of the scale factor
+    stretch: NonNegativeFloat = 0.0  # log of the change in aspect ratio
+    shift: NonNegativeFloat = 0.0  # fraction of half the picture
     rotation: NonNegativeFloat = 0.0  # radians
-    brightness: NonNegativeFloat = 0.0  # share of the full range
-    contrast: NonNegativeFloat = 0.0
-    invert: bool = False  # light for dark, half of the time
-    saturation: NonNegativeFloat = 0.0
-    tint: NonNegativeFloat = 0.0  # share of the full range, for each colour
-    loudness: NonNegativeFloat = 0.0  # as a logarithm
+    brightness: NonNegativeFloat = 0.0  # fraction of the full range
+    contrast: NonNegativeFloat = 0.0  # relative change
+    invert: bool = False  # swap light and dark in half of the pictures
+    saturation: NonNegativeFloat = 0.0  # relative change
+    tint: NonNegativeFloat = 0.0  # fraction of the full range, for each colour
+    loudness: NonNegativeFloat = 0.0  # log of the gain
     misalignment: NonNegativeFloat = 0.0  # seconds between the frame and the middle of its sound
-    speed: float = Field(default=0.0, ge=0, le=1)  # of the sound, and so its pitch, as a logarithm
+    speed: float = Field(default=0.0, ge=0, le=1)  # log of the sound's playback speed, which changes its pitch too
 
     def pictures(self, stacks: Tensor, size: int) -> Tensor:
-        """(batch, frames, channels, height, width) in 0..255, to squares of `size`. A stack's frames change alike."""
+        """Randomly warp and recolour frame stacks. All frames of a stack change in the same way.
+
+        Args:
+            stacks: (batch, frames, channels, height, width), with values in 0..255.
+            size: The width and height of the result, if any geometric change is enabled.
+        """
         if self.crop < 1 or self.flip or self.zoom or self.stretch or self.shift or self.rotation:
-            stacks = self._move(stacks, size)
+            stacks = self._warp(stacks, size)
         if self.brightness or self.contrast or self.saturation or self.tint or self.invert:
             stacks = self._recolour(stacks)
         return stacks
 
     def sound(self, inputs: Inputs, recording: Recording, time: float, rng: np.random.Generator) -> Samples:
-        """A window near `time`."""
+        """Return the (samples,) window of `recording` near `time`, with a random shift, gain and speed."""
         edge = inputs.window / 2
         earliest, latest = min(time, recording.start + edge), max(time, recording.end - edge)
         time = rng.uniform(max(time - self.misalignment, earliest), min(time + self.misalignment, latest))
@@ -52,18 +60,17 @@ class Augmentation(Spec):
         # Cutting or padding the spectrum resamples without the dullness that interpolation would leave as a cue.
         return np.fft.irfft(np.fft.rfft(samples), inputs.window_samples).astype(np.float32) * (gain / speed)
 
-    def _move(self, stacks: Tensor, size: int) -> Tensor:
-        crop, zoom, stretch, angle, x, y, side = torch.rand(7, len(stacks), device=stacks.device) * 2 - 1
+    def _warp(self, stacks: Tensor, size: int) -> Tensor:
+        crop, zoom, stretch, angle, x, y, mirror = torch.rand(7, len(stacks), device=stacks.device) * 2 - 1
         cropped = crop.abs() * (1 - self.crop)
         down, shift = (zoom * self.zoom).exp() * (1 - cropped), self.shift + cropped
-        across = down * (stretch * self.stretch).exp() * (torch.where(side < 0, -1, 1) if self.flip else 1)
+        across = down * (stretch * self.stretch).exp() * (torch.where(mirror < 0, -1, 1) if self.flip else 1)
         cos, sin = (angle * self.rotation).cos(), (angle * self.rotation).sin()
         affine = torch.stack([across * cos, -down * sin, x * shift, across * sin, down * cos, y * shift], 1)
         planes = stacks.flatten(1, 2).float()
         grid = F.affine_grid(affine.view(-1, 2, 3), [*planes.shape[:2], size, size], align_corners=False)
-        return F.grid_sample(planes, grid, padding_mode="reflection", align_corners=False).unflatten(
-            1, stacks.shape[1:3]
-        )
+        warped = F.grid_sample(planes, grid, padding_mode="reflection", align_corners=False)
+        return warped.unflatten(1, stacks.shape[1:3])
 
     def _recolour(self, stacks: Tensor) -> Tensor:
         saturation, contrast, brightness = torch.rand(3, len(stacks), 1, 1, 1, 1, device=stacks.device) * 2 - 1
@@ -76,8 +83,8 @@ class Augmentation(Spec):
         return torch.addcmul(lift, coloured, gain).clamp_(0, 255)
 
 
-def noises(count: int, inputs: Inputs) -> Samples:
-    """(count, samples) of steady noise from blue to brown, which nothing in a picture makes."""
+def noise_negatives(count: int, inputs: Inputs) -> Samples:
+    """Return (count, samples) windows of steady noise, from blue to brown, which match no picture."""
     rng = np.random.default_rng(0)
     spectra = np.fft.rfft(rng.standard_normal((count, inputs.window_samples)))
     frequencies = np.arange(spectra.shape[1]).clip(min=20 * inputs.window)

@@ -1,4 +1,8 @@
-"""What the frozen parts make of each moment, kept on disk so that it is computed once."""
+"""The feature cache: the output of the network's frozen parts for each moment, kept on disk to be computed once.
+
+An `Extraction` fills a `Cache`, and training reads it as `CachedFeatures`. Extraction takes a little from every video
+before it takes more from any, so a cache that ran out of time still covers all the footage.
+"""
 
 import json
 import shutil
@@ -25,57 +29,77 @@ from soundsight.models.devices import fast_precision
 from soundsight.models.encode import EncodeLoop, MomentInputs, cut_picture
 from soundsight.models.network import Encoder, Network
 from soundsight.progress import track
-from soundsight.training.job import reading
+from soundsight.training.job import reporting_damage
 from soundsight.training.recipe import Recipe
 
 MOMENT = np.dtype([("file", "<i4"), ("segment", "<i4"), ("time", "<f8")])
 ROW = np.dtype([*MOMENT.descr, ("picture", "<i8")])  # many moments may share one picture
+DISK_TO_SPARE = 1e9  # bytes that extraction leaves free
 _HEADER = "cache.json"
-
-
 _SECONDS_BETWEEN_COMMITS = 15
-DISK_TO_SPARE = 1e9
 
 
-def differ(pictures: NDArray[np.void], sounds: NDArray[np.void], apart: float) -> Tensor:
-    """(pictures, sounds), from their MOMENT rows: True for another video, or for the same one `apart` seconds on."""
+def negative_pairs(pictures: NDArray[np.void], sounds: NDArray[np.void], apart: float) -> Tensor:
+    """Return a (pictures, sounds) mask of the pairs that can serve as negatives.
+
+    Both arguments are arrays of `MOMENT` rows. A pair is a negative if its picture and sound come from different
+    videos, or from times at least `apart` seconds apart.
+    """
     other_video = pictures["file"][:, None] != sounds["file"]
     return torch.from_numpy(other_video | (np.abs(pictures["time"][:, None] - sounds["time"]) >= apart))
 
 
 @dataclass(frozen=True)
-class Cached:
-    rows: NDArray[np.void]  # (moments,)
-    pictures: NDArray[np.generic]  # (pictures, ...)
-    sounds: NDArray[np.generic]  # (moments, versions * run, ...); version 0 is not augmented
-    chosen: NDArray[np.int64] | None = None  # the moments to train on, if not all
+class CachedFeatures:
+    """The contents of a cache, memory-mapped for reading.
+
+    Attributes:
+        rows: (moments,) of type `ROW`: where each moment comes from, and the number of its picture.
+        pictures: (pictures, ...) features. Moments of a still scene share one picture.
+        sounds: (moments, versions * run, ...) features. Version 0 is not augmented.
+        chosen: The numbers of the moments to train on, or None for all of them.
+    """
+
+    rows: NDArray[np.void]
+    pictures: NDArray[np.generic]
+    sounds: NDArray[np.generic]
+    chosen: NDArray[np.int64] | None = None
 
     @property
     def usable(self) -> NDArray[np.int64]:
+        """The numbers of the moments to train on."""
         return np.arange(len(self.rows)) if self.chosen is None else self.chosen
 
-    def has_contrast(self, apart: float) -> bool:
-        first = self.rows[self.usable[:256]]  # these come from as many videos as there are
-        return bool(differ(first, first, apart).any())
+    def has_negatives(self, apart: float) -> bool:
+        """Return whether some pair of moments can serve as a negative. See `negative_pairs`."""
+        first = self.rows[self.usable[:256]]  # the first rows are spread over all the videos
+        return bool(negative_pairs(first, first, apart).any())
 
     def take(
         self, moments: NDArray[np.int64], versions: NDArray[np.int64] | int = 0, run: int = 1
     ) -> tuple[Tensor, Tensor]:
-        """A picture for each moment, and `run` sounds."""
+        """Return the features of one picture and `run` successive sounds for each of `moments`.
+
+        `versions` chooses the augmented version of each moment's sound. The shapes are (moments, ...) and (moments *
+        run, ...).
+        """
         pictures = torch.from_numpy(self.pictures[self.rows["picture"][moments]])
         sounds = torch.from_numpy(self.sounds[moments[:, None], np.reshape(versions, (-1, 1)) * run + np.arange(run)])
         return pictures.float() if pictures.is_floating_point() else pictures, sounds.flatten(0, 1).float()
 
 
 class Cache:
-    """Three arrays that only grow. Whatever follows the last `commit` is dropped on opening."""
+    """A folder with the append-only arrays "rows", "pictures" and "sounds".
+
+    Opening it drops whatever was appended after the last `commit`, so it survives a kill at any point.
+    """
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         self._folder, self._header = folder, folder / _HEADER
         state = _read_header(folder) if self._header.exists() else {}
         self._arrays: dict[str, tuple[str, list[int]]] = state.get("arrays", {})  # type and shape
-        self._sums: dict[str, int] = state.get("sums", {})  # the CRC-32 of each array
+        self._checksums: dict[str, int] = state.get("sums", {})  # the CRC-32 of each array
         self.visited: int = state.get("visited", 0)  # moments looked at, the quiet ones included
         for name in ("rows", "pictures", "sounds"):
             with self._path(name).open("ab") as file:
@@ -83,42 +107,46 @@ class Cache:
 
     @classmethod
     def verify(cls, folder: Path, required: bool) -> None:
-        """Read all that an earlier attempt committed, and raise if it has changed, or is `required` and missing."""
+        """Check the committed arrays against their checksums.
+
+        Raises:
+            SoundsightError: If the cache is damaged, or is `required` and missing.
+        """
         if required or (folder / _HEADER).exists():
             sums, cache = _read_header(folder)["sums"], cls(folder)
             for name, expected in sums.items():
-                with reading(path := cache._path(name)):
+                with reporting_damage(path := cache._path(name)):
                     if zlib.crc32(np.memmap(path, mode="r").data) != expected:
                         raise ValueError("it is not what was committed")
 
     def count(self, name: str) -> int:
+        """Return the length of the array `name`."""
         return self._arrays[name][1][0] if name in self._arrays else 0
 
-    @property
-    def size(self) -> int:
-        return sum(map(self._bytes, self._arrays))
-
     def append(self, name: str, values: NDArray[np.generic]) -> None:
+        """Add `values` to the end of the array `name`. They are not safe from a kill until `commit`."""
         with self._path(name).open("ab") as file:
             file.write(data := values.tobytes())
-        self._sums[name] = zlib.crc32(data, self._sums.get(name, 0))
+        self._checksums[name] = zlib.crc32(data, self._checksums.get(name, 0))
         self._arrays[name] = (values.dtype.str, [self.count(name) + len(values), *values.shape[1:]])
 
     def commit(self) -> None:
+        """Flush the arrays to disk, and then record their lengths and checksums."""
         for name in self._arrays:
             folders.flush(self._path(name))
-        state = {"arrays": self._arrays, "sums": self._sums, "visited": self.visited}
+        state = {"arrays": self._arrays, "sums": self._checksums, "visited": self.visited}
         with folders.atomic(self._header) as temporary:
             temporary.write_text(json.dumps(state | {"digest": digest(state)}))
 
-    def open(self) -> Cached:
+    def open(self) -> CachedFeatures:
+        """Map the arrays for reading."""
         if not self.count("rows"):
-            return Cached(np.empty(0, ROW), np.empty(0), np.empty(0))
+            return CachedFeatures(np.empty(0, ROW), np.empty(0), np.empty(0))
         maps = {
             name: np.asarray(np.memmap(self._path(name), kind, "r", shape=tuple(shape)))
             for name, (kind, shape) in self._arrays.items()
         }
-        return Cached(np.array(maps["rows"]).view(ROW), maps["pictures"], maps["sounds"])
+        return CachedFeatures(np.array(maps["rows"]).view(ROW), maps["pictures"], maps["sounds"])
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{name}.bin"
@@ -129,7 +157,7 @@ class Cache:
 
 
 def _read_header(folder: Path) -> dict[str, Any]:
-    with reading(path := folder / _HEADER):
+    with reporting_damage(path := folder / _HEADER):
         state = dict(json.loads(path.read_bytes()))
         if state.pop("digest") != digest(state):
             raise ValueError("it is not what was committed")
@@ -144,7 +172,10 @@ def extract(encoder: Encoder, arrays: list[Pixels] | list[Samples], device: torc
 
 
 class Extraction:
-    """One part of the split on its way into a cache. It carries on from what the cache has."""
+    """Fills the cache in `folder` with the features of `moments`, carrying on from what it already holds.
+
+    If `held_out` is true, the number of moments is limited and their sounds are not augmented.
+    """
 
     def __init__(self, moments: Moments, folder: Path, recipe: Recipe, seed: int, held_out: bool) -> None:
         self.moments, self.cache = moments, Cache(folder)
@@ -161,10 +192,11 @@ class Extraction:
 
     @property
     def share_done(self) -> float:
+        """The fraction of the moments that have been visited, from 0 to 1."""
         return self.cache.visited / self.total if self.total else 1.0
 
     def advance(self, network: Network, device: torch.device) -> int:
-        """Visit one more batch of moments, and return how many."""
+        """Extract one more batch of moments, and return how many were visited, the quiet ones included."""
 
         def extract_sounds(sounds: list[Samples]) -> NDArray[np.generic]:
             extracted = extract(network.sound, [window for windows in sounds for window in windows], device)
@@ -202,10 +234,14 @@ class Extraction:
         return [inputs.window_at(recording, time) for time in times] + varied
 
 
-def fill(
+def fill_caches(
     parts: list[Extraction], network: Network, device: torch.device, deadline: float, folder: Path
-) -> list[Cached]:
-    """Advance the parts in step until they are done, the time is up or the disk is nearly full."""
+) -> list[CachedFeatures]:
+    """Advance several extractions at an equal pace, and return the features of each.
+
+    It stops early at `deadline`, a value of `time.monotonic()`, or when the disk that holds `folder` is nearly full.
+    Each extraction always gets at least one batch.
+    """
     committed = time.monotonic()
     network.eval()
     with track("Extracting features", sum(part.total - part.cache.visited for part in parts)) as advance:

@@ -1,4 +1,7 @@
-"""Several processes that train as one. Together they take the batch, and get the gradients, of a single process."""
+"""Data-parallel training under torchrun.
+
+The processes split each batch between them, and get the same gradients that a single process would.
+"""
 
 import gc
 import io
@@ -21,28 +24,34 @@ from soundsight.errors import SoundsightError
 
 Value = TypeVar("Value")
 
-# The others wait while the leader extracts features. It is torchrun that notices a dead process.
-_PATIENCE = timedelta(days=7)
+# The reduced wait while the main process extracts features. It is torchrun that notices a dead process.
+_TIMEOUT = timedelta(days=7)
 
 
 @dataclass(frozen=True)
 class Distributed:
-    """The default is a process that is alone, for which every method does nothing."""
+    """This process's `rank` among `size` training processes, and the operations that they do together.
+
+    The default is a single process, for which no method communicates.
+    """
 
     rank: int = 0
     size: int = 1
 
     @property
     def is_main(self) -> bool:
-        """The leader alone keeps the clock, judges checkpoints and writes."""
+        """Whether this is the main process, which alone keeps the clock, evaluates and writes files."""
         return self.rank == 0
 
     def share(self, count: int) -> slice:
-        """This process's part of `count` things."""
+        """Return this process's slice of `count` items."""
         return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
     def from_main(self, work: Callable[[], Value]) -> Value:
-        """The leader does `work` while the others wait, and all get its result, or the user's mistake."""
+        """Run `work` in the main process while the others wait, and return its result in all of them.
+
+        If it raises a `SoundsightError`, every process raises it.
+        """
         if self.size == 1:
             return work()
         box: list[Any] = [None]
@@ -56,26 +65,31 @@ class Distributed:
         return box[0]
 
     def require_batch(self, size: int) -> None:
+        """Raise a `SoundsightError` if a batch of `size` would leave a process with nothing."""
         if size < self.size:
             remedy = "Start fewer, raise --batch-size, or add footage."
             raise SoundsightError(f"A batch of {size} is too few for {self.size} processes. {remedy}")
 
     def gather(self, rows: Tensor) -> Tensor:
-        """Every process's rows in order, with their gradients. Shares may differ in length."""
+        """Concatenate the `rows` of all processes in order of rank, keeping gradients. Lengths may differ."""
         if self.size == 1:
             return rows
         counts = torch.zeros(self.size, dtype=torch.long)
         counts[self.rank] = len(rows)
         dist.all_reduce(counts)
         before, after = int(counts[: self.rank].sum()), int(counts[self.rank + 1 :].sum())
-        return _Sum.apply(F.pad(rows.float(), [0, 0] * (rows.dim() - 1) + [before, after]))
+        return _AllReduceSum.apply(F.pad(rows.float(), [0, 0] * (rows.dim() - 1) + [before, after]))
 
-    def averaging_gradients(self, module: nn.Module) -> nn.Module:
+    def data_parallel(self, module: nn.Module) -> nn.Module:
+        """Wrap `module` so that its gradients are averaged over the processes."""
         return module if self.size == 1 else DistributedDataParallel(module)
 
-    def sharing_statistics(self) -> AbstractContextManager[object]:
-        """Within this, batch norm sees the whole batch. Torch's own SyncBatchNorm does not run on a CPU."""
-        return nullcontext() if self.size == 1 else _WholeBatchNorm()
+    def sync_batch_norm(self) -> AbstractContextManager[object]:
+        """Return a context in which batch norm uses the statistics of all processes together.
+
+        Torch's own SyncBatchNorm does not run on a CPU.
+        """
+        return nullcontext() if self.size == 1 else _SyncBatchNorm()
 
 
 SINGLE_PROCESS = Distributed()
@@ -83,15 +97,15 @@ SINGLE_PROCESS = Distributed()
 
 @contextmanager
 def join(device: torch.device) -> Iterator[tuple[Distributed, torch.device]]:
-    """Meet the other processes that torchrun started, if it did, and take this one's own GPU."""
+    """Join torchrun's process group, if there is one, and yield a `Distributed` and this process's own device."""
     if not dist.is_available() or not dist.is_torchelastic_launched() or dist.is_initialized():
         yield SINGLE_PROCESS, device
         return
-    # Imported later, as an optimiser would, this keeps the group for good, and its threads can abort Python's exit.
+    # If an optimiser imports this later, it holds on to the process group, whose threads can then abort Python's exit.
     import_module("torch.distributed.nn")
     if device == torch.device("cuda"):
         torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
-    dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
     try:
         distributed = Distributed(dist.get_rank(), dist.get_world_size())
         with nullcontext() if distributed.is_main else redirect_stderr(io.StringIO()):  # one log is enough
@@ -101,8 +115,8 @@ def join(device: torch.device) -> Iterator[tuple[Distributed, torch.device]]:
         dist.destroy_process_group()
 
 
-class _Sum(torch.autograd.Function):
-    """The sum over processes. Each uses the result, so its gradient is a sum over them too."""
+class _AllReduceSum(torch.autograd.Function):
+    """A differentiable sum over processes. Each one uses the result, so the gradient is such a sum too."""
 
     @staticmethod
     def forward(_: object, values: Tensor) -> Tensor:
@@ -112,10 +126,10 @@ class _Sum(torch.autograd.Function):
 
     @staticmethod
     def backward(_: object, *gradients: Tensor) -> Tensor:
-        return _Sum.apply(gradients[0])
+        return _AllReduceSum.apply(gradients[0])
 
 
-class _WholeBatchNorm(TorchFunctionMode):
+class _SyncBatchNorm(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         return (_batch_norm if func is F.batch_norm else func)(*args, **(kwargs or {}))
 
@@ -130,12 +144,13 @@ def _batch_norm(
     momentum: float,
     eps: float,
 ) -> Tensor:
+    """Do what `F.batch_norm` does, with the mean and variance taken over all processes."""
     if not training:
         return F.batch_norm(values, running_mean, running_var, weight, bias, False, momentum, eps)
-    others, shape = [0, *range(2, values.dim())], [-1] + [1] * (values.dim() - 2)
-    own_variance, own_mean = (part.double() for part in torch.var_mean(values.float(), others, correction=0))
+    reduced, shape = [0, *range(2, values.dim())], [-1] + [1] * (values.dim() - 2)
+    own_variance, own_mean = (part.double() for part in torch.var_mean(values.float(), reduced, correction=0))
     moments = torch.stack([torch.ones_like(own_mean), own_mean, own_variance + own_mean.square()])
-    count, total, squares = _Sum.apply(moments * (values.numel() // values.shape[1]))
+    count, total, squares = _AllReduceSum.apply(moments * (values.numel() // values.shape[1]))
     mean = total / count
     variance = squares / count - mean.square()
     with torch.no_grad():

@@ -1,4 +1,4 @@
-"""Scoring a network on footage that it never trained on."""
+"""Evaluation on held-out footage, and the calibration, verdict and model card that follow from it."""
 
 import math
 import time
@@ -13,16 +13,13 @@ from soundsight.models.card import Bin, Calibration, Card, HeldOut, TrainingReco
 from soundsight.models.devices import fast_precision
 from soundsight.models.network import Network, join
 from soundsight.progress import note
-from soundsight.training import job
-from soundsight.training.cache import Cached, differ
-from soundsight.training.job import Position
+from soundsight.training.cache import CachedFeatures, negative_pairs
+from soundsight.training.job import LoopState, Request, footage_digest
 from soundsight.training.recipe import Recipe
 
 _BINS = 10
-_PRIOR = 0.05  # for a gentle slope and no ceiling, where the videos are few
+_PRIOR = 0.05  # pulls the calibration towards a gentle slope and no ceiling when there are few videos
 _LOWEST_CEILING = 0.65
-
-
 _FEWEST_SECONDS, _FEWEST_HELD_OUT_SEGMENTS = 120, 5  # with less, finding nothing says nothing about the footage
 _FEWEST_STEPS = 50
 _STRETCHES_TO_RECALIBRATE = 8
@@ -31,20 +28,30 @@ _ONE_SIDED_95 = 1.645
 
 
 class HeldOutSet:
-    def __init__(self, cached: Cached, recipe: Recipe, device: torch.device) -> None:
+    """The cached features of the held-out moments, and which of their pairs are negatives.
+
+    Attributes:
+        usable: Whether there is any negative pair. Without one, the set cannot be scored.
+    """
+
+    def __init__(self, cached: CachedFeatures, recipe: Recipe, device: torch.device) -> None:
         self._cached, self._device = cached, device
-        self._batch_size, self._sized = recipe.architecture.inputs.task.batch_size(device.type), False
-        self._differ = differ(cached.rows, cached.rows, recipe.sampler.apart).numpy()
-        self._stretches = files = cached.rows["file"]
-        within = self._differ & (files[:, None] == files)
+        self._batch_size, self._count_is_fixed = recipe.architecture.inputs.task.batch_size(device.type), False
+        self._negatives = negative_pairs(cached.rows, cached.rows, recipe.sampler.apart).numpy()
+        self._groups = files = cached.rows["file"]
+        within = self._negatives & (files[:, None] == files)
         if len(np.unique(files)) < recipe.architecture.inputs.task.videos_for_negatives_across and within.any():
-            self._differ, self._stretches = within, cached.rows["segment"]
-        self.usable = bool(self._differ.any())
+            self._negatives, self._groups = within, cached.rows["segment"]
+        self.usable = bool(self._negatives.any())
 
     def score(self, network: Network, seconds: float = math.inf) -> PairScores:
-        """The first call settles how many moments are scored from then on: as many as `seconds` allow."""
-        deadline = math.inf if self._sized else time.monotonic() + seconds
-        count, self._sized = len(self._differ), True
+        """Score each picture against each sound, and return the scores of the positives and the negatives.
+
+        The first call scores as many moments as `seconds` allow. Later calls use the same ones, so that their results
+        can be compared.
+        """
+        deadline = math.inf if self._count_is_fixed else time.monotonic() + seconds
+        count, self._count_is_fixed = len(self._negatives), True
         network.eval()
         with torch.no_grad():
             seen, heard = [], []
@@ -53,29 +60,32 @@ class HeldOutSet:
                 with fast_precision(self._device):
                     seen.append(network.picture.encode(pictures).map(torch.Tensor.float))
                     heard.append(network.sound.encode(sounds).map(torch.Tensor.float))
-                scored = self._differ[: some[-1] + 1, : some[-1] + 1]
+                scored = self._negatives[: some[-1] + 1, : some[-1] + 1]
                 if time.monotonic() > deadline and scored.any():
-                    self._differ = scored
+                    self._negatives = scored
                     break
             all_heard = join(heard)
-            scores = torch.cat([network.scorer(code, all_heard) for code in seen]).cpu().numpy()
-        return PairScores.of_matrix(scores, self._differ, self._stretches[: len(scores)])
+            scores = torch.cat([network.scorer(output, all_heard) for output in seen]).cpu().numpy()
+        return PairScores.of_matrix(scores, self._negatives, self._groups[: len(scores)])
 
 
 def calibrate(pairs: PairScores) -> Calibration:
-    """Logistic regression with a ceiling, with own and other pairs weighing the same."""
+    """Fit the map from scores to probabilities.
+
+    It is a logistic regression with a ceiling, in which the positives together weigh as much as the negatives.
+    """
     from scipy.optimize import minimize
     from scipy.special import expit
 
-    others = np.quantile(pairs.negatives, (np.arange(2000) + 0.5) / 2000)
-    centre, spread = float(others.mean()), float(np.concatenate([pairs.positives, others]).std()) or 1.0
-    own, others = (pairs.positives.astype(float) - centre) / spread, (others - centre) / spread
+    negatives = np.quantile(pairs.negatives, (np.arange(2000) + 0.5) / 2000)
+    centre, spread = float(negatives.mean()), float(np.concatenate([pairs.positives, negatives]).std()) or 1.0
+    positives, negatives = (pairs.positives.astype(float) - centre) / spread, (negatives - centre) / spread
     prior = _PRIOR / pairs.group_count
 
     def loss(line: Floats) -> float:
         slope, bias, ceiling = line
-        for_own, for_others = (ceiling * expit(slope * scores + bias) for scores in (own, others))
-        likelihood = np.log(for_own + 1e-9).mean() + np.log(1 - for_others + 1e-9).mean()
+        for_positives, for_negatives = (ceiling * expit(slope * scores + bias) for scores in (positives, negatives))
+        likelihood = np.log(for_positives + 1e-9).mean() + np.log(1 - for_negatives + 1e-9).mean()
         return prior * (slope**2 - 10 * np.log(ceiling)) - likelihood
 
     slope, bias, ceiling = minimize(loss, (1.0, 0.0, 0.9), bounds=[(1e-3, None), (None, None), (_LOWEST_CEILING, 1)]).x
@@ -83,6 +93,7 @@ def calibrate(pairs: PairScores) -> Calibration:
 
 
 def summarise_held_out(pairs: PairScores, calibration: Calibration) -> HeldOut:
+    """Return the AUC, the accuracy and the reliability diagram that the model card records."""
     auc, margin = pairs.auc()
     return HeldOut(
         auc=auc,
@@ -95,6 +106,7 @@ def summarise_held_out(pairs: PairScores, calibration: Calibration) -> HeldOut:
 
 
 def _reliability(pairs: PairScores, calibration: Calibration) -> tuple[Bin, ...]:
+    """Bin the pairs by predicted probability, and give the observed share of positives in each bin."""
     sizes = [len(pairs.positives), len(pairs.negatives)]
     predicted = calibration(torch.from_numpy(np.concatenate([pairs.positives, pairs.negatives]))).numpy()
     weights, truth = np.repeat(0.5 / np.array(sizes), sizes), np.repeat([1, 0], sizes)
@@ -107,35 +119,32 @@ def _reliability(pairs: PairScores, calibration: Calibration) -> tuple[Bin, ...]
 
 
 def make_card(
-    recipe: Recipe,
-    request: job.Request,
-    split: Split,
-    position: Position,
-    calibration: Calibration,
-    scores: HeldOut | None,
+    recipe: Recipe, request: Request, split: Split, state: LoopState, calibration: Calibration, scores: HeldOut | None
 ) -> Card:
-    verdict = _verdict(scores, split, position.step)
+    """Return the model card of a finished run. `scores` is None if there was no held-out evaluation."""
+    verdict = _verdict(scores, split, state.step)
     record = TrainingRecord(
         settings={"request": request.model_dump(), "recipe": recipe.model_dump(mode="json", exclude={"architecture"})},
-        footage=job.footage_digest(split.videos),
+        footage=footage_digest(split.videos),
         verdict=verdict,
         split=split.by,
         trained_seconds=seconds_of(split.train),
         held_out_seconds=seconds_of(split.held_out),
         frame_rate=median([video.frame_count / video.duration for video in split.videos] or [0]) or None,
         held_out=scores,
-        steps=position.step,
-        best_step=position.best_step,
-        waiting=position.waiting / position.stepping if position.stepping else 0.0,
-        history=tuple(position.history),
+        steps=state.step,
+        best_step=state.best_step,
+        waiting=state.waiting / state.stepping if state.stepping else 0.0,
+        history=tuple(state.history),
     )
-    # The embedding counts for as much as it has shown that it knows, and never for all.
+    # In a search within one modality, the learned embedding gets more weight the better its held-out AUC.
     share = 2 * (scores.auc - scores.margin - 0.5) if scores and verdict == "learned" else 0.0
     share = min(share, recipe.architecture.inputs.task.most_embedding_share)
     return Card(architecture=recipe.architecture, calibration=calibration, embedding_share=share, training=record)
 
 
 def _verdict(scores: HeldOut | None, split: Split, steps: int) -> Verdict:
+    """Return "learned" if the held-out AUC is clearly above chance, or else the likeliest reason why it is not."""
     if scores:
         # A few stretches may all be lucky and so agree. By chance each one's AUC is uniform, with variance 1/12.
         luck = _ONE_SIDED_95 * math.sqrt(1 / (12 * scores.stretches))
@@ -146,13 +155,16 @@ def _verdict(scores: HeldOut | None, split: Split, steps: int) -> Verdict:
     return "too little time" if steps < _FEWEST_STEPS else "nothing learned"
 
 
-def inherit(adapted: Card, start: Card) -> Card:
-    """Where the new footage is too little to judge by, what was known of the model that it started from stands."""
+def inherit_calibration(adapted: Card, start: Card) -> Card:
+    """Return the card to save for a model that was `adapted` from the model of the card `start`.
+
+    If the new footage is too little to evaluate on, the original model's verdict and calibration are kept.
+    """
     verdict, scores = adapted.training.verdict, adapted.training.held_out
     proven = verdict == "learned" and scores is not None and scores.stretches >= _STRETCHES_TO_RECALIBRATE
     if start.training.verdict != "learned" or proven or verdict == "nothing learned":
         return adapted
-    note("There is too little held-out evidence to judge the adapted model. It keeps the first one's calibration.")
+    note("There is too little held-out evidence to judge the adapted model. It keeps the original's calibration.")
     training = adapted.training.model_copy(update={"verdict": "learned", "held_out": None})
     kept = {"calibration": start.calibration, "embedding_share": start.embedding_share, "training": training}
     return adapted.model_copy(update=kept)

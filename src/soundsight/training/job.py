@@ -1,4 +1,8 @@
-"""What was asked of training, and whether a model folder has done it, is doing it, or holds something else."""
+"""The saved state of a training job, which lets a repeated command resume it or find it finished.
+
+A `Request` records what was asked for. Until training ends, the model's folder has a work folder, which holds the
+request, the list of videos, the feature caches and a `Checkpoint`.
+"""
 
 import json
 import shutil
@@ -31,13 +35,11 @@ from soundsight.training.recipe_files import built_in_names, read_recipe
 
 WORK, CHECKPOINT = "unfinished", "checkpoint.safetensors"
 _JOB = "job.json"
-
-
 _CHECKSUM = "checksum"
 
 
 class Request(Spec):
-    """Two runs with equal requests on the same footage are the same run."""
+    """The options of one call to `train`. Two calls with equal requests on the same footage are the same job."""
 
     recipe: str
     recipe_digest: str
@@ -54,23 +56,36 @@ class Request(Spec):
         """Return the names of the options that have another value in an `earlier` request, as it was saved."""
         return [name for name, value in self if earlier.get(name) != value]
 
-    def refuse_another(self, earlier: dict[str, Any], folder: Path, state: str) -> None:
+    def require_same(self, earlier: dict[str, Any], folder: Path, holding: str) -> None:
+        """Raise a `SoundsightError` that names the first option to differ from the `earlier` request.
+
+        `holding` describes what `folder` contains, for the message.
+        """
         if fields := self.differences(earlier):
             vague = {"recipe_digest": "another version of the recipe", "start": "another --from"}
             was = vague.get(fields[0], f"{fields[0]}={earlier.get(fields[0])}")
             remedy = "Use another --out, or add --retrain to replace it."
-            raise SoundsightError(f"{folder} holds {state} with {was}, which is not what you ask now. {remedy}")
+            raise SoundsightError(f"{folder} holds {holding} with {was}, which is not what you ask now. {remedy}")
 
 
 class _Job(Spec):
-    """What the unfinished training is."""
+    """The contents of job.json: the request of an unfinished job, and a digest of each of its videos."""
 
     request: dict[str, Any]
     videos: list[str]
 
 
 def make_request(recipe: Recipe, given_as: PathLike | None, **options: object) -> Request:
-    """Check the options, before any work is done."""
+    """Validate the options of `train` before any work is done, and return them as a `Request`.
+
+    Args:
+        recipe: The loaded recipe, which gives the default time limit.
+        given_as: The recipe's name or path as the user gave it, if any.
+        **options: The other fields of `Request`.
+
+    Raises:
+        SoundsightError: If an option is out of range, or both `minutes` and `steps` are given.
+    """
     # A built-in recipe may improve with a release; that does not make a finished model the wrong one.
     contents = "" if not given_as or str(given_as).lower() in built_in_names() else digest(repr(read_recipe(given_as)))
     try:
@@ -92,30 +107,42 @@ def name_trunks(picture_model: PathLike | None, sound_model: PathLike | None) ->
 
 
 def footage_digest(videos: Sequence[Video]) -> str:
+    """Return a digest that changes whenever one of `videos` is added, removed, renamed or modified."""
     return digest([_identity(video) for video in videos])
 
 
 def is_finished(folder: Path, request: Request, videos: Sequence[Video]) -> bool:
-    """Whether the model in `folder` answers the request. One that has learned is never replaced unasked."""
+    """Return whether `folder` already holds the model that `request` asks for.
+
+    Raises:
+        SoundsightError: If it holds a successful model from another request. That is never replaced unasked.
+    """
     if not folders.has_header(folder, "model"):
         return False
     record = read_card(folder).training
     same_footage = record.footage == footage_digest(videos)
     if record.verdict != "learned":
         return same_footage and not request.differences(record.settings["request"])
-    request.refuse_another(record.settings["request"], folder, "a model trained")
+    request.require_same(record.settings["request"], folder, "a model trained")
     if not same_footage:
         note(f"The footage has changed since {folder} was trained. The model is kept; --retrain learns from it all.")
     return True
 
 
 def begin_or_resume(folder: Path, request: Request, videos: Sequence[Video], retrain: bool) -> list[Video]:
-    """Make the work folder, or keep it if it can be resumed. Returns the videos that the run is about."""
+    """Keep the work folder if its job can be resumed, or else make a new one.
+
+    Returns:
+        The videos to train on. A resumed job keeps its own list, even if there are more `videos` by now.
+
+    Raises:
+        SoundsightError: If there is a checkpoint from another request, and `retrain` is false.
+    """
     work, now = folder / WORK, {_identity(video): video for video in videos}
     if earlier := _read_job(work):
         if request.differences(earlier.request):
             if not retrain and (work / CHECKPOINT).exists():
-                request.refuse_another(earlier.request, folder, "unfinished training")
+                request.require_same(earlier.request, folder, "unfinished training")
         elif all(identity in now for identity in earlier.videos):
             note(f"Resuming the training in {folder}.")
             folders.sweep(work)
@@ -130,20 +157,21 @@ def begin_or_resume(folder: Path, request: Request, videos: Sequence[Video], ret
 
 
 def discard(work: Path) -> None:
+    """Delete the work folder `work`."""
     (work / _JOB).unlink(missing_ok=True)  # first, so that a half-deleted folder is never resumed
     shutil.rmtree(work, ignore_errors=True)
 
 
-def clear_up(folder: Path) -> None:
-    """Discard the work that gave the model in `folder`, if a kill left it there."""
+def discard_leftovers(folder: Path) -> None:
+    """Delete the work folder of the finished model in `folder`, if a kill left it behind."""
     record, left = read_card(folder).training, _read_job(folder / WORK)
     if not left or (left.request, digest(left.videos)) == (record.settings["request"], record.footage):
         discard(folder / WORK)
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Tells of damage to a file of unfinished training."""
+def reporting_damage(path: Path) -> Iterator[None]:
+    """Turn an error in reading `path`, a file in the work folder, into a `SoundsightError` with a remedy."""
     try:
         yield
     except (ValueError, LookupError, TypeError, RuntimeError, FileNotFoundError, SafetensorError) as error:
@@ -155,7 +183,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def _read_job(work: Path) -> _Job | None:
-    with reading(path := work / _JOB):
+    with reporting_damage(path := work / _JOB):
         return _Job.model_validate(json.loads(path.read_bytes())) if path.exists() else None
 
 
@@ -163,56 +191,75 @@ def _identity(video: Video) -> str:
     return digest(video.name, video.fingerprint)
 
 
-class Position(BaseModel):
-    """How far training has come."""
+class LoopState(BaseModel):
+    """How far training has come.
+
+    Attributes:
+        step: The number of optimiser steps taken.
+        seconds: The time spent on the whole job, summed over every attempt.
+        first_step_at: The value of `seconds` when feature extraction ended, or None until then.
+        stepping: The seconds spent in training steps.
+        waiting: The part of `stepping` that was spent waiting for data.
+        best_step: The step at which the best weights were found.
+        history: The result of each evaluation.
+    """
 
     step: int = 0
-    seconds: float = 0.0  # of the whole stage, over every attempt
-    first_step_at: float | None = None  # None until extraction has ended
-    stepping: float = 0.0  # seconds spent in steps, and
-    waiting: float = 0.0  # of those, waiting for data
+    seconds: float = 0.0
+    first_step_at: float | None = None
+    stepping: float = 0.0
+    waiting: float = 0.0
     best_step: int = 0
     history: list[Point] = []
 
 
 @dataclass
 class Checkpoint:
-    path: Path | None  # None for work too brief to be worth saving
+    """Everything that the training loop needs to resume, saved as one safetensors file.
+
+    Attributes:
+        path: The file, or None if this checkpoint is never to be saved.
+        network: The network with its latest weights.
+        optimiser: Its optimiser.
+        state: How far training has come.
+        best: The best weights so far, without the frozen trunks.
+    """
+
+    path: Path | None
     network: Network
     optimiser: torch.optim.Optimizer
-    position: Position = field(default_factory=Position)
+    state: LoopState = field(default_factory=LoopState)
     best: dict[str, Tensor] = field(default_factory=dict)
 
     def save(self) -> None:
+        """Replace the file atomically. This does nothing if `path` is None."""
         if self.path is None:
             return
         parts = {"network": self.network.learned_state(), "best": self.best}
-        parts |= {str(number): state for number, state in self.optimiser.state_dict()["state"].items()}
+        parts |= {str(number): own for number, own in self.optimiser.state_dict()["state"].items()}
         tensors = {f"{part}/{key}": value.cpu().contiguous() for part in parts for key, value in parts[part].items()}
-        tensors["position/json"] = torch.frombuffer(
-            bytearray(self.position.model_dump_json(), "utf-8"), dtype=torch.uint8
-        )
+        as_json = bytearray(self.state.model_dump_json(), "utf-8")
+        tensors["position/json"] = torch.frombuffer(as_json, dtype=torch.uint8)
         with folders.atomic(self.path) as partial:
             partial.write_bytes(save(tensors | {_CHECKSUM: torch.tensor(_checksum(tensors))}))
 
     def restore(self) -> None:
-        """Go back to what was last saved, if anything was."""
-        if self.path and self.path.exists():
-            with reading(self.path):
-                self._take(load_file(self.path))
-
-    def _take(self, tensors: dict[str, Tensor]) -> None:
-        if int(tensors.pop(_CHECKSUM)) != _checksum(tensors):
-            raise ValueError("it is not what was saved")
-        parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
-        for name, value in tensors.items():
-            part, _, key = name.partition("/")
-            parts[part][key] = value.clone()
-        self.position = Position.model_validate_json(parts.pop("position")["json"].numpy().tobytes())
-        self.best = parts.pop("best", {})
-        self.network.load_state_dict(parts.pop("network"), strict=False)  # the frozen trunks are not in it
-        states = {int(number): state for number, state in parts.items()}
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": states})
+        """Load what was last saved, if anything was. A damaged file raises a `SoundsightError`."""
+        if not (self.path and self.path.exists()):
+            return
+        with reporting_damage(self.path):
+            tensors = load_file(self.path)
+            if int(tensors.pop(_CHECKSUM)) != _checksum(tensors):
+                raise ValueError("it is not what was saved")
+            parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+            for name, value in tensors.items():
+                part, _, key = name.partition("/")
+                parts[part][key] = value.clone()
+            self.state = LoopState.model_validate_json(parts.pop("position")["json"].numpy().tobytes())
+            self.best = parts.pop("best", {})
+            self.network.load_state_dict(parts.pop("network"), strict=False)  # the frozen trunks are not in it
+            per_parameter = {int(number): own for number, own in parts.items()}
+            self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": per_parameter})
 
 
 def _checksum(tensors: dict[str, Tensor]) -> int:

@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The training loop that every recipe uses: it takes steps, evaluates and saves checkpoints within a budget."""
 
 import math
 import time
@@ -14,50 +14,62 @@ from soundsight.models.card import Point
 from soundsight.models.devices import fast_precision
 from soundsight.models.network import EncoderOutput, Network
 from soundsight.progress import count, note, track
-from soundsight.training.distributed import SINGLE_PROCESS, Distributed
+from soundsight.training.distributed import Distributed
 from soundsight.training.held_out import HeldOutSet
 from soundsight.training.job import Checkpoint
 from soundsight.training.loaders import Batch, Loader, step_generator
 from soundsight.training.losses import Objective
-from soundsight.training.recipe import Recipe, Schedule
+from soundsight.training.recipe import Schedule
 
 _EVALUATIONS = 12
 _SECONDS_BETWEEN_CHECKPOINTS = 30
 _PAIRS_TO_PROBE = 2
-_NOT_FINITE = "Training stops with the best weights before it. Lower schedule.learning_rate in the recipe."
+_NOT_FINITE = "Training stops and keeps the best weights so far. Lower schedule.learning_rate in the recipe."
 
 
 @dataclass
 class Budget:
-    seconds: float = math.inf  # for the whole stage, extraction and saving included
-    steps: int | None = None  # exactly this many, whatever the recipe would take
-    to_finish: float = 2.0  # seconds kept for calibrating and saving
+    """How long training may go on, by the clock or by steps.
+
+    Attributes:
+        seconds: The time allowed for the whole job, extraction and saving included.
+        steps: The exact number of steps to take, or None to follow the recipe.
+        saving_seconds: The time kept back for calibrating and saving.
+        started: The value of `time.monotonic()` at which the job began.
+    """
+
+    seconds: float = math.inf
+    steps: int | None = None
+    saving_seconds: float = 2.0
     started: float = field(default_factory=lambda: time.monotonic())
 
     @property
     def spent(self) -> float:
+        """The seconds since the job began."""
         return time.monotonic() - self.started
 
     def share_of_time(self, since: float, reserve: float) -> float:
-        """How much of the time from `since` until `reserve` seconds before the end has gone."""
-        available = self.seconds - self.to_finish - reserve - since
+        """Return the fraction that has passed of the time from `since` to `reserve` seconds before the end."""
+        available = self.seconds - self.saving_seconds - reserve - since
         return (self.spent - since) / available if available > 0 else 1.0
 
 
 class Loss(nn.Module):
-    """Each process scores its own pictures against every process's sounds, and all compute the whole batch's loss.
+    """The network and its loss as one module, so that both can be run data-parallel.
 
-    Only sounds, embeddings and scores travel. The cells, which are far larger, stay where they are.
+    Each process scores its own pictures against every process's sounds, and all compute the whole batch's loss. Only
+    sounds, embeddings and scores are exchanged. The pictures' cells, which are far larger, are not.
     """
 
     def __init__(self, network: Network, objective: Objective, distributed: Distributed) -> None:
         super().__init__()
-        self.network, self._objective, self._ranks = network, objective, distributed
+        self.network, self._objective, self._distributed = network, objective, distributed
 
     def forward(self, batch: Batch, progress: float) -> Tensor:
-        network, gather = self.network, self._ranks.gather
+        """Return the scalar loss of `batch`, when the fraction `progress` of training is done."""
+        network, gather = self.network, self._distributed.gather
         with fast_precision(batch.sounds.device):
-            with self._ranks.sharing_statistics():
+            with self._distributed.sync_batch_norm():
                 pictures, sounds = network.picture.encode(batch.pictures), network.sound.encode(batch.sounds)
             sounds = sounds.map(gather)
             scores = gather(network.scorer(pictures, sounds).float())
@@ -65,51 +77,51 @@ class Loss(nn.Module):
 
 
 def make_optimiser(network: Network, schedule: Schedule) -> torch.optim.Optimizer:
+    """Return the optimiser that `schedule` asks for, over the parameters that are not frozen."""
     kind = torch.optim.AdamW if schedule.optimiser == "adamw" else torch.optim.Adam
     learned = [parameter for parameter in network.parameters() if parameter.requires_grad]
     return kind(learned, schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True)
 
 
 class Loop:
-    """Trains `checkpoint.network` from where the checkpoint is, and leaves it with the best weights found."""
+    """Trains the network of a checkpoint, from the step that the checkpoint has reached.
+
+    Args:
+        checkpoint: The network, its optimiser and the state so far.
+        loader: Gives the batches, and also the recipe, the seed and the processes to train with.
+        held_out: The set on which the best weights are chosen. Without one, the last finite weights are kept.
+        budget: When to stop.
+        quiet: Whether to leave out the log line for each evaluation.
+    """
 
     def __init__(
-        self,
-        checkpoint: Checkpoint,
-        recipe: Recipe,
-        loader: Loader,
-        held_out: HeldOutSet | None,
-        budget: Budget,
-        seed: int,
-        distributed: Distributed = SINGLE_PROCESS,
-        quiet: bool = False,
+        self, checkpoint: Checkpoint, loader: Loader, held_out: HeldOutSet | None, budget: Budget, quiet: bool = False
     ) -> None:
-        self._checkpoint, self._network, self._position = checkpoint, checkpoint.network, checkpoint.position
-        self._recipe, self._loader, self._held_out, self._budget, self._seed = recipe, loader, held_out, budget, seed
-        schedule = recipe.schedule
-        self._steps = budget.steps or max(
-            round(schedule.epochs * loader.moments / loader.batch_size), schedule.fewest_steps
-        )
-        distributed.require_batch(loader.batch_size)
-        self._ranks, self._quiet = distributed, quiet
-        self._loss = distributed.averaging_gradients(Loss(self._network, recipe.objective, distributed))
+        self._checkpoint, self._network, self._position = checkpoint, checkpoint.network, checkpoint.state
+        self._loader, self._held_out, self._budget, self._quiet = loader, held_out, budget, quiet
+        self._schedule, self._distributed = loader.recipe.schedule, loader.distributed
+        steps_of_epochs = round(self._schedule.epochs * loader.moments / loader.batch_size)
+        self._steps = budget.steps or max(steps_of_epochs, self._schedule.fewest_steps)
+        self._distributed.require_batch(loader.batch_size)
+        self._loss = self._distributed.data_parallel(Loss(self._network, loader.recipe.objective, self._distributed))
         self._losses: list[float] = []
         self._probe: tuple[torch.Tensor, torch.Tensor] | None = None  # a few pictures and sounds of the latest batch
         self._evaluation_seconds = self._batch_seconds = 0.0
 
     def run(self) -> None:
-        position = self._position
-        if not position.history:
+        """Train until the budget is spent or the loss is not finite, and leave the best weights in the network."""
+        state = self._position
+        if not state.history:
             self._evaluate()
-        done, saved = self._progress(position.step), time.monotonic()
-        with closing(self._loader.batches(position.step)) as batches, track("Training", 1 - done) as advance:
+        done, saved = self._progress(state.step), time.monotonic()
+        with closing(self._loader.batches(state.step)) as batches, track("Training", 1 - done) as advance:
             while done < 1:
                 started = time.monotonic()
                 if not self._step(batches):
-                    note(f"The loss is not finite at step {position.step + 1}. {_NOT_FINITE}")
+                    note(f"The loss is not finite at step {state.step + 1}. {_NOT_FINITE}")
                     break
-                position.stepping += time.monotonic() - started
-                before, done = done, self._progress(position.step)
+                state.stepping += time.monotonic() - started
+                before, done = done, self._progress(state.step)
                 advance(done - before)
                 if int(done * _EVALUATIONS) > int(before * _EVALUATIONS) and self._can_afford_evaluation():
                     self._evaluate()
@@ -117,11 +129,11 @@ class Loop:
                     self._save()
                     saved = time.monotonic()
         if done == 1:
-            if position.history[-1].step < position.step:
+            if state.history[-1].step < state.step:
                 self._evaluate()
-            self._save()  # calibration and the spare heads are still to come
-        if position.step == self._steps and not self._budget.steps and math.isfinite(self._budget.seconds):
-            passes = count(round(position.step * self._loader.batch_size / self._loader.moments), "time")
+            self._save()  # calibration and the cross-validation heads are still to come
+        if state.step == self._steps and not self._budget.steps and math.isfinite(self._budget.seconds):
+            passes = count(round(state.step * self._loader.batch_size / self._loader.moments), "time")
             note(f"Done before the time is up: the model has seen the footage {passes}, and more would memorise it.")
         self._network.load_state_dict(self._checkpoint.best, strict=False)  # the frozen trunks are not in it
 
@@ -130,19 +142,19 @@ class Loop:
         self._checkpoint.save()
 
     def _progress(self, step: float) -> float:
-        """From 0 to 1, by steps or by the clock, whichever is ahead."""
+        """Return the fraction of training that is done, by steps or by the clock, whichever is further on."""
         reserve = 2 * self._evaluation_seconds + self._batch_seconds
         since = self._position.first_step_at or 0.0
-        by_clock = self._ranks.from_main(lambda: self._budget.share_of_time(since, reserve))
+        by_clock = self._distributed.from_main(lambda: self._budget.share_of_time(since, reserve))
         return min(max(step / self._steps, by_clock), 1.0)
 
     def _can_afford_evaluation(self) -> bool:
         return self._evaluation_seconds * len(self._position.history) < 0.15 * self._budget.seconds
 
     def _step(self, batches: Iterator[Batch]) -> bool:
-        """Returns False, and leaves the weights alone, if the loss, a gradient or a statistic is not finite."""
+        """Take one step. If the loss, a gradient or a buffer is not finite, leave the weights and return False."""
         optimiser, step = self._checkpoint.optimiser, self._position.step
-        torch.manual_seed(int(step_generator(self._seed, step).integers(2**63)) + self._ranks.rank)
+        torch.manual_seed(int(step_generator(self._loader.seed, step).integers(2**63)) + self._distributed.rank)
         self._network.train()
         optimiser.zero_grad()
         loader, losses, progress = self._loader, list[float](), self._progress(step + 0.5)
@@ -163,40 +175,41 @@ class Loop:
         if not (math.isfinite(total := sum(losses) / len(losses)) and size.isfinite()):
             return False
         for group in optimiser.param_groups:
-            group["lr"] = self._recipe.schedule.rate(progress, step * loader.batch_size / loader.moments)
+            group["lr"] = self._schedule.rate(progress, step * loader.batch_size / loader.moments)
         optimiser.step()
         self._losses.append(total)
         self._position.step += 1
         return True
 
     def _evaluate(self) -> None:
-        position, started = self._position, time.monotonic()
+        """Add the held-out scores to the history, and keep the current weights if they are the best so far."""
+        state, started = self._position, time.monotonic()
         held_out = self._held_out
         pairs = held_out.score(self._network, 0.04 * self._budget.seconds) if held_out and held_out.usable else None
         # Checkpoints are compared by separation. The AUC stops rising once only lookalike videos are confused.
         auc, separation = (pairs.auc()[0], pairs.separation) if pairs else (None, None)
-        is_finite = self._gives_finite_codes() and math.isfinite(separation or 0)
+        is_finite = self._outputs_are_finite() and math.isfinite(separation or 0)
         if not is_finite:
             auc = separation = None
         loss = fmean(self._losses) if self._losses else None
         self._losses.clear()
-        point = Point(step=position.step, seconds=self._budget.spent, loss=loss, auc=auc, separation=separation)
-        position.history.append(point)
-        top = max((point.separation for point in position.history if point.separation is not None), default=0.0)
-        is_better = separation is None or separation >= top - self._recipe.schedule.slack * abs(top)
-        if (is_finite and is_better) or not position.step:
-            position.best_step = position.step
+        point = Point(step=state.step, seconds=self._budget.spent, loss=loss, auc=auc, separation=separation)
+        state.history.append(point)
+        top = max((point.separation for point in state.history if point.separation is not None), default=0.0)
+        is_better = separation is None or separation >= top - self._schedule.slack * abs(top)
+        if (is_finite and is_better) or not state.step:
+            state.best_step = state.step
             self._checkpoint.best = self._network.learned_state()
         if loss is not None and not self._quiet:
             scores = "" if auc is None else f"  held-out AVC AUC {auc:.3f} (chance .500), separation {separation:.2f}"
-            note(f"step {position.step:>6}  {self._budget.spent:5.0f} s  loss {loss:.3f}{scores}")
+            note(f"step {state.step:>6}  {self._budget.spent:5.0f} s  loss {loss:.3f}{scores}")
         self._evaluation_seconds = time.monotonic() - started
 
-    def _gives_finite_codes(self) -> bool:
-        """The latest step may have spoiled the weights, which its own loss could not show."""
+    def _outputs_are_finite(self) -> bool:
+        """Return whether the latest step left usable weights, which its own loss could not show."""
         if self._probe is None:
             return True
         network, (pictures, sounds) = self._network.eval(), self._probe
         with torch.no_grad(), fast_precision(sounds.device):
-            codes = network.picture.encode(pictures), network.sound.encode(sounds)
-        return all(code.embedding.isfinite().all() for code in codes)
+            outputs = network.picture.encode(pictures), network.sound.encode(sounds)
+        return all(output.embedding.isfinite().all() for output in outputs)

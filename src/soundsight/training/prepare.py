@@ -1,4 +1,4 @@
-"""Preparing footage as a recipe needs it."""
+"""`prepare`: decoding footage into a store, at the frame rate, size and sample rate that a recipe needs."""
 
 from soundsight.data.entry import Episodes
 from soundsight.data.footage import Footage
@@ -17,10 +17,21 @@ def prepare(
     workers: int | None = None,
     ray: str | None = None,
 ) -> Store:
-    """Decode a folder, a file or a manifest into a store. A second call reads only what is new or changed.
+    """Decode footage into a store to train on. A second call reads only what is new or changed.
 
-    `footage` may also be clips from `read`: a dict by name, or an iterable of clips or of (name, clip).
-    `ray` is the address of a Ray cluster to decode on, or `auto`.
+    Args:
+        footage: A folder, a file or a manifest. It may also be clips from `read`: a dict by name, or an iterable of
+            clips or of (name, clip).
+        out: The store's folder.
+        recipe: The name or TOML file of the recipe that the store is for.
+        workers: How many processes decode. The default suits the machine.
+        ray: The address of a Ray cluster to decode on, or "auto".
+
+    Returns:
+        The store. Files that cannot be read are listed in it with the reason.
+
+    Raises:
+        SoundsightError: If the footage or the recipe cannot be found, or `out` cannot be used.
     """
     store = prepare_store(footage, out, read_sampling(recipe), workers, ray)
     note(store.summary())

@@ -20,16 +20,21 @@ _BUILT_IN = resources.files(__package__) / "recipes"
 
 
 def built_in_names() -> list[str]:
+    """Return the names of the built-in recipes, in alphabetical order."""
     return sorted(file.name.removesuffix(".toml") for file in _BUILT_IN.iterdir() if file.name.endswith(".toml"))
 
 
-def read_recipe(recipe: PathLike, _through: tuple[Path, ...] = ()) -> Settings:
-    """The settings of a built-in recipe or a TOML file, on top of those of the recipes that it `extends`."""
+def read_recipe(recipe: PathLike, _visited: tuple[Path, ...] = ()) -> Settings:
+    """Return the settings of a built-in recipe or a TOML file, on top of those of the recipes that it `extends`.
+
+    Raises:
+        SoundsightError: If a recipe is missing, is not TOML, or extends itself.
+    """
     name, path = str(recipe).lower(), Path(recipe).resolve()
     built_in = name in built_in_names()
     if not built_in and not path.is_file():
         raise SoundsightError(f"There is no recipe {recipe}. Give {', '.join(built_in_names())}, or a TOML file.")
-    if path in _through:
+    if path in _visited:
         raise SoundsightError(f"{recipe} extends itself. Make it extend one of {', '.join(built_in_names())}.")
     try:
         settings = tomllib.loads((_BUILT_IN / f"{name}.toml" if built_in else path).read_text("utf-8-sig"))
@@ -38,16 +43,17 @@ def read_recipe(recipe: PathLike, _through: tuple[Path, ...] = ()) -> Settings:
     bases, inherited = settings.pop("extends", []), Settings()
     for base in map(str, bases if isinstance(bases, list) else [bases]):
         parent = base if base.lower() in built_in_names() else path.parent / base
-        inherited = merged(inherited, read_recipe(parent, (*_through, path)))
+        inherited = merged(inherited, read_recipe(parent, (*_visited, path)))
     return merged(inherited, settings) | {"name": name if built_in else path.stem}
 
 
 def read_sampling(recipe: PathLike) -> Sampling:
+    """Return how `recipe` needs footage to be decoded, which is its `[sampling]` table."""
     return validated(Sampling, read_recipe(recipe).get("sampling", {}), recipe)
 
 
 def merged(base: Settings, changes: Settings) -> Settings:
-    """`base` with `changes`, table by table. A table of another `kind` replaces its like whole."""
+    """Return `base` with `changes` merged in recursively. A table whose `kind` changes is replaced whole."""
     result = dict(base)
     for key, new in changes.items():
         old = base.get(key)
@@ -57,6 +63,7 @@ def merged(base: Settings, changes: Settings) -> Settings:
 
 
 def validated(kind: type[Validated], settings: object, recipe: PathLike) -> Validated:
+    """Return `settings` as the pydantic model `kind`, or raise a `SoundsightError` that names the bad setting."""
     try:
         return kind.model_validate(settings)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""The stages of one training run: extraction, the loop, calibration, and the spare heads."""
+"""The stages of one training run: feature extraction, the loop, calibration, and the cross-validation heads."""
 
 import math
 from dataclasses import dataclass, replace
@@ -16,10 +16,10 @@ from soundsight.models.model import Model
 from soundsight.models.network import Network
 from soundsight.progress import count, note, spell_duration
 from soundsight.training import folds, job
-from soundsight.training.cache import Cache, Cached, Extraction, fill
+from soundsight.training.cache import Cache, CachedFeatures, Extraction, fill_caches
 from soundsight.training.distributed import SINGLE_PROCESS, Distributed
-from soundsight.training.held_out import HeldOutSet, calibrate, inherit, make_card, summarise_held_out
-from soundsight.training.job import Checkpoint, Position
+from soundsight.training.held_out import HeldOutSet, calibrate, inherit_calibration, make_card, summarise_held_out
+from soundsight.training.job import Checkpoint, LoopState
 from soundsight.training.loaders import CachedLoader, Loader, StoreLoader
 from soundsight.training.loop import Budget, Loop, make_optimiser
 from soundsight.training.recipe import Recipe
@@ -27,61 +27,71 @@ from soundsight.training.recipe import Recipe
 
 @dataclass(frozen=True)
 class Trainer:
+    """Runs the stages of training, and resumes from whatever the work folder holds.
+
+    Attributes:
+        store: The decoded footage.
+        split: Which parts of it are trained on, and which are held out.
+        recipe: The settings of training.
+        request: The user's options, with the seed and the limit on time or steps.
+        work: The folder for the feature caches and the checkpoint.
+        device: The device that this process trains on.
+        start: The model to adapt, if any.
+        distributed: The processes that train together.
+    """
+
     store: Store
     split: Split
     recipe: Recipe
     request: job.Request
     work: Path
     device: torch.device
-    start: Model | None = None  # a model to adapt
+    start: Model | None = None
     distributed: Distributed = SINGLE_PROCESS
 
     def run(self) -> tuple[Card, dict[str, Tensor]]:
-        """What to save. Among several processes the leader runs this, and the others `assist`."""
+        """Train, and return the model card and the weights to save. Only the main process calls this."""
         network, budget = self._network(), self._budget()
         self._announce()
         checkpoint = self._restored(network)
-        position = checkpoint.position
-        budget.started -= position.seconds
+        state = checkpoint.state
+        budget.started -= state.seconds
 
-        deadline = budget.started + self._seconds / 2 if position.first_step_at is None else -math.inf
+        deadline = budget.started + self._seconds / 2 if state.first_step_at is None else -math.inf
         held_out, cached = self._extract(network, deadline)
         loader = self._loader(network, cached, self.distributed)
-        if loader and position.first_step_at is None:
+        if loader and state.first_step_at is None:
             if self.start is None:
                 loader.adapt()
-            position.seconds = position.first_step_at = budget.spent
+            state.seconds = state.first_step_at = budget.spent
             checkpoint.save()
-        self.distributed.from_main(
-            lambda: loader and {name: value.cpu() for name, value in network.state_dict().items()}
-        )
+        # The other processes are waiting for these weights in `run_worker`.
+        self.distributed.from_main(lambda: loader and {name: own.cpu() for name, own in network.state_dict().items()})
         if loader:
-            Loop(checkpoint, self.recipe, loader, held_out, budget, self.request.seed, self.distributed).run()
+            Loop(checkpoint, loader, held_out, budget).run()
 
-        card = self._judge(network, held_out if loader else None, position)
-        spares = []
+        card = self._make_card(network, held_out if loader else None, state)
+        fold_heads = []
         if self._wants_folds and cached and card.training.verdict == "learned":
-            spares = self._fit_spare_heads(network, cached, held_out, position.best_step, self._seconds - budget.spent)
+            fold_heads = self._fit_fold_heads(network, cached, held_out, state.best_step, self._seconds - budget.spent)
         record = card.training.model_copy(update={"seconds": budget.spent})
-        card = card.model_copy(update={"training": record, "folds": tuple(fitted for _, fitted in spares)})
-        memory = saved.pack_folds(
-            folds.assign_folds(self.split), [heads for heads, _ in spares], self.start.weights if self.start else {}
+        card = card.model_copy(update={"training": record, "folds": tuple(fitted for _, fitted in fold_heads)})
+        fold_tensors = saved.pack_folds(
+            folds.assign_folds(self.split), [heads for heads, _ in fold_heads], self.start.weights if self.start else {}
         )
         unstored = saved.unstored_weights(network)
-        return card, {name: value for name, value in network.state_dict().items() if name not in unstored} | memory
+        weights = {name: value for name, value in network.state_dict().items() if name not in unstored}
+        return card, weights | fold_tensors
 
-    def assist(self) -> None:
-        """Take a share of each step. The cache and the checkpoint are the leader's, and are only read."""
+    def run_worker(self) -> None:
+        """Take a share of each step, in a process other than the main one. It writes no files."""
         if weights := self.distributed.from_main(dict[str, Tensor]):
             network = Network(self.recipe.architecture).to(self.device)
             network.load_state_dict(weights)
             cached = Cache(self.work / "train").open() if self.recipe.sampler.cached else None
-            loader, checkpoint = (
-                self._loader(network, cached, self.distributed),
-                replace(self._restored(network), path=None),
-            )
+            loader = self._loader(network, cached, self.distributed)
             assert loader is not None
-            Loop(checkpoint, self.recipe, loader, None, self._budget(), self.request.seed, self.distributed).run()
+            Loop(replace(self._restored(network), path=None), loader, None, self._budget()).run()
 
     @property
     def _seconds(self) -> float:
@@ -99,13 +109,13 @@ class Trainer:
         checkpoint.restore()
         return checkpoint
 
-    def _judge(self, network: Network, held_out: HeldOutSet | None, position: Position) -> Card:
+    def _make_card(self, network: Network, held_out: HeldOutSet | None, state: LoopState) -> Card:
         calibration, scores = Calibration(), None
-        if held_out and held_out.usable and (position.step or self.start):
+        if held_out and held_out.usable and (state.step or self.start):
             pairs = held_out.score(network)
             scores = summarise_held_out(pairs, calibration := calibrate(pairs))
-        card = make_card(self.recipe, self.request, self.split, position, calibration, scores)
-        return inherit(card, self.start.card) if self.start else card
+        card = make_card(self.recipe, self.request, self.split, state, calibration, scores)
+        return inherit_calibration(card, self.start.card) if self.start else card
 
     def _network(self) -> Network:
         torch.manual_seed(self.request.seed)
@@ -114,9 +124,8 @@ class Trainer:
             for trunk in network.trunks:
                 trunk.load_published()
         else:
-            network.load_state_dict(
-                {name: self.start.weights.get(name, own) for name, own in network.state_dict().items()}
-            )
+            weights = self.start.weights
+            network.load_state_dict({name: weights.get(name, own) for name, own in network.state_dict().items()})
         return network.to(self.device)
 
     def _moments(self, held_out: bool) -> Moments:
@@ -125,8 +134,8 @@ class Trainer:
         segments, run = (self.split.held_out, 1) if held_out else (self.split.train, sampler.run)
         return inputs.task.training_moments(self.store, self.split, segments, rate, sampler.quiet, run)
 
-    def _extract(self, network: Network, deadline: float) -> tuple[HeldOutSet, Cached | None]:
-        """The training footage too, if the recipe caches it."""
+    def _extract(self, network: Network, deadline: float) -> tuple[HeldOutSet, CachedFeatures | None]:
+        """Fill the caches, and return the held-out set and, if the recipe caches them, the training features."""
         names = {"held-out": True} | ({"train": False} if self.recipe.sampler.cached else {})
         for name in names:  # once steps have begun, they must go on with the same features
             Cache.verify(self.work / name, required=(self.work / job.CHECKPOINT).exists())
@@ -134,39 +143,42 @@ class Trainer:
             Extraction(self._moments(held_out), self.work / name, self.recipe, self.request.seed, held_out)
             for name, held_out in names.items()
         ]
-        held, *cached = fill(parts, network, self.device, deadline, self.work)
+        held, *cached = fill_caches(parts, network, self.device, deadline, self.work)
         if cached and (share := parts[1].share_done) < 1:
             note(f"There was time and disk to extract {share:.0%} of the footage, spread over all of it.")
         return HeldOutSet(held, self.recipe, self.device), cached[0] if cached else None
 
     def _loader(
-        self, network: Network, cached: Cached | None, distributed: Distributed = SINGLE_PROCESS
+        self, network: Network, cached: CachedFeatures | None, distributed: Distributed = SINGLE_PROCESS
     ) -> Loader | None:
-        """None if the footage has no two moments that are known to differ."""
-        means, apart = (self.recipe, network, self.device, self.request.seed, distributed), self.recipe.sampler.apart
+        """Return the loader that the recipe needs, or None if the footage has no negative pair."""
+        shared, apart = (self.recipe, network, self.device, self.request.seed, distributed), self.recipe.sampler.apart
         if cached:
-            return CachedLoader(cached, *means) if cached.has_contrast(apart) else None
+            return CachedLoader(cached, *shared) if cached.has_negatives(apart) else None
         varied = len({segment.file for segment in self.split.train}) > 1 or seconds_of(self.split.train) > 3 * apart
-        return StoreLoader(self._moments(held_out=False), *means) if varied else None
+        return StoreLoader(self._moments(held_out=False), *shared) if varied else None
 
-    def _fit_spare_heads(
-        self, network: Network, cached: Cached, held_out: HeldOutSet, steps: int, seconds: float
+    def _fit_fold_heads(
+        self, network: Network, cached: CachedFeatures, held_out: HeldOutSet, steps: int, seconds: float
     ) -> list[tuple[dict[str, Tensor], Calibration]]:
-        """All folds or none. A second is kept for saving."""
-        spares, steps = [], min(max(steps // 2, folds.FEWEST_STEPS), folds.MOST_STEPS)
+        """Return the cross-validation heads and calibration of every fold, or [] if any cannot be fitted.
+
+        One of the `seconds` is kept back for saving.
+        """
+        fold_heads, steps = [], min(max(steps // 2, folds.FEWEST_STEPS), folds.MOST_STEPS)
         for fold in range(folds.FOLDS):
             torch.manual_seed(self.request.seed + fold)
-            spare = folds.with_new_heads(network)
-            loader = self._loader(spare, folds.without_fold(cached, self.split, fold))
+            clone = folds.with_new_heads(network)
+            loader = self._loader(clone, folds.without_fold(cached, self.split, fold))
             if loader is None:
                 return []
-            checkpoint = Checkpoint(None, spare, make_optimiser(spare, self.recipe.schedule))
-            budget = Budget((seconds - 1) / folds.FOLDS, steps, to_finish=0)
-            Loop(checkpoint, self.recipe, loader, None, budget, self.request.seed, quiet=True).run()
-            if checkpoint.position.step < folds.FEWEST_STEPS:
+            checkpoint = Checkpoint(None, clone, make_optimiser(clone, self.recipe.schedule))
+            budget = Budget((seconds - 1) / folds.FOLDS, steps, saving_seconds=0)
+            Loop(checkpoint, loader, None, budget, quiet=True).run()
+            if checkpoint.state.step < folds.FEWEST_STEPS:
                 return []
-            spares.append((folds.heads_of(spare), calibrate(held_out.score(spare))))
-        return spares
+            fold_heads.append((folds.heads_of(clone), calibrate(held_out.score(clone))))
+        return fold_heads
 
     def _announce(self) -> None:
         split, steps, seconds = self.split, self.request.steps, self._seconds
