@@ -1,1 +1,1 @@
-"""What a model makes of a whole video or picture file."""
+"""Applying a model to whole recordings: `locate`, `match`, `sync` and `embed`."""

@@ -1,10 +1,10 @@
-"""`embed`: what a model makes of each step of an episode, from the past alone."""
+"""`embed`: causal embeddings for each time step of an episode, such as a robot's policy needs."""
 
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, starmap, zip_longest
+from itertools import starmap, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -32,14 +32,23 @@ _RATE_WITHOUT_FRAMES = 10.0
 
 @dataclass(frozen=True, eq=False)
 class Timesteps:
-    """Row i owes nothing to anything after `times[i]`. A side that the recording lacks is None."""
+    """The embeddings of one recording. Row i depends on nothing that comes after `times[i]`.
 
-    times: Times  # (steps,)
-    pictures: Embeddings | None  # (steps, 128), of unit length
+    Attributes:
+        times: (steps,), in seconds.
+        pictures: (steps, 128), of unit length, or None if the recording has no picture.
+        sounds: (steps, 128), of unit length, or None if it has no sound.
+        sound_features: (steps, width): sound features that were not trained against pictures, or None if there are
+            none.
+    """
+
+    times: Times
+    pictures: Embeddings | None
     sounds: Embeddings | None
-    sound_features: Embeddings | None  # (steps, any): what it sounds like, owing nothing to the pictures
+    sound_features: Embeddings | None
 
     def arrays(self) -> dict[str, Times | Embeddings]:
+        """Return the fields that are not None, by name."""
         return {name: values for name, values in vars(self).items() if values is not None}
 
 
@@ -56,7 +65,27 @@ def embed(
     fps: float | None = None,
     device: str = "auto",
 ) -> Timesteps:
-    """Embed the windows that end at `times`, or `rate` times a second, or at each frame. `out` is an .npz file."""
+    """Embed the picture and sound at each time step of a recording, using only what came before that step.
+
+    Args:
+        video: A video file, a sound file or a clip from `read`.
+        model: A model or its folder.
+        out: An .npz file to write the arrays to.
+        rate: Steps per second. The default is one step for each frame.
+        times: The times of the steps in seconds, in rising order, in place of `rate`.
+        sound: A file whose sound replaces the video's own.
+        channel: The one sound channel to use, as for `read`.
+        offset: The seconds by which the sound is late, as `sync` reports them.
+        fps: The frame rate, as for `read`.
+        device: A torch device such as "cpu" or "cuda", or "auto".
+
+    Returns:
+        One row of embeddings for each step.
+
+    Raises:
+        SoundsightError: If the input is unreadable or a still picture, the steps are invalid, or `out` is not an .npz
+            file that may be written.
+    """
     clip, path = open_clip(video, sound, channel, offset, fps), None if out is None else Path(out)
     steps = _steps(clip, rate, times)
     if path:
@@ -85,6 +114,7 @@ def embed(
 
 
 def _steps(clip: Clip, rate: float | None, times: ArrayLike | None) -> Times:
+    """Validate `rate` or `times`, and return the time of each step."""
     name = clip.source.path
     if clip.is_still:
         raise SoundsightError(f"{name} is one picture, with no steps in time. Give a video or a sound.")
@@ -122,6 +152,7 @@ class _RecentFrames:
         self._resized: dict[float, Pixels] = {}
 
     def frame_at(self, time: float) -> Pixels:
+        """Return the (height, width, 3) frame that is on screen at `time`."""
         recent, earliest = self._recent, time - (self._inputs.frames - 1) / self._inputs.frame_rate - _ROUNDING
         while self._coming is not None and self._coming.time <= time:
             recent.append(self._coming)
@@ -135,13 +166,10 @@ class _RecentFrames:
 
 
 def _windows(clip: Clip, inputs: Inputs, steps: Times) -> Iterator[Samples]:
+    """Yield the (1, samples) window of sound that ends at each step."""
     rate, size = inputs.sample_rate, inputs.window_samples
     ends = np.floor((steps - _RESAMPLER_REACH) * rate).astype(int)
     # Windows overlap, so the sound is read ten seconds at a time.
-    stretches = np.split(ends, np.flatnonzero(np.diff(ends // (10 * rate))) + 1)
-
-    def cut(ends: NDArray[np.int64]) -> Iterator[Samples]:
-        samples = clip.sound((ends[0] - size) / rate, ends[-1] / rate, rate)
-        return (samples[None, first : first + size] for first in ends - ends[0])
-
-    return chain.from_iterable(map(cut, stretches))
+    for group in np.split(ends, np.flatnonzero(np.diff(ends // (10 * rate))) + 1):
+        samples = clip.sound((group[0] - size) / rate, group[-1] / rate, rate)
+        yield from (samples[None, first : first + size] for first in group - group[0])

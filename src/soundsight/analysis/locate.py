@@ -1,4 +1,4 @@
-"""`locate`: where in an image or a video a sound comes from."""
+"""`locate`: finding where in an image or a video a sound comes from, and writing the result to a file."""
 
 import math
 import time
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from soundsight import progress
 from soundsight.analysis.paint import glow, paint
-from soundsight.analysis.reading import open_clip, require_both_sides
-from soundsight.analysis.trail import Trail, follow
+from soundsight.analysis.reading import decoded, open_clip, require_picture_and_sound
+from soundsight.analysis.trail import Trail, follow_recording
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, Clip, Decoder, Frame, VideoWriter, read, refuse_foreign_file, write_png
@@ -19,13 +19,11 @@ from soundsight.models.queries import as_stack, as_windows, moment_of
 from soundsight.models.tasks import MAPS_PER_SECOND
 from soundsight.progress import note, spell_duration, spell_size
 
+SHORT_SIDE = 1080  # pixels; a larger video is scaled down to this when it is painted
 _LONG_VIDEO = 10.0  # seconds from which the work starts with an estimate
 # Rough rates for that estimate, on one core.
 _PIXELS_READ_PER_SECOND, _PIXELS_PAINTED_PER_SECOND = 400e6, 100e6
 _RECORDING_BYTES_PER_SECOND, _MP4_BYTES_PER_PIXEL = 130_000, 0.017
-
-
-SHORT_SIDE = 1080
 
 
 def locate(
@@ -40,16 +38,32 @@ def locate(
     fps: float | None = None,
     device: str = "auto",
 ) -> Found | Trail:
-    """Find the source of a video's own sound, or of `sound`, and paint it into `out` if that is given.
+    """Find where a sound comes from in an image or a video.
 
-    An image, or the moment `at` of a video, gives a `Found` and a PNG. A whole video gives a `Trail` and an MP4.
-    An `out` that ends in .npz gets the heatmaps as arrays.
+    Args:
+        path: An image, a video or a clip from `read`.
+        model: A model that makes heatmaps, or its folder.
+        out: A file to paint the result into: a .png for one picture, or an .mp4 for a whole video. An .npz file gets
+            the heatmaps as arrays.
+        sound: The file whose sound to look for. The default is the video's own sound.
+        at: The time in seconds of the one moment to look at.
+        channel: The one sound channel to use, as for `read`.
+        offset: The seconds by which the sound is late, as `sync` reports them.
+        fps: The frame rate, as for `read`.
+        device: A torch device such as "cpu" or "cuda", or "auto".
+
+    Returns:
+        A `Found` for an image or one moment of a video, and a `Trail` for a whole video.
+
+    Raises:
+        SoundsightError: If there is no picture or no sound, the model makes no heatmaps, or `out` has the wrong suffix
+            or may not be overwritten.
     """
     seen = open_clip(path, None, *((channel, offset) if sound is None else (None, 0.0)), fps)
     heard = seen if sound is None else read(sound, channel=channel, offset=offset)
     is_one_picture = seen.is_still or at is not None
     out = None if out is None else Path(out)
-    require_both_sides(seen, heard)
+    require_picture_and_sound(seen, heard)
     if out:
         _check_output(out, is_one_picture, [seen.source.path, heard.source.path])
     model = load(model, device)
@@ -67,16 +81,15 @@ def _check_output(out: Path, is_one_picture: bool, inputs: list[Path]) -> None:
     if is_one_picture and out.suffix.lower() not in (".png", ".npz"):
         raise SoundsightError(f"{out}: an image, or one moment of a video, gives a PNG. End --out with .png or .npz.")
     if not is_one_picture and out.suffix.lower() not in (".mp4", ".npz"):
-        raise SoundsightError(
-            f"{out}: a video gives an MP4. End --out with .mp4 or .npz, or choose one moment with --at."
-        )
+        remedy = "End --out with .mp4 or .npz, or choose one moment with --at."
+        raise SoundsightError(f"{out}: a video gives an MP4. {remedy}")
     refuse_foreign_file(out)
 
 
 def _in_picture(seen: Clip, heard: Clip, model: Model, out: Path | None, at: float | None) -> Found:
     at = moment_of(seen, model.inputs, at)
     stack, rate = as_stack(seen, model.inputs, at), model.inputs.sample_rate
-    # For a video, `at` is first of all the picture's time: another sound that is over by then is heard whole.
+    # For a video, `at` chooses the frame. A separate sound that has ended by then is used whole.
     is_whole = at is None or (not seen.is_still and heard is not seen and at > heard.duration)
     found = model.locate_windows(stack, as_windows(heard, model.inputs, rate, None if is_whole else at))
     if out and _wants_arrays(out):
@@ -89,12 +102,13 @@ def _in_picture(seen: Clip, heard: Clip, model: Model, out: Path | None, at: flo
 def _in_video(clip: Clip, end: float, model: Model, out: Path | None) -> Trail:
     if end >= _LONG_VIDEO:
         _note_estimate(clip, end, model, is_painted=out is not None and not _wants_arrays(out))
-    trail = follow(clip, model, end)
+    with decoded(clip, model.inputs.task.sampling(MAPS_PER_SECOND), end) as recording:
+        trail = follow_recording(recording, model, clip.size)
     if out and _wants_arrays(out):
         peaks, scores = zip(*((found.peak, found.score) for _, found in trail), strict=True)
         write_arrays(out, times=trail.times, heatmaps=trail.heatmaps, peaks=peaks, scores=scores, size=trail.size)
     elif out:
-        render(clip, trail, out, end)
+        write_painted_video(clip, trail, out, end)
     return trail
 
 
@@ -103,7 +117,7 @@ def _wants_arrays(out: Path) -> bool:
 
 
 def _note_estimate(clip: Clip, duration: float, model: Model, is_painted: bool) -> None:
-    """Models differ a hundredfold in cost, so this one is timed."""
+    """Tell the user the time and disk needed. Models differ a hundredfold in cost, so this one is timed."""
     stacks = [model.inputs.fit(as_stack(clip, model.inputs, 0), keep_shape=True)] * 2
     model.encode_stacks(stacks[:1])  # the first call loads the weights
     started = time.perf_counter()
@@ -117,8 +131,8 @@ def _note_estimate(clip: Clip, duration: float, model: Model, is_painted: bool) 
     note(f"Locating in {length} of video: about {wait}, and {spell_size(disk)} of disk.")
 
 
-def render(clip: Clip, trail: Trail, out: Path, end: float) -> None:
-    """Write every frame before `end` at its own time, with the clip's sound."""
+def write_painted_video(clip: Clip, trail: Trail, out: Path, end: float) -> None:
+    """Write the first `end` seconds of `clip` to the MP4 `out`, with its sound and the trail painted on."""
     size, frame_rate = fit(clip.size, SHORT_SIDE), clip.frame_rate or MAPS_PER_SECOND
     with (
         Decoder(clip.source, None, SHORT_SIDE, SAMPLE_RATE, end=end, as_planes=True) as decoder,

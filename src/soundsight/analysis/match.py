@@ -1,4 +1,4 @@
-"""Finding the videos whose sound does not belong to their picture."""
+"""`match`: scoring how well each video's sound goes with its picture, second by second, to find dubbed videos."""
 
 import tempfile
 from dataclasses import dataclass, field
@@ -22,13 +22,15 @@ from soundsight.models.encode import cut_recording, encode_moments, time_of_a_se
 from soundsight.models.model import Model, load
 from soundsight.progress import count, note
 
-# The model never trained on the video; it did, and heads that did not gave the scores; it did, and has no such heads.
+# How far a video's scores can be trusted. See `Match.basis`.
 Basis = Literal["unseen", "other heads", "optimistic"]
 
-_TRIM = 0.2  # of the seconds at either extreme, so that a cutaway or a lucky moment does not decide a video
+_TRIM = 0.2  # the fraction of seconds dropped at each extreme, so that a cutaway does not decide a video's score
 
 
 class Second(NamedTuple):
+    """One second of a video: its start and end, the probability that its sound belongs, and whether it is still."""
+
     start: float
     end: float
     score: float | None  # None where it is too quiet to count
@@ -37,11 +39,19 @@ class Second(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Match:
-    """One video's scores. They are kept as arrays, since a large archive has millions of seconds."""
+    """How well one video's sound goes with its picture.
+
+    Attributes:
+        video: The file that was scored.
+        basis: "unseen" if the model never trained on the video. If it did, "other heads" when cross-validation heads
+            gave the scores, and "optimistic" when it has none. None if the video was not scored.
+        scores: (seconds,): the probability that each second's sound belongs, or NaN where it is too quiet.
+        still: (seconds,): whether the picture is unchanging in each second.
+    """
 
     video: Video
     basis: Basis | None = None
-    scores: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))  # NaN where quiet
+    scores: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
     still: NDArray[np.bool_] = field(default_factory=lambda: np.empty(0, bool))
 
     def __repr__(self) -> str:
@@ -49,14 +59,14 @@ class Match:
 
     @cached_property
     def score(self) -> float | None:
-        """The trimmed mean of the audible seconds' probabilities."""
+        """The trimmed mean of the audible seconds' probabilities, or None if no second is audible."""
         audible = np.sort(self.scores[~np.isnan(self.scores)])
         trimmed = int(len(audible) * _TRIM)
         return float(audible[trimmed : len(audible) - trimmed].mean()) if len(audible) else None
 
     @property
     def stillness(self) -> float | None:
-        """The share of seconds in which the picture does not change. A lone second has nothing to differ from."""
+        """The fraction of seconds in which the picture does not change, or None with fewer than two seconds."""
         return float(self.still.mean()) if len(self.still) > 1 else None
 
     @property
@@ -66,6 +76,7 @@ class Match:
 
     @property
     def seconds(self) -> list[Second]:
+        """The result for each second. The list is made on demand, since an archive has millions of seconds."""
         start, end = self.video.start, self.video.end
         return [
             Second(start + number, min(start + number + 1, end), None if np.isnan(score) else score, still)
@@ -73,37 +84,29 @@ class Match:
         ]
 
     def as_json(self) -> dict[str, object]:
+        """Return the whole result as plain values."""
         figures = {"score": self.score, "stillness": self.stillness, "basis": self.basis}
         place = {"name": self.video.name, "video": str(self.video.path)}
         return {**place, **figures, "reason": self.reason, "seconds": [second._asdict() for second in self.seconds]}
 
 
-@torch.no_grad()
-def score_video(model: Model, video: Video, recording: Recording, advance: Advance) -> Match:
-    """`video` has both picture and sound. `advance` hears of each share of it that is done."""
-    unbiased = model.model_without(video)
-    basis: Basis = "unseen" if unbiased is model else "other heads" if unbiased else "optimistic"
-    scoring = unbiased or model
-    times, counted = model.inputs.task.scoring_times(recording, moment_times(video.start, video.end))
-    scores: list[float] = []
-    unchanged: list[bool] = []
-    last: list[Thumbnail] = []
-    for moments, pictures, sounds in encode_moments(scoring, cut_recording(model.inputs, recording, times, times)):
-        own = scoring.card.calibration(scoring.scorer(pictures, sounds).diagonal())
-        scores += np.where([moment.is_audible for moment in moments], own.cpu().numpy(), np.nan).tolist()
-        thumbnails = [moment.thumbnail for moment in moments if moment.thumbnail is not None]
-        unchanged += [is_unchanged(*pair) for pair in pairwise(last + thumbnails)]
-        last = thumbnails[-1:]
-        advance(len(moments) / len(times))
-    # Being like either neighbour will do, so that the cuts of a slide show do not count as motion.
-    still = np.logical_or([False, *unchanged], [*unchanged, False])
-    return Match(video, basis, np.where(counted, scores, np.nan).astype(np.float32), still)
-
-
 def match(
     footage: PathLike | Store, model: PathLike | Model, *, workers: int | None = None, device: str = "auto"
 ) -> list[Match]:
-    """A match for every file of the footage or store: the lowest score first, and those without one last."""
+    """Score how well the sound of each video goes with its picture.
+
+    Args:
+        footage: A folder, a file, a manifest or a store.
+        model: A model or its folder.
+        workers: How many processes decode. The default suits the machine.
+        device: A torch device such as "cpu" or "cuda", or "auto".
+
+    Returns:
+        A `Match` for every file, with the lowest score first. Files that have no score come last.
+
+    Raises:
+        SoundsightError: If the footage or the model cannot be opened, or the store does not suit the model.
+    """
     source, model = open_footage_or_store(footage), load(model, device)
     sampling = model.inputs.task.sampling()
     if isinstance(source, Store):
@@ -126,8 +129,28 @@ def match(
         with tempfile.TemporaryDirectory(prefix="soundsight-", ignore_cleanup_errors=True) as scratch:
             visitor.through_footage(source.entries, sampling, Path(scratch), workers)
     if memorised := sum(found.basis == "optimistic" for found in matches):
-        note(
-            f"Scores are optimistic for {count(memorised, 'video')} that the model trained on: "
-            "it has no heads that were fitted without them."
-        )
+        reason = "it has no cross-validation heads to score them with"
+        note(f"Scores are optimistic for {count(memorised, 'video')} that the model trained on: {reason}.")
     return sorted(matches, key=lambda found: (found.score is None, found.score, found.video.name))
+
+
+@torch.no_grad()
+def score_video(model: Model, video: Video, recording: Recording, advance: Advance) -> Match:
+    """Score a video that has both picture and sound, and call `advance` with each fraction of it that is done."""
+    unbiased = model.model_without(video)
+    basis: Basis = "unseen" if unbiased is model else "other heads" if unbiased else "optimistic"
+    scoring = unbiased or model
+    times, counted = model.inputs.task.scoring_times(recording, moment_times(video.start, video.end))
+    scores: list[float] = []
+    unchanged: list[bool] = []
+    last: list[Thumbnail] = []
+    for moments, pictures, sounds in encode_moments(scoring, cut_recording(model.inputs, recording, times, times)):
+        own = scoring.card.calibration(scoring.scorer(pictures, sounds).diagonal())
+        scores += np.where([moment.is_audible for moment in moments], own.cpu().numpy(), np.nan).tolist()
+        thumbnails = [moment.thumbnail for moment in moments if moment.thumbnail is not None]
+        unchanged += [is_unchanged(*pair) for pair in pairwise(last + thumbnails)]
+        last = thumbnails[-1:]
+        advance(len(moments) / len(times))
+    # A second is still if it looks like either neighbour, so that the cuts of a slide show do not count as motion.
+    still = np.logical_or([False, *unchanged], [*unchanged, False])
+    return Match(video, basis, np.where(counted, scores, np.nan).astype(np.float32), still)

@@ -21,7 +21,10 @@ def open_clip(
     offset: float = 0.0,
     fps: float | None = None,
 ) -> Clip:
-    """A clip keeps its own choices, except those that are given again. Its offset and this one add up."""
+    """Open a file as `read` does, or apply the same options to a clip that is already open.
+
+    A clip keeps its own options, except those that are given again. Its offset and this one add up.
+    """
     if not isinstance(video, Clip):
         return read(video, sound, channel, offset, fps)
     source = video.source
@@ -34,7 +37,8 @@ def open_clip(
     return video if source == video.source else Clip(source)
 
 
-def require_both_sides(seen: Clip, heard: Clip) -> None:
+def require_picture_and_sound(seen: Clip, heard: Clip) -> None:
+    """Raise a `SoundsightError` unless `seen` has a picture and `heard` has sound. They may be one clip."""
     if not seen.has_picture:
         raise SoundsightError(f"{seen.source.path} has no picture. Give one that has, and this file as --sound.")
     if not heard.has_sound:
@@ -44,7 +48,7 @@ def require_both_sides(seen: Clip, heard: Clip) -> None:
 
 @contextmanager
 def decoded(clip: Clip, sampling: Sampling, end: float | None = None) -> Iterator[Recording]:
-    """The pictures wait on disk, so a long video takes little memory."""
+    """Decode `clip` up to `end` seconds into a temporary recording. It is kept on disk, so it takes little memory."""
     entry = Entry(str(clip.source.path), clip.source, end=end)
     with scratch_recording() as path:
         with progress.track("Reading", clip.duration if end is None else end) as advance:

@@ -9,37 +9,49 @@ import torch
 from numpy.typing import NDArray
 
 from soundsight import progress
-from soundsight.analysis.reading import decoded
 from soundsight.data.recording import Recording
 from soundsight.data.shots import Shots, thumbnail
-from soundsight.media import Clip
 from soundsight.media.types import Pixels, Times
 from soundsight.models.encode import cut_recording, encode_moments
 from soundsight.models.found import Found, Map
 from soundsight.models.model import Model
 from soundsight.models.network import EncoderOutput
-from soundsight.models.tasks import MAPS_PER_SECOND
 
 _NEIGHBOUR_WEIGHT = 0.5  # against 1 for a moment's own map
 
 
 class TimedFound(NamedTuple):
+    """A time in seconds, and where the sound comes from at that time."""
+
     time: float
     found: Found
 
 
 @dataclass(frozen=True, eq=False)
 class Trail:
-    """A sequence of moments. Each `Found` is made on demand, since it grows once its maps are looked at."""
+    """Where the sound comes from throughout a video. It is a sequence of (time, `Found`) pairs.
+
+    Each `Found` is made on demand, because it takes far more memory once its heatmap has been looked at.
+
+    Attributes:
+        model: The model that made the maps.
+        size: The video's width and height as displayed.
+        times: (moments,), in seconds.
+        cells: (moments, rows, columns): the uncalibrated score of each cell of the picture.
+        scores: (moments,): the uncalibrated score of each whole picture.
+        audible: (moments,): whether there is enough sound to locate.
+        shots: Where the video cuts from one shot to another.
+        onsets: The times at which impacts begin, for an event model. Otherwise None.
+    """
 
     model: Model
-    size: tuple[int, int]  # the video's width and height as displayed
+    size: tuple[int, int]
     times: Times
-    cells: Map  # (moments, rows, columns)
-    scores: Map  # (moments,), on the scorer's own scale
+    cells: Map
+    scores: Map
     audible: NDArray[np.bool_]
     shots: Shots
-    onsets: Times | None = None  # for a model of events
+    onsets: Times | None = None
 
     def __repr__(self) -> str:
         return f"<Trail of {progress.count(len(self), 'moment')}>"
@@ -54,7 +66,11 @@ class Trail:
         return (self[number] for number in range(len(self)))
 
     def at(self, time: float, pixels: Pixels | None = None) -> Found:
-        """A blend of the moments around `time`, never across a cut. There the frame's `pixels` tell its shot."""
+        """Return the source at any `time` in seconds, by blending the moments before and after it.
+
+        Moments are never blended across a cut. Near one, the frame's (height, width, 3) `pixels` tell which shot it
+        belongs to. Without them, the nearer moment is used.
+        """
         place = float(np.interp(time, self.times, np.arange(len(self))))
         before = int(place)
         if place == before:
@@ -67,21 +83,22 @@ class Trail:
         return self._blend(before, before + 1, place - before)
 
     def is_near_cut(self, time: float) -> bool:
-        """Whether `at` has a use for the frame's pixels."""
+        """Return whether `time` lies between two moments with a cut between them, where `at` can use pixels."""
         after = int(np.searchsorted(self.times, time))
         return 0 < after < len(self) and bool(self.shots.cuts[after - 1])
 
     @property
     def events(self) -> list[TimedFound]:
-        """Each hit, at the time that its sound begins. Only a model of events finds any."""
+        """The source of each impact, at the time that its sound begins. It is empty except for an event model."""
         return [] if self.onsets is None else [TimedFound(time, self.at(time)) for time in self.onsets.tolist()]
 
     @property
     def heatmaps(self) -> Map:
-        """(moments, rows, columns) in 0..1, on the network's own grid, which covers the whole picture."""
+        """The (moments, rows, columns) probabilities, on the network's own grid, which covers the whole picture."""
         return self.model.card.calibration(torch.from_numpy(self.cells)).numpy() * self.audible[:, None, None]
 
     def as_json(self) -> dict[str, object]:
+        """Return the moments, and the events of an event model, as plain values."""
         lists = {"moments": self} | ({} if self.onsets is None else {"events": self.events})
         return {name: [{"time": round(t, 3), **found.as_json()} for t, found in own] for name, own in lists.items()}
 
@@ -90,19 +107,16 @@ class Trail:
         return self.model.found(cells, float(score), bool(self.audible[first]), self.size)
 
 
-def follow(clip: Clip, model: Model, end: float | None = None) -> Trail:
-    """The trail of a video's sound up to `end`."""
-    model.require_maps()
-    with decoded(clip, model.inputs.task.sampling(MAPS_PER_SECOND), end) as recording:
-        return follow_recording(recording, model, clip.size)
-
-
 def follow_recording(
     recording: Recording, model: Model, size: tuple[int, int], keep: list[EncoderOutput] | None = None
 ) -> Trail:
-    """The same for footage that is already decoded, with places in the pixels of a picture of `size`.
+    """Locate the sound throughout a decoded recording, and return its `Trail`.
 
-    The pictures' codes are added to `keep`, for a caller that will try other sounds on them.
+    Args:
+        recording: The decoded picture and sound.
+        model: A model that makes heatmaps.
+        size: The width and height of the picture in whose pixels places are given.
+        keep: A list to append the picture encoder's outputs to, for a caller that will try other sounds on them.
     """
     times, sound_times, sounding, shots, onsets, run = model.inputs.task.map_schedule(recording)
     moments = cut_recording(model.inputs, recording, times, sound_times, keep_shape=True, run=run)
@@ -122,7 +136,7 @@ def follow_recording(
 
 
 def _smooth(values: Map, joined: NDArray[np.bool_]) -> Map:
-    """Average each of (moments, ...) with its neighbours. `joined[n]` says whether n and n + 1 count as such."""
+    """Average each of (moments, ...) with its neighbours. `joined[n]` says whether n and n + 1 may be averaged."""
     links = (_NEIGHBOUR_WEIGHT * joined).reshape(-1, *[1] * (values.ndim - 1))
     total, weight = values.copy(), np.ones_like(values)
     for own, neighbours in ((np.s_[:-1], np.s_[1:]), (np.s_[1:], np.s_[:-1])):

@@ -1,1 +1,1 @@
-"""The index of a body of footage, and queries on it."""
+"""Building an index of footage (`build.py`) and searching it (`index.py`)."""

@@ -1,4 +1,7 @@
-"""Bringing an index up to date with its footage or store."""
+"""`index`: bringing an index up to date with its footage or store, on this machine or on a Ray cluster.
+
+On a cluster, the workers decode and embed, and send back only vectors. The driver alone writes the index.
+"""
 
 import math
 import shutil
@@ -30,11 +33,11 @@ from soundsight.models.devices import using_threads
 from soundsight.models.model import Model, load
 from soundsight.progress import track
 from soundsight.search import shards
-from soundsight.search.embedding import Embedder, Sides, cost_of_a_second, sampling_for
-from soundsight.search.index import FORMAT_VERSION, MODEL, Index, another_model, read_fingerprint
+from soundsight.search.embedding import Embedder, FileVectors, cost_of_a_second, sampling_for
+from soundsight.search.index import FORMAT_VERSION, MODEL, Index, read_fingerprint, wrong_model_error
 
 _DECODING = ".decoding"
-_DECODING_A_SECOND = 0.02  # seconds on one core, for usual footage
+_DECODING_A_SECOND = 0.02  # seconds that one core takes to decode a second of usual footage
 
 
 def index(
@@ -47,10 +50,23 @@ def index(
     replace: bool = False,
     ray: str | None = None,
 ) -> Index:
-    """Embed what is new or changed into the index `out`, and drop what is gone.
+    """Make or update an index: embed the files that are new or changed, and drop those that are gone.
 
-    An index that another model made is refused, or with `replace` made again.
-    `ray` is the address of a Ray cluster to decode and embed on, or `auto`.
+    Args:
+        footage_or_store: A folder, a file, a manifest or a store.
+        model: A model or its folder. The index keeps its own copy.
+        out: The index's folder.
+        workers: How many processes decode. The default suits the machine.
+        device: A torch device such as "cpu" or "cuda", or "auto".
+        replace: Whether to rebuild an index that another model made.
+        ray: The address of a Ray cluster to decode and embed on, or "auto".
+
+    Returns:
+        The index, ready to search. Files that cannot be read are reported and skipped.
+
+    Raises:
+        SoundsightError: If another model made the index and `replace` is false, the store does not suit the model, or
+            `out` cannot be written.
     """
     given, folder = store_or_path(footage_or_store), Path(out)
     source, model = open_footage_or_store(given), load(model, device if ray is None else "cpu")
@@ -59,14 +75,15 @@ def index(
         source.require_usable(model.inputs.task.sampling(), model.inputs.picture_size, model.folder, "Index")
     with connect(ray, workers, device) as cluster, folders.claim(folder, "index"), _disk_errors(folder):
         catalogue = open_or_begin(folder, model, replace)
-        shards.forget_lost(catalogue)
-        stored, entries = _follow(catalogue, source, given, model)
+        shards.forget_lost_shards(catalogue)
+        stored, entries = _find_pending(catalogue, source, given, model)
         if cluster and (stored or entries):
             tasks = [Task(video, given.path_of(video)) for video in stored] if isinstance(given, Store) else []
             with _scratch(folder / _DECODING) as scratch, shards.ShardWriter(catalogue) as writer:
-                embed_on(cluster, tasks + [Task(entry) for entry in entries], model, scratch, writer.add)
+                embed_on_cluster(cluster, tasks + [Task(entry) for entry in entries], model, scratch, writer.add)
         elif stored or entries:
-            with _indexer(model, catalogue) as indexer:
+            with shards.ShardWriter(catalogue) as writer, Embedder(model, writer.add) as embedder:
+                indexer = Visitor("Indexing", embedder.add, *cost_of_a_second(model))
                 if stored and isinstance(given, Store):
                     indexer.through_store(given, stored, folder)
                 if entries:
@@ -80,10 +97,13 @@ def index(
     return result
 
 
-def _follow(
+def _find_pending(
     catalogue: Catalogue, source: Footage | Store, given: Store | Path, model: Model
 ) -> tuple[list[Video], list[Entry]]:
-    """What is to be embedded: from the store, and from the footage. A store of a sample may hold some files whole."""
+    """Update the catalogue, and return the files still to embed: those in the store, and those to decode.
+
+    A store that holds only a sample of the footage may still hold some files whole, and those are not decoded again.
+    """
     folder = catalogue.path.parent
     if isinstance(source, Store):
         changes = catalogue.follow(Survey(source.videos, source.origin, source.root, source.empty, source.mounts))
@@ -107,10 +127,15 @@ def _disk_errors(folder: Path) -> Iterator[None]:
 
 
 def open_or_begin(folder: Path, model: Model, replace: bool) -> Catalogue:
+    """Return the catalogue of the index in `folder`. It is created if need be, and cleared of a kill's debris.
+
+    Raises:
+        SoundsightError: If another model made the index and `replace` is false.
+    """
     catalogue, header = Catalogue(folder, "index"), folder / "index.json"
     if header.exists() and read_fingerprint(folder) != model.card.fingerprint:
         if not replace:
-            raise another_model(folder, model)
+            raise wrong_model_error(folder, model)
         header.unlink()
     shutil.rmtree(folder / _DECODING, ignore_errors=True)
     for abandoned in folder.glob("*/.partial-*"):
@@ -134,12 +159,6 @@ def _keep_copy(model: Model, copy: Path) -> None:
     saved.copy_model(model.folder, copy)
 
 
-@contextmanager
-def _indexer(model: Model, catalogue: Catalogue) -> Iterator[Visitor]:
-    with shards.ShardWriter(catalogue) as writer, Embedder(model, writer.add) as embedder:
-        yield Visitor("Indexing", embedder.add, *cost_of_a_second(model))
-
-
 def _sharing_cores(seconds: float) -> AbstractContextManager[None]:
     """Give torch only its share of the cores, if a second of footage takes it `seconds` on all of them.
 
@@ -158,20 +177,23 @@ def _scratch(folder: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def embed_on(
-    cluster: Cluster, tasks: list[Task], model: Model, scratch: Path, deliver: Callable[[Video, Sides], None]
+def embed_on_cluster(
+    cluster: Cluster, tasks: list[Task], model: Model, scratch: Path, deliver: Callable[[Video, FileVectors], None]
 ) -> None:
-    """`scratch` is in the index's folder, and the workers load that folder's copy of the model."""
+    """Decode and embed `tasks` on `cluster`, and pass each file and its vectors to `deliver`.
+
+    `scratch` must be inside the index's folder, because the workers load that folder's copy of the model.
+    """
     folder = scratch.absolute().parent
-    announce("Indexing", len(tasks), _cost(cluster, tasks, model), folder)
+    announce("Indexing", len(tasks), _cluster_cost(cluster, tasks, model), folder)
     job = _EmbeddingJob(folder / MODEL, "cuda" if cluster.gpus else "cpu", scratch.absolute())
     with track("Indexing", sum(task.thing.size for task in tasks)) as advance:
-        for video, sides in cluster.map(job, tasks, folder, advance):
-            deliver(video, sides or {})
+        for video, vectors in cluster.map(job, tasks, folder, advance):
+            deliver(video, vectors or {})
 
 
-def _cost(cluster: Cluster, tasks: list[Task], model: Model) -> Estimate:
-    """A GPU is taken to keep up with its decoders."""
+def _cluster_cost(cluster: Cluster, tasks: list[Task], model: Model) -> Estimate:
+    """Estimate the time and disk that `tasks` will take. A GPU is assumed to keep up with its decoders."""
     entries, (seconds, size) = entries_of(tasks), cost_of_a_second(model)
     decoding = cluster.estimate(entries, sampling_for(model))
     duration = decoding.duration + sum(task.thing.duration for task in tasks if isinstance(task.thing, Video))
@@ -182,18 +204,20 @@ def _cost(cluster: Cluster, tasks: list[Task], model: Model) -> Estimate:
 
 @dataclass
 class _EmbeddingJob:
+    """The work that is sent to each cluster worker: it embeds a list of tasks."""
+
     model_folder: Path
     device: str
     scratch: Path
 
     @cached_property
     def model(self) -> Model:
-        """Loaded once in each worker."""
+        """The model, which each worker loads once."""
         return Model(self.model_folder, self.device)
 
-    def __call__(self, pool: WorkerPool, tasks: list[Task]) -> list[tuple[Video, Sides]]:
-        rows: list[tuple[Video, Sides]] = []
-        with Embedder(self.model, lambda video, sides: rows.append((video, sides))) as embedder:
+    def __call__(self, pool: WorkerPool, tasks: list[Task]) -> list[tuple[Video, FileVectors]]:
+        rows: list[tuple[Video, FileVectors]] = []
+        with Embedder(self.model, lambda video, vectors: rows.append((video, vectors))) as embedder:
             for thing, path in tasks:
                 if isinstance(thing, Video):
                     embedder.add(thing, Recording(path) if path else None)

@@ -1,4 +1,4 @@
-"""From the scores of rows to a short list of moments."""
+"""Merging scored rows into hits, and ranking the hits."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -8,28 +8,41 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-_NEAR = 0.25  # a hit reaches down this share of the way from its peak to the typical score
+_NEAR = 0.25  # a hit includes rows down to this fraction of the way from its peak to the typical score
 _ALWAYS_NEAR = 0.01
 _TOUCHING = 1e-3  # seconds; a smaller gap is rounding
 
 
 @dataclass(frozen=True)
 class Hit:
-    """A stretch of a video, in seconds on its own clock."""
+    """A stretch of a video that a search found. Times are in seconds from the start of the video's file.
+
+    Attributes:
+        video: The path of the file.
+        start: When the stretch begins.
+        end: When it ends.
+        score: The similarity of its best moment to the query, from -1 to 1.
+        time: The time of that moment.
+        name: The file's name in the index, as `Index.video` and `Index.search_moment` take it.
+    """
 
     video: Path
     start: float
     end: float
-    score: float  # of its best moment
-    time: float  # of that moment
-    name: str  # of the catalogue row that the moment is from
+    score: float
+    time: float
+    name: str
 
     def as_json(self) -> dict[str, str | float]:
+        """Return the path, start, end and score as plain values."""
         return {"video": str(self.video), "start": self.start, "end": self.end, "score": self.score}
 
 
 class Scored(NamedTuple):
-    """Rows in order of video and then of time. There may be gaps, and a manifest's cuts may overlap."""
+    """The (rows,) video numbers, time spans and scores of rows, in order of video and then of time.
+
+    There may be gaps between rows, and the rows of a manifest's cuts may overlap.
+    """
 
     videos: NDArray[np.int64]
     starts: NDArray[np.float64]
@@ -38,7 +51,7 @@ class Scored(NamedTuple):
 
 
 class HitExtent(NamedTuple):
-    """A hit's best, first and last rows among the scored ones, and its times."""
+    """A hit's best, first and last rows, as positions in a `Scored`, and its start and end in seconds."""
 
     peak: int
     first: int
@@ -48,27 +61,31 @@ class HitExtent(NamedTuple):
 
 
 def rank(rows: Scored, k: int, typical: float, floor: float = -np.inf) -> list[HitExtent]:
-    """The best `k` hits, best first. A video gives three in ten at most, unless the others have no more to give.
+    """Return the best `k` hits, best first. One video gives at most three in ten, unless the others have no more.
 
-    A `floor` says that only the rows from that score up are all there. The list is short if they do not settle it.
+    Args:
+        rows: The scored rows.
+        k: How many hits are wanted.
+        typical: The mean score over the whole index.
+        floor: `rows` is complete only from this score up. If that is not enough to settle the list, it is short.
     """
-    peaks, given, most = _Peaks(rows, typical), Counter[int](), (3 * k + 9) // 10
-    fair: list[HitExtent] = []
-    spare: list[HitExtent] = []
+    peaks, per_video, quota = _Peaks(rows, typical), Counter[int](), (3 * k + 9) // 10
+    within_quota: list[HitExtent] = []
+    over_quota: list[HitExtent] = []
     for peak in peaks.best_first(floor):
         video = peaks.videos[peak]
-        chosen = fair if given[video] < most else spare
+        chosen = within_quota if per_video[video] < quota else over_quota
         if peaks.free[peak] and len(chosen) < k:
             chosen.append(peaks.take(peak))
-            given[video] += 1
-            if len(fair) == k:
+            per_video[video] += 1
+            if len(within_quota) == k:
                 break
-    lacking = k - len(fair) if floor == -np.inf else 0
-    return sorted(fair + spare[:lacking], key=lambda hit: (-peaks.scores[hit.peak], hit.peak))
+    lacking = k - len(within_quota) if floor == -np.inf else 0
+    return sorted(within_quota + over_quota[:lacking], key=lambda hit: (-peaks.scores[hit.peak], hit.peak))
 
 
 class _Peaks:
-    """Gives each peak the neighbours that score near it. No two stretches touch.
+    """Grows each peak into a hit, by adding the neighbours that score near it. No two hits touch.
 
     Nearness is measured against the `typical` score of the whole index, because models spread their scores differently.
     """
@@ -83,7 +100,7 @@ class _Peaks:
         self.free = bytearray([True]) * len(videos)
 
     def best_first(self, floor: float) -> list[int]:
-        """The slope of a peak is the same event again, so it starts no hit of its own."""
+        """Return the local maxima from `floor` up, best first. A peak's slope is the same event, and is left out."""
         scores, apart = self._rows.scores, ~self._joined[:-1]
         is_peak = scores >= floor
         is_peak[1:] &= apart | (scores[1:] >= scores[:-1])
@@ -92,6 +109,7 @@ class _Peaks:
         return peaks[np.argsort(-scores[peaks], kind="stable")].tolist()
 
     def take(self, peak: int) -> HitExtent:
+        """Grow the hit around the row `peak`, and mark its rows and those that touch it as no longer free."""
         scores, free, joined = self.scores, self.free, self._joined.data
         best, first, last = scores[peak], peak, peak
         near = best - max(_NEAR * (best - self._typical), _ALWAYS_NEAR)

@@ -1,4 +1,4 @@
-"""An index, ready to search."""
+"""Opening an index and searching it by a sound, an image, an indexed moment or an embedding."""
 
 from contextlib import suppress
 from functools import cache, cached_property, partial
@@ -28,7 +28,7 @@ from soundsight.progress import count, note
 from soundsight.search.hits import Hit
 from soundsight.search.rows import IndexRows
 from soundsight.search.scan import Query, find_hits
-from soundsight.search.shards import MODALITIES, Vectors, read_contents
+from soundsight.search.shards import MODALITIES, Vectors, read_snapshot
 
 FORMAT_VERSION = 1
 MODEL = "model"
@@ -38,19 +38,32 @@ _REACH = 0.51  # seconds by which a moment may lie outside its file
 
 
 def open_index(folder: PathLike, model: PathLike | Model | None = None, device: str = "auto") -> "Index":
-    """Open an index by its folder or the output folder of `run`. A `model` must be the one that made it."""
+    """Open an index for searching.
+
+    Args:
+        folder: The index's folder, or the output folder of `run`.
+        model: The model that made the index, or its folder. The default is the index's own copy.
+        device: Where queries are encoded: a torch device such as "cpu" or "cuda", or "auto".
+
+    Returns:
+        The index as it is now.
+
+    Raises:
+        SoundsightError: If there is no index, it is damaged, or another model made it.
+    """
     return Index(folders.part_of_run(folder, "index"), None if model is None else load(model, device), device)
 
 
 def read_fingerprint(folder: Path) -> str:
-    """The fingerprint of the model that made the index."""
+    """Return the fingerprint of the model that made the index in `folder`."""
     fingerprint = folders.read_header(folder, "index", FORMAT_VERSION).get("model")
     if not isinstance(fingerprint, str):
         raise folders.damaged(folder / "index.json", "index", "it names no model")
     return fingerprint
 
 
-def another_model(folder: Path, model: Model) -> SoundsightError:
+def wrong_model_error(folder: Path, model: Model) -> SoundsightError:
+    """Return the error to raise when the index in `folder` was not made by `model`."""
     return SoundsightError(
         f"{folder} was made with another model than {model.folder}, and their vectors cannot be compared. "
         f"Use its own model, {folder / MODEL}, or run `soundsight index` with a new --out."
@@ -58,20 +71,29 @@ def another_model(folder: Path, model: Model) -> SoundsightError:
 
 
 class Index:
-    """An index as it was when opened. Open it again to see later updates. Any number of threads may share it."""
+    """A searchable index, from `index` or `open_index`.
+
+    It shows the folder as it was when opened, so open it again to see later updates. Any number of threads may share
+    it. It has one row for each moment of each of the two modalities, "frames" and "sounds".
+
+    Attributes:
+        folder: The index's folder.
+        model: The model that made it, which also encodes queries.
+        unfinished: How many files an interrupted `index` has yet to add.
+    """
 
     def __init__(self, folder: Path, model: Model | None = None, device: str = "auto") -> None:
         self.folder = folder
         fingerprint = read_fingerprint(folder)
         catalogue = Catalogue(folder, "index")
         self._catalogue, self._stamp = catalogue, _stamp(catalogue)
-        self._contents = read_contents(catalogue)
-        self._listing = self._contents.listing
-        self._rows = cache(partial(IndexRows, self._contents))
+        self._snapshot = read_snapshot(catalogue)
+        self._listing = self._snapshot.listing
+        self._rows = cache(partial(IndexRows, self._snapshot))
         self.unfinished = max(catalogue.expected - len(self._listing), 0)
         self.model = model or _own_model(folder, fingerprint, device)
         if self.model.card.fingerprint != fingerprint:
-            raise another_model(folder, self.model)
+            raise wrong_model_error(folder, self.model)
 
     def __repr__(self) -> str:
         return f"Index({str(self.folder)!r})"
@@ -87,20 +109,34 @@ class Index:
         return _stamp(self._catalogue) != self._stamp
 
     def refuse_output(self, out: PathLike) -> None:
-        """Raise if `out` lies inside the footage that was indexed."""
+        """Raise a `SoundsightError` if `out` lies inside the footage that was indexed."""
         refuse_inside_origin(out, self._catalogue.origin)
 
     def video(self, name: str) -> Video:
-        return self._listing[self._file(name)]
+        """Return the file called `name`, or raise a `SoundsightError` if the index has none."""
+        return self._listing[self._file_number(name)]
 
     def vectors(self, name: str, side: Modality) -> Vectors | None:
-        """The rows of one file, in order of time."""
-        _check_side("side", side)
-        return self._contents.vectors(self._file(name)).get(side)
+        """Return the rows of the file `name` in the modality `side`, in order of time, or None if it has none.
+
+        Raises:
+            SoundsightError: If there is no such file, or `side` is not "frames" or "sounds".
+        """
+        _check_modality("side", side)
+        return self._snapshot.vectors(self._file_number(name)).get(side)
 
     def sample(self, side: Modality, count: int, seed: int = 0) -> tuple[list[str], Vectors]:
-        """`count` rows drawn evenly from the whole index, or all that it has, and the name of each one's file."""
-        _check_side("side", side)
+        """Draw random rows evenly from the whole index.
+
+        Args:
+            side: The modality, "frames" or "sounds".
+            count: How many rows to draw. An index with fewer gives all that it has.
+            seed: Seeds the draw.
+
+        Returns:
+            The name of each row's file, and the rows' vectors.
+        """
+        _check_modality("side", side)
         rows = self._rows(side)
         drawn = rows.draw(count, seed)
         return [self._listing[file].name for file in rows.files(drawn).tolist()], rows.vectors(drawn)
@@ -115,9 +151,22 @@ class Index:
         k: int = 10,
         sample_rate: int = SAMPLE_RATE,
     ) -> list[Hit]:
-        """The `k` moments whose frames or sounds go best with one `sound` or `image`, best first.
+        """Find the moments that go best with one sound or one image.
 
-        `at` is a time within the query. `sample_rate` is that of a sound given as an array.
+        Args:
+            sound: A file, a clip or an array of samples.
+            image: A file, a clip or an array of pixels. Give either this or `sound`.
+            at: The time in seconds to use within the query.
+            find: The modality to search, "frames" or "sounds".
+            k: The most hits to return.
+            sample_rate: That of a sound given as an array.
+
+        Returns:
+            The hits, best first.
+
+        Raises:
+            SoundsightError: If there is not exactly one query, it is silent or unreadable, or the model cannot search
+                from its modality to `find`.
         """
         if sound is not None and image is None:
             return self.search_encoded(self.encode_sound(sound, at, sample_rate), "sounds", find, k)
@@ -128,8 +177,22 @@ class Index:
     def search_moment(
         self, name: str, time: float, *, by: Modality = "frames", find: Modality = "frames", k: int = 10
     ) -> list[Hit]:
-        """Search by the frame or the sound of an indexed file: its row nearest `time`. No network is loaded."""
-        _check_side("by", by)
+        """Search by a moment that is already in the index. No network is loaded.
+
+        Args:
+            name: The file's name in the index.
+            time: The time in seconds. The nearest row is used.
+            by: Whether the query is that moment's "frames" or its "sounds".
+            find: The modality to search.
+            k: The most hits to return.
+
+        Returns:
+            The hits, best first.
+
+        Raises:
+            SoundsightError: If there is no such file, or it has nothing of that modality at `time`.
+        """
+        _check_modality("by", by)
         video, vectors = self.video(name), self.vectors(name, by)
         what = "picture" if by == "frames" else "sound"
         if vectors is None:
@@ -144,26 +207,43 @@ class Index:
         return self.search_encoded(EncoderOutput(embedding, features), by, find, k)
 
     def search_embedding(self, vector: ArrayLike, *, by: Modality, find: Modality = "frames", k: int = 10) -> list[Hit]:
-        """Search by a vector that the side `by` of the model gave, such as one cell of a picture."""
-        _check_side("by", by)
+        """Search by an embedding, such as that of one cell of a picture.
+
+        Args:
+            vector: (128,) numbers from the index's model. Their length does not matter.
+            by: The modality that `vector` came from, "frames" or "sounds".
+            find: The modality to search.
+            k: The most hits to return.
+
+        Returns:
+            The hits, best first.
+
+        Raises:
+            SoundsightError: If `vector` has the wrong shape, is not finite, or is all zeros.
+        """
+        _check_modality("by", by)
         embedding = torch.tensor(np.asarray(vector, np.float32))
         if embedding.shape != (EMBEDDING_SIZE,) or not 0 < embedding.norm() < torch.inf:
             raise SoundsightError(f"The vector is no embedding. Give {EMBEDDING_SIZE} finite numbers, not all zero.")
         return self.search_encoded(EncoderOutput(embedding[None]), by, find, k)
 
-    def search_encoded(self, code: EncoderOutput, by: Modality, find: Modality, k: int) -> list[Hit]:
-        """Search by what `hear` or `see` gave."""
-        _check_side("--find", find)
+    def search_encoded(self, encoded: EncoderOutput, by: Modality, find: Modality, k: int) -> list[Hit]:
+        """Return the best `k` hits in the modality `find` for a query that is already encoded.
+
+        `encoded` comes from `encode_sound` or `encode_image`, and `by` is "sounds" or "frames" to match.
+        """
+        _check_modality("--find", find)
         find = self.model.inputs.task.modality_to_search(by, find)
         if k < 1:
             raise SoundsightError(f"-k is {k}. Give 1 or more.")
-        code = code._replace(cells=None).map(lambda part: F.normalize(part.float())[0].cpu())
-        query = self._within(code) if by == find else self._across(code)
+        encoded = encoded._replace(cells=None).map(lambda part: F.normalize(part.float())[0].cpu())
+        query = self._same_modality_query(encoded) if by == find else self._cross_modal_query(encoded)
         hits = find_hits(self._rows(find), query, k, self.model.inputs.task.row_span)
         _note_missing(hits)
         return hits
 
     def encode_sound(self, sound: SoundLike, at: float | None, sample_rate: int) -> EncoderOutput:
+        """Encode a query sound, with arguments as for `search`. Silence raises a `SoundsightError`."""
         windows = as_windows(sound, self.model.inputs, sample_rate, at, find_hit=True)
         if is_silent(windows[0]):  # the loudest comes first
             name = sound.source.path if isinstance(sound, Clip) else sound
@@ -173,35 +253,38 @@ class Index:
         return self.model.encode_sounds([windows])
 
     def encode_image(self, image: ImageLike, at: float | None) -> EncoderOutput:
+        """Encode a query image, or the frame at `at` seconds of a video."""
         inputs = self.model.inputs
         return self.model.encode_stacks([inputs.fit(as_stack(image, inputs, at))])
 
     def summary(self) -> str:
-        frames, sounds = (self._rows(side).count for side in MODALITIES)
+        """Return a few lines that tell a user what the index holds."""
+        frames, sounds = (self._rows(modality).count for modality in MODALITIES)
         lines = [summarise(self.videos), f"Searchable: {count(frames, 'moment')} of picture and {sounds:,} of sound."]
         if self.unfinished:
             lines.append(f"Not finished: repeat `soundsight index` to add {count(self.unfinished, 'more file')}.")
         return "\n".join(lines)
 
-    def _file(self, name: str) -> int:
+    def _file_number(self, name: str) -> int:
         if (file := self._listing.find(name)) is None:
             raise SoundsightError(f"{self.folder} holds no file named {name!r}. Give a name from its list of videos.")
         return file
 
-    def _within(self, code: EncoderOutput) -> Query:
+    def _same_modality_query(self, encoded: EncoderOutput) -> Query:
+        """Weight the learned embedding and the frozen features as the model card says."""
         share = self.model.card.embedding_share
-        if code.features is None or share == 1:
-            return {"embeddings": code.embedding.numpy()}
-        features = {"features": (1 - share) * code.features.numpy()}
-        return {"embeddings": share * code.embedding.numpy(), **features} if share else features
+        if encoded.features is None or share == 1:
+            return {"embeddings": encoded.embedding.numpy()}
+        features = {"features": (1 - share) * encoded.features.numpy()}
+        return {"embeddings": share * encoded.embedding.numpy(), **features} if share else features
 
-    def _across(self, code: EncoderOutput) -> Query:
+    def _cross_modal_query(self, encoded: EncoderOutput) -> Query:
         remedy = "Search sounds by sound, or frames by picture."
         if not self.model.architecture.shares_space:
             raise SoundsightError(f"The model of {self.folder} gives pictures and sounds no common space. {remedy}")
         if (verdict := self.model.card.training.verdict) != "learned":
             note(f"The model's training ended with '{verdict}', so these hits may be no better than chance. {remedy}")
-        return {"embeddings": code.embedding.numpy()}
+        return {"embeddings": encoded.embedding.numpy()}
 
 
 def _note_missing(hits: list[Hit]) -> None:
@@ -213,13 +296,16 @@ def _note_missing(hits: list[Hit]) -> None:
         note(f"The same goes for {count(len(others), 'more file')} among the hits.")
 
 
-def _check_side(option: str, side: str) -> None:
-    if side not in MODALITIES:
-        raise SoundsightError(f"{option} is {side!r}. Give frames or sounds.")
+def _check_modality(option: str, value: str) -> None:
+    if value not in MODALITIES:
+        raise SoundsightError(f"{option} is {value!r}. Give frames or sounds.")
 
 
 def _stamp(catalogue: Catalogue) -> tuple[int, bytes] | None:
-    """SQLite counts its commits in the file's header. The date tells a new file from the old."""
+    """Return a value that changes whenever the catalogue does.
+
+    SQLite counts its commits in the file's header, and the modification time tells a new file from the old one.
+    """
     with suppress(OSError), catalogue.path.open("rb") as file:
         return catalogue.path.stat().st_mtime_ns, file.read(100)
     return None

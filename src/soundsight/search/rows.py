@@ -1,4 +1,4 @@
-"""One side of an index, as if all its shards were one array."""
+"""The rows of one modality of an index, read as if all its shards were one array."""
 
 from functools import cached_property
 from itertools import pairwise
@@ -9,23 +9,34 @@ from numpy.typing import NDArray
 
 from soundsight.media.types import Modality
 from soundsight.models.network import EMBEDDING_SIZE
-from soundsight.search.shards import Contents, Vectors
+from soundsight.search.shards import Snapshot, Vectors
 from soundsight.search.sketch import Sketches
 
-Numbers = NDArray[np.int64]
+RowNumbers = NDArray[np.int64]
 
 _ENOUGH_FOR_A_MEAN = 2048
 
 
 class IndexRows:
-    """Rows are numbered through the shards, dead ones too."""
+    """The rows of one modality, numbered consecutively through the shards.
 
-    def __init__(self, contents: Contents, side: Modality) -> None:
-        self.listing = listing = contents.listing
-        names = [name for name, shard in contents.shards.items() if side in shard]
-        self.parts = [contents.shards[name][side] for name in names]
+    A row is dead if its file has since been changed or removed, and live otherwise. Dead rows have numbers too.
+
+    Attributes:
+        listing: The index's files.
+        parts: This modality's part of each shard that has one.
+        offsets: (parts + 1,): the number of each part's first row, and then the total.
+        count: The number of live rows.
+        arrays: For each field of `Vectors`, its array in each part.
+        sketches: For each field that has any, the sketches of the parts.
+    """
+
+    def __init__(self, snapshot: Snapshot, modality: Modality) -> None:
+        self.listing = listing = snapshot.listing
+        names = [name for name, shard in snapshot.shards.items() if modality in shard]
+        self.parts = [snapshot.shards[name][modality] for name in names]
         self.offsets = np.cumsum([0] + [part.vectors.rows for part in self.parts])
-        self._ranges = listing.ranges[side].copy()
+        self._ranges = listing.ranges[modality].copy()
         for name, offset in zip(names, self.offsets, strict=False):
             self._ranges[listing.shards[name]] += offset
         self._lengths = self._ranges[:, 1] - self._ranges[:, 0]
@@ -44,19 +55,24 @@ class IndexRows:
         }
         self.sketches = {field: Sketches(own) for field, own in sketches.items() if own}
 
-    def files(self, rows: Numbers) -> Numbers:
-        """The file of each live row."""
+    def files(self, rows: RowNumbers) -> RowNumbers:
+        """Return the number of the file that each of the live `rows` belongs to."""
         return self._files[self._firsts.searchsorted(rows, "right") - 1]
 
-    def are_live(self, rows: Numbers) -> NDArray[np.bool_]:
+    def are_live(self, rows: RowNumbers) -> NDArray[np.bool_]:
+        """Return whether each of `rows` is live."""
         firsts, stops = self._ranges[self.files(rows)].T
         return (firsts <= rows) & (rows < stops)
 
-    def all(self) -> Numbers:
+    def all(self) -> RowNumbers:
+        """Return every live row, in rising order."""
         return _union(*self._ranges[self._files].T)
 
-    def around(self, rows: Numbers, reach: int) -> Numbers:
-        """Live `rows` and their neighbours, rising. A cut brings all cuts of its video, whose times may interleave."""
+    def around(self, rows: RowNumbers, reach: int) -> RowNumbers:
+        """Return the live `rows` and those within `reach` rows of them in the same file, in rising order.
+
+        A row of a manifest's cut brings in every cut of the same video, because their times may interleave.
+        """
         files, videos = self.files(rows), self.listing.videos
         firsts, stops = self._ranges[files].T
         firsts, stops = np.maximum(firsts, rows - reach), np.minimum(stops, rows + reach + 1)
@@ -64,15 +80,15 @@ class IndexRows:
             firsts, stops = np.concatenate([[firsts, stops], self._ranges[np.isin(videos, videos[cuts])].T], 1)
         return _union(firsts, stops)
 
-    def draw(self, count: int, seed: int) -> Numbers:
-        """Live rows at random, in order of file. They do not depend on how the shards were merged."""
+    def draw(self, count: int, seed: int) -> RowNumbers:
+        """Return up to `count` random live rows, in order of file. How the shards were merged does not affect them."""
         picks = np.sort(np.random.default_rng(seed).choice(self.count, min(count, self.count), replace=False))
         ends = self._lengths.cumsum()
         files = ends.searchsorted(picks, "right")
         return self._ranges[files, 1] - (ends[files] - picks)
 
-    def read(self, field: str, rows: Numbers) -> torch.Tensor:
-        """One field of `Vectors`, for rows in rising order."""
+    def read(self, field: str, rows: RowNumbers) -> torch.Tensor:
+        """Return one field of `Vectors` for `rows`, which must be in rising order."""
         arrays = self.arrays[field]
         out = np.empty((len(rows), *arrays[0].shape[1:]), arrays[0].dtype)
         edges = rows.searchsorted(self.offsets)
@@ -81,8 +97,8 @@ class IndexRows:
             array.take(within[first:stop], 0, out[first:stop], "clip")  # "raise" would copy twice
         return torch.from_numpy(out)
 
-    def vectors(self, rows: Numbers) -> Vectors:
-        """Of rows in any order."""
+    def vectors(self, rows: RowNumbers) -> Vectors:
+        """Return the vectors of `rows`, which may be in any order."""
         if not self.parts:
             return Vectors(torch.empty(0, dtype=torch.float64), torch.empty(0, EMBEDDING_SIZE, dtype=torch.half))
         rising, places = np.unique(rows, return_inverse=True)
@@ -95,8 +111,8 @@ class IndexRows:
         return {field: getattr(sample, field).float().nanmean(0).numpy() for field in self.arrays if field != "times"}
 
 
-def _union(firsts: Numbers, stops: Numbers) -> Numbers:
-    """The numbers that are in any of the ranges."""
+def _union(firsts: RowNumbers, stops: RowNumbers) -> RowNumbers:
+    """Return, in rising order, the numbers that lie in any of the ranges from `firsts` up to `stops`."""
     order = firsts.argsort()
     firsts, stops = firsts[order], np.maximum.accumulate(stops[order])
     lengths = stops - np.maximum(firsts, np.append(0, stops[:-1]))

@@ -1,4 +1,8 @@
-"""Vectors on disk. A shard never changes, and the catalogue says which of its rows still count."""
+"""How an index keeps its vectors on disk: reading, writing and merging its shards.
+
+A shard is a safetensors file that never changes. The catalogue says which rows of which shard belong to each file. Rows
+that it no longer names are dead, and stay on disk until `compact` merges their shard.
+"""
 
 import json
 import secrets
@@ -6,10 +10,9 @@ import time
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from operator import itemgetter
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,6 +29,10 @@ from soundsight.models.saved import map_tensors
 from soundsight.search.sketch import Sketch
 
 MODALITIES: tuple[Modality, ...] = ("frames", "sounds")
+SHARDS = "shards"
+_ROWS_PER_SHARD = 262_144
+_SECONDS_PER_SHARD = 30.0  # the most finished work that a kill can lose
+_SKETCHED = ("embeddings", "features")
 
 
 # SQLite takes the JSON apart, since Python objects for 100,000 files would take longer than the rest of a search.
@@ -37,49 +44,63 @@ FROM videos ORDER BY name
 """
 
 
-SHARDS = "shards"
-_ROWS_PER_SHARD = 262_144
-_SECONDS_PER_SHARD = 30.0  # the most finished work that a kill can lose
-_SKETCHED = ("embeddings", "features")
-
-
 class Vectors(NamedTuple):
-    times: Tensor  # float64 (rows,)
-    embeddings: Tensor  # float16 (rows, width), of unit length
-    features: Tensor | None = None  # the same, of another width
+    """Rows of an index in one modality.
+
+    Attributes:
+        times: float64 (rows,): the time of each moment in seconds.
+        embeddings: float16 (rows, 128), of unit length.
+        features: float16 (rows, width), of unit length: the frozen features, if the encoder has any.
+    """
+
+    times: Tensor
+    embeddings: Tensor
+    features: Tensor | None = None
 
     @property
     def rows(self) -> int:
+        """The number of rows."""
         return len(self.times)
 
     def take(self, rows: slice | Tensor) -> "Vectors":
+        """Return the rows that a slice or a tensor of row numbers selects."""
         return Vectors._make(None if part is None else part[rows] for part in self)
 
 
 def concatenate(pieces: Sequence[Vectors]) -> Vectors:
+    """Join the rows of `pieces`, in order."""
     return Vectors._make(None if parts[0] is None else torch.cat(parts) for parts in zip(*pieces, strict=True))
 
 
-class Listing:
-    """The catalogue as of one moment. Files are numbered in order of name, and decoded only when asked for."""
+class FileListing:
+    """The catalogue at one instant, as columns, which are quick to read however many files there are.
+
+    Files are numbered in order of name. `listing[number]` decodes a file's `Video` when it is first asked for.
+
+    Attributes:
+        shard_of: The name of each file's shard, or None if it has no rows.
+        ranges: For each modality, (files, 2): a file's first row in its shard, and one past its last.
+        shards: The numbers of the files in each shard.
+        videos: (files,): a number for each file's video. A manifest may list several cuts of one video.
+        is_cut: (files,): whether a file shares its video with another.
+    """
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
         with catalogue.transaction() as database:
             self._root = Path(read_fact(database, "root") or "")
             rows = database.execute(_COLUMNS).fetchall()
-            self._names, self._fields, paths, self.homes, *sides = (list(map(itemgetter(at), rows)) for at in range(6))
-            # (files, 2): a first row in the file's home shard, and one past the last.
+            self._names, self._fields, paths, self.shard_of, *spans = ([row[at] for row in rows] for at in range(6))
+            # Each range is a pair of row numbers within the file's own shard.
             self.ranges = {
-                side: np.array(json.loads(f"[{','.join(ranges)}]"), np.int64).reshape(len(rows), 2)
-                for side, ranges in zip(MODALITIES, sides, strict=True)
+                modality: np.array(json.loads(f"[{','.join(ranges)}]"), np.int64).reshape(len(rows), 2)
+                for modality, ranges in zip(MODALITIES, spans, strict=True)
             }
         shards = defaultdict(list)
-        for file, home in enumerate(self.homes):
-            shards[home].append(file)
-        self.shards = {name: np.array(files) for name, files in shards.items() if name}  # the files of each
+        for file, shard in enumerate(self.shard_of):
+            shards[shard].append(file)
+        self.shards = {name: np.array(files) for name, files in shards.items() if name}
         firsts: dict[bytes, int] = {}
-        # The number of each file's video. A manifest may list several cuts of one.
         self.videos = np.array([firsts.setdefault(path, file) for file, path in enumerate(paths)], int)
         self.is_cut = np.bincount(self.videos)[self.videos] > 1
         self._decoded: dict[int, Video] = {}
@@ -94,57 +115,61 @@ class Listing:
         return self._decoded[file]
 
     def find(self, name: str) -> int | None:
+        """Return the number of the file called `name`, or None if there is none."""
         file = bisect_left(self._names, key := key_of(name))
         return file if self._names[file : file + 1] == [key] else None
 
 
-class Part(NamedTuple):
-    """One side of a shard."""
+class ShardPart(NamedTuple):
+    """The vectors and sketches of one modality in one shard."""
 
     vectors: Vectors
     sketches: dict[str, Sketch]  # by field of `vectors`; any may be missing
 
 
-Shard = dict[Modality, Part]
+Shard = dict[Modality, ShardPart]
 
 
-class Contents(NamedTuple):
-    listing: Listing
+class Snapshot(NamedTuple):
+    """An index at one instant: its list of files, and its memory-mapped shards by name."""
+
+    listing: FileListing
     shards: dict[str, Shard]
 
     def vectors(self, file: int) -> dict[Modality, Vectors]:
-        """The sides that a file has rows for."""
-        ranges = {side: slice(*own[file]) for side, own in self.listing.ranges.items() if own[file, 1]}
-        return {side: self.shards[self.listing.homes[file]][side].vectors.take(rows) for side, rows in ranges.items()}
+        """Return the rows of the file with this number, for each modality in which it has any."""
+        shard, ranges = self.shards.get(self.listing.shard_of[file], {}), self.listing.ranges
+        return {name: shard[name].vectors.take(slice(*own[file])) for name, own in ranges.items() if own[file, 1]}
 
 
-def read_contents(catalogue: Catalogue) -> Contents:
-    """The index as of one moment, even while it is being written."""
-    listing = Listing(catalogue)
+def read_snapshot(catalogue: Catalogue) -> Snapshot:
+    """Read a consistent snapshot, even while the index is being written. Damage raises a `SoundsightError`."""
+    listing = FileListing(catalogue)
     while True:
         try:
-            return Contents(listing, {name: _map_shard(catalogue, name, listing) for name in listing.shards})
+            return Snapshot(listing, {name: _map_shard(catalogue, name, listing) for name in listing.shards})
         except SoundsightError:
             # A writer deletes a shard only after it has moved the rows, so unmoved rows mean real damage.
-            before, listing = listing, Listing(catalogue)
-            if listing.homes == before.homes:
+            before, listing = listing, FileListing(catalogue)
+            if listing.shard_of == before.shard_of:
                 raise
 
 
-class ShardWriter:
-    """Gathers videos, and commits them a shard at a time: first the file, then the rows that name it."""
+class ShardWriter(AbstractContextManager["ShardWriter"]):
+    """A context manager that gathers the vectors of videos, and commits them one shard at a time.
+
+    The shard's file is written before the catalogue names it, so a kill leaves the index valid.
+    """
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
         self._begin()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self._flush()  # after an error or Ctrl-C too, since only whole videos are added
 
     def add(self, video: Video, vectors: dict[Modality, Vectors]) -> None:
+        """Queue a video with its vectors, and commit the shard if it is large or old enough."""
         self._waiting.append((video, vectors))
         self._rows += sum(own.rows for own in vectors.values())
         if self._rows >= _ROWS_PER_SHARD or time.monotonic() - self._began >= _SECONDS_PER_SHARD:
@@ -159,17 +184,17 @@ class ShardWriter:
         self._begin()
         ends, rows = Counter[Modality](), []
         for video, vectors in waiting:
-            ranges = {str(side): [ends[side], ends[side] + own.rows] for side, own in vectors.items()}
-            ends.update({side: own.rows for side, own in vectors.items()})
+            ranges = {str(modality): [ends[modality], ends[modality] + own.rows] for modality, own in vectors.items()}
+            ends.update({modality: own.rows for modality, own in vectors.items()})
             rows.append((video, {"shard": name, **ranges} if ranges else None))
-        if shard := {side: concatenate([own[side] for _, own in waiting if side in own]) for side in ends}:
+        if shard := {key: concatenate([own[key] for _, own in waiting if key in own]) for key in ends}:
             _write_shard(_path(self._catalogue, name), shard)
         self._catalogue.put(rows)
 
 
-def forget_lost(catalogue: Catalogue) -> None:
+def forget_lost_shards(catalogue: Catalogue) -> None:
     """Remove the videos whose shard is missing or damaged, so that they count as new."""
-    listing = Listing(catalogue)
+    listing = FileListing(catalogue)
     for name, files in listing.shards.items():
         try:
             _map_shard(catalogue, name, listing)
@@ -179,7 +204,7 @@ def forget_lost(catalogue: Catalogue) -> None:
 
 def compact(catalogue: Catalogue) -> None:
     """Merge the shards that are small or mostly dead."""
-    listing, shards = contents = read_contents(catalogue)
+    listing, shards = snapshot = read_snapshot(catalogue)
     rows = np.sum([own[:, 1] - own[:, 0] for own in listing.ranges.values()], 0)
     live = {name: rows[files].sum() for name, files in listing.shards.items()}
     stored = {name: sum(part.vectors.rows for part in shard.values()) for name, shard in shards.items()}
@@ -189,13 +214,13 @@ def compact(catalogue: Catalogue) -> None:
         with ShardWriter(catalogue) as writer:
             for name in [name for name in shards if name in to_merge]:
                 for file in listing.shards[name]:
-                    writer.add(listing[file], contents.vectors(file))
+                    writer.add(listing[file], snapshot.vectors(file))
                 del shards[name]  # unmaps it once its rows are written
 
 
 def sweep(catalogue: Catalogue) -> None:
-    """Delete the shards that no row names, as a merge or a kill leaves them."""
-    named = {_path(catalogue, name) for name in Listing(catalogue).shards}
+    """Delete the shards that the catalogue does not name, which a merge or a kill leaves behind."""
+    named = {_path(catalogue, name) for name in FileListing(catalogue).shards}
     for orphan in set((catalogue.path.parent / SHARDS).glob("*.safetensors")) - named:
         with suppress(OSError):  # Windows refuses while a reader has it mapped; the next run sweeps it
             orphan.unlink()
@@ -205,39 +230,42 @@ def _path(catalogue: Catalogue, name: str) -> Path:
     return catalogue.path.parent / SHARDS / f"{name}.safetensors"
 
 
-def _write_shard(path: Path, sides: dict[Modality, Vectors]) -> None:
+def _write_shard(path: Path, by_modality: dict[Modality, Vectors]) -> None:
     tensors = {}
-    for side, vectors in sides.items():
+    for modality, vectors in by_modality.items():
         for field, values in vectors._asdict().items():
             if values is not None:
-                tensors[f"{side}.{field}"] = values
+                tensors[f"{modality}.{field}"] = values
                 if field in _SKETCHED and (sketch := Sketch.of(values)):
-                    tensors |= {f"{side}.{field}.{name}": part for name, part in sketch._asdict().items()}
+                    tensors |= {f"{modality}.{field}.{name}": part for name, part in sketch._asdict().items()}
     path.parent.mkdir(exist_ok=True)
     with folders.atomic(path) as partial:
         partial.write_bytes(save(tensors))
 
 
-def _map_shard(catalogue: Catalogue, name: str, listing: Listing) -> Shard:
+def _map_shard(catalogue: Catalogue, name: str, listing: FileListing) -> Shard:
     path = _path(catalogue, name)
     tensors = map_tensors(path, "index")
     with suppress(KeyError, TypeError, IndexError):
-        shard = {side: _part(tensors, side) for side in MODALITIES if f"{side}.times" in tensors}
-        if all(_holds(shard.get(side), listing.ranges[side][listing.shards[name]]) for side in MODALITIES):
+        shard = {modality: _part(tensors, modality) for modality in MODALITIES if f"{modality}.times" in tensors}
+        if all(_has_rows(shard.get(key), ranges[listing.shards[name]]) for key, ranges in listing.ranges.items()):
             return shard
     raise folders.damaged(path, "index", "it lacks rows that the catalogue names")
 
 
-def _part(tensors: dict[str, Tensor], side: Modality) -> Part:
-    vectors = Vectors(tensors[f"{side}.times"], tensors[f"{side}.embeddings"], tensors.get(f"{side}.features"))
-    sketches = {
-        field: Sketch._make(tensors[f"{side}.{field}.{name}"] for name in Sketch._fields)
-        for field in _SKETCHED
-        if f"{side}.{field}.axes" in tensors
-    }
-    return Part(vectors, {field: own for field, own in sketches.items() if own.fits(tensors[f"{side}.{field}"])})
+def _part(tensors: dict[str, Tensor], modality: Modality) -> ShardPart:
+    """Pick one modality's tensors out of a shard's file. A sketch of the wrong shape is ignored."""
+    own = {name.partition(".")[2]: tensor for name, tensor in tensors.items() if name.startswith(f"{modality}.")}
+    sketches = {}
+    for field in _SKETCHED:
+        if f"{field}.axes" in own:
+            sketch = Sketch._make(own[f"{field}.{name}"] for name in Sketch._fields)
+            if sketch.fits(own[field]):
+                sketches[field] = sketch
+    return ShardPart(Vectors(own["times"], own["embeddings"], own.get("features")), sketches)
 
 
-def _holds(part: Part | None, ranges: NDArray[np.int64]) -> bool:
+def _has_rows(part: ShardPart | None, ranges: NDArray[np.int64]) -> bool:
+    """Return whether the fields of `part` are equally long, and contain all the (files, 2) `ranges`."""
     (rows, *other), (firsts, stops) = {len(own) for own in part.vectors if own is not None} if part else {0}, ranges.T
     return not other and bool(((firsts >= 0) & (firsts <= stops) & (stops <= rows)).all())

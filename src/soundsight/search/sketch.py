@@ -1,8 +1,8 @@
-"""A few numbers for each row, from which an upper bound on its score is quick to work out.
+"""Sketches: a few numbers for each row, from which an upper bound on its score is quick to work out.
 
-A score is the part along the first principal axes plus the rest, and the rest is at most the length of what is left of
-the query times the length of what is left of the row. That holds for any vectors, so a search by bounds loses nothing.
-Real embeddings lie close to a dozen axes, so the bounds are tight.
+A score is a dot product. It is the part along the first principal axes plus a remainder, and by Cauchy-Schwarz the
+remainder is at most the query's residual length times the row's. That holds for any vectors, so a search by bounds
+misses nothing. Real embeddings lie close to a dozen axes, so the bounds are tight.
 """
 
 from collections.abc import Iterator
@@ -25,6 +25,8 @@ _ROUNDING = 1e-5  # added to squared lengths that are differences
 
 
 class Sketch(NamedTuple):
+    """The principal axes of one shard's vectors, and each row's coordinates along them."""
+
     axes: Tensor  # float32 (64, width), orthonormal
     energies: Tensor  # float32 (64,): the mean square of the rows along each axis
     # float16 (64 + 7, tiles, TILE): the rows along each axis, then the length of what is left at each depth
@@ -32,7 +34,7 @@ class Sketch(NamedTuple):
 
     @classmethod
     def of(cls, vectors: Tensor) -> "Sketch | None":
-        """None for vectors so few or so narrow that they are as quick to score."""
+        """Return the sketch of (rows, width) `vectors`, or None if they are so few or narrow that it saves no time."""
         if len(vectors) < _FEWEST_ROWS or vectors.shape[1] <= _AXES:
             return None
         sample = vectors[:: -(-len(vectors) // _SAMPLE)].float()
@@ -46,11 +48,12 @@ class Sketch(NamedTuple):
         return cls(axes, energies, columns)
 
     def fits(self, vectors: Tensor) -> bool:
+        """Return whether this sketch has the shapes that a sketch of `vectors` would have."""
         return [part.shape for part in self] == [(_AXES, vectors.shape[1]), (_AXES,), _shape(len(vectors))]
 
 
 class Sketches:
-    """Those of one field in many shards."""
+    """The sketches of one field, such as the embeddings, in many shards. They are keyed by the shard's number."""
 
     def __init__(self, sketches: dict[int, Sketch]) -> None:
         self._tables = {key: (own.columns.view(-1, TILE), own.columns.shape[1]) for key, own in sketches.items()}
@@ -58,9 +61,10 @@ class Sketches:
         self._energies = np.array([own.energies.numpy() for own in sketches.values()])
 
     def bounds(self, query: NDArray[np.float32], looseness: float) -> Iterator[tuple[int, NDArray[np.float16]]]:
-        """For each sketch, the bounds of its rows and of some padding.
+        """Yield each sketch's key and upper bounds on its rows' dot products with the (width,) `query`.
 
-        As few axes are read as keep a usual row's bound within `looseness` times the size of a usual score.
+        The bounds are padded to a whole number of tiles. As few axes are read as keep a typical row's bound within
+        `looseness` times the size of a typical score.
         """
         along = self._axes @ query
         left = (query @ query - np.square(along).cumsum(1)[:, _DEPTHS - 1]).clip(min=0) + _ROUNDING
@@ -82,6 +86,6 @@ def _shape(rows: int) -> tuple[int, int, int]:
 
 @cache
 def _chosen(tiles: int, level: int) -> tuple[Tensor, Tensor]:
-    """The rows of a sketch's table that each tile sums, and where each tile's begin."""
+    """Return the rows of a sketch's table that each tile sums, and the offset at which each tile's rows begin."""
     columns, numbers = torch.tensor([*range(_DEPTHS[level]), _AXES + level]), torch.arange(tiles)
     return (columns * tiles + numbers[:, None]).ravel(), numbers * len(columns)
