@@ -37,10 +37,10 @@ COMMANDS = {
 # The command line, made hasty. Its first line of output says that the imports are over.
 LAUNCH = """
 import sys
-from soundsight.cli.main import ending_on_interrupt
+from soundsight.cli.main import exit_on_interrupt
 from soundsight.cli.main import main
 
-with ending_on_interrupt():
+with exit_on_interrupt():
     if sys.argv[1] != "prepare":
         from soundsight.search import embedding, shards
         from soundsight.training import cache, loop

@@ -25,13 +25,13 @@ from pathlib import Path
 
 import soundsight
 from soundsight import folders
-from soundsight.app.disk_budget import footprint_of
+from soundsight.app.disk_budget import estimate_footprint
 from soundsight.app.scenes import write_footage
 from soundsight.data.catalogue import Catalogue
 from soundsight.data.decoding import recording_path
 from soundsight.data.footage import find_footage
 from soundsight.data.store import RECORDINGS
-from soundsight.search.build import open_or_begin
+from soundsight.search.build import open_or_create_index
 from soundsight.search.embedding import embed
 from soundsight.search.shards import ShardWriter
 from soundsight.training.recipe import load_recipe
@@ -41,7 +41,7 @@ _TEMPLATES, _FILES_PER_FOLDER = 16, 1000
 _FIND = "from soundsight.data.footage import find_footage; find_footage('footage')"
 _OPEN = "from soundsight.data.store import Store; Store('store')"
 _SPLIT = (
-    "from soundsight.data.store import Store; from soundsight.training import split; "
+    "from soundsight.data.store import Store; from soundsight.data import split; "
     "split.split_footage(split.videos_to_train_on(Store('store')))"
 )
 _PREPARE = "-m soundsight prepare footage --out store --recipe scratch"
@@ -89,7 +89,7 @@ def write_tiny_files(templates, folder, count):
 
 def _rows(templates, catalogue, footage):
     """Follows the footage, and gives each entry with its template and the row that decoding would give."""
-    for entry in catalogue.follow_footage(find_footage(footage)).pending:
+    for entry in catalogue.sync_with_footage(find_footage(footage)).pending:
         template = templates[int(entry.path.stem) % len(templates)]
         own = {name: getattr(entry, name) for name in ("name", "source", "fingerprint", "size")}
         yield entry, template, replace(template, **own)
@@ -110,7 +110,7 @@ def fill_index(small, folder):
     model = soundsight.load(folder / "model")
     vectors = {template: embed(model, template, small.open(template)) for template in small.videos}
     with folders.claim(folder / "index", "index"):
-        catalogue = open_or_begin(folder / "index", model, replace=False)
+        catalogue = open_or_create_index(folder / "index", model, replace=False)
         with ShardWriter(catalogue) as writer:
             for _, template, video in _rows(small.videos, catalogue, folder / "footage"):
                 writer.add(video, vectors[template])
@@ -140,7 +140,7 @@ def disk_for_an_hour(footage, recipe):
     with tempfile.TemporaryDirectory() as folder:
         store = soundsight.prepare(footage, folder, recipe=recipe)
         size = sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
-    sizes = footprint_of(load_recipe(recipe, hours=1))
+    sizes = estimate_footprint(load_recipe(recipe, hours=1))
     return 3600 * size / sum(video.duration for video in store.videos), 3600 * sizes.cache, 3600 * sizes.index
 
 

@@ -60,9 +60,9 @@ def plain_step(store, device, batch_size, steps):
     for _ in range(_WARM_UP + steps):
         optimiser.zero_grad()
         for batch in islice(batches, feed.batches_per_step):
-            pictures, sounds, differ = batch.to(device)
+            pictures, sounds, negatives = batch.to(device)
             seen, heard = network.picture.encode(pictures), network.sound.encode(sounds)
-            loss = recipe.objective(network.scorer(seen, heard), EncoderOutput(seen.embedding), heard, differ, 0.0)
+            loss = recipe.objective(network.scorer(seen, heard), EncoderOutput(seen.embedding), heard, negatives, 0.0)
             (loss / feed.batches_per_step).backward()
         optimiser.step()
         loss.item()  # waits for the device

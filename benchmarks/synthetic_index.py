@@ -28,7 +28,7 @@ from soundsight import folders
 from soundsight.data.video import Video
 from soundsight.media import Source
 from soundsight.models.encode import encode_blanks
-from soundsight.search.build import open_or_begin
+from soundsight.search.build import open_or_create_index
 from soundsight.search.shards import MODALITIES, ShardWriter, Vectors
 
 TOPICS = 2000
@@ -82,7 +82,7 @@ def write_index(folder, model, hours, videos, look=REAL, seed=0):
     folder, model, generator = Path(folder), soundsight.load(model), torch.Generator().manual_seed(seed)
     spaces, seconds = spaces_of(model, look, generator), max(round(hours * 3600 / videos), 1)
     times = torch.arange(seconds).double() + 0.5
-    with folders.claim(folder, "index"), ShardWriter(open_or_begin(folder, model, replace=False)) as writer:
+    with folders.claim(folder, "index"), ShardWriter(open_or_create_index(folder, model, replace=False)) as writer:
         at_once = max(BATCH_SECONDS // seconds, 1)
         for numbers in np.split(np.arange(videos), range(at_once, videos, at_once)):
             cuts = torch.rand(len(numbers) * seconds, generator=generator) < 1 / SHOT_SECONDS

@@ -29,7 +29,7 @@ def out_of_memory(remedy: str) -> Iterator[None]:
 
 
 @contextmanager
-def needing_extra(extra: str, purpose: str) -> Iterator[None]:
+def requires_extra(extra: str, purpose: str) -> Iterator[None]:
     """Turn a failed import inside the block into a `SoundsightError` that says how to install an extra.
 
     Args:

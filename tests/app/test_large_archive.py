@@ -9,7 +9,7 @@ from data.helpers import write_video
 import soundsight
 from soundsight import SoundsightError
 from soundsight.app import disk_budget
-from soundsight.app.disk_budget import footprint_of
+from soundsight.app.disk_budget import estimate_footprint
 from soundsight.data import sample
 from soundsight.data.footage import find_footage
 from soundsight.media import decode_jpeg
@@ -150,8 +150,8 @@ def test_drawing_again_gives_the_same_sample_of_short_videos(run_on_usb, monkeyp
 
 def test_the_sample_shrinks_to_the_disk_and_too_little_disk_is_refused(footage, tmp_path, monkeypatch):
     monkeypatch.setattr(disk_budget, "_MIN_SAMPLE_SECONDS", 8)
-    sizes = footprint_of(load_recipe("scratch"))
-    fixed = disk_budget.DISK_TO_SPARE + sizes.training + 2 * sizes.model
+    sizes = estimate_footprint(load_recipe("scratch"))
+    fixed = disk_budget.MIN_FREE_DISK + sizes.training + 2 * sizes.model
     with_free(monkeypatch, fixed + 103 * (sizes.index + 35_000) + 50 * sizes.cache)
     fitted = disk_budget.DiskBudget(tmp_path, "scratch", {}, 60, False, False, 1).fit(find_footage(footage))
     assert 24 <= 4 * len(fitted.entries) <= 50
@@ -163,5 +163,5 @@ def test_the_sample_shrinks_to_the_disk_and_too_little_disk_is_refused(footage, 
 
 
 def test_the_footprint_is_that_of_a_real_model(untrained_model):
-    sizes = footprint_of(load_recipe("scratch"))
+    sizes = estimate_footprint(load_recipe("scratch"))
     assert sizes.model == pytest.approx((untrained_model.folder / "model.safetensors").stat().st_size, rel=0.02)

@@ -16,7 +16,7 @@ from data.helpers import SAMPLING, CrashingEntry, KillingEntry, write_video
 import soundsight
 from soundsight import SoundsightError
 from soundsight.data import visits
-from soundsight.data.cluster import Cluster, Task, _shape
+from soundsight.data.cluster import Cluster, Task, _plan_workers
 from soundsight.data.entry import Entry
 from soundsight.data.footage import find_footage
 from soundsight.data.prepare import prepare_store
@@ -143,15 +143,15 @@ def test_mistakes_are_refused_before_anything_is_written(address, footage, untra
 
 def test_each_gpu_gets_a_worker_and_a_share_of_the_cores():
     nodes = [{"CPU": 4}, {"CPU": 24, "GPU": 4}, {"CPU": 64, "GPU": 2}]
-    assert _shape(nodes, None, "auto") == _shape(nodes, None, "cuda") == Cluster(6, cores=6, gpus=1)
-    assert _shape(nodes, None, "cpu") == Cluster(92)
-    assert _shape(nodes[:1], 3, "auto") == Cluster(3)
+    assert _plan_workers(nodes, None, "auto") == _plan_workers(nodes, None, "cuda") == Cluster(6, cores=6, gpus=1)
+    assert _plan_workers(nodes, None, "cpu") == Cluster(92)
+    assert _plan_workers(nodes[:1], 3, "auto") == Cluster(3)
 
 
 def test_small_files_travel_together_and_large_ones_alone():
     def parcels(size):
         tasks = [Task(Entry(str(number), Source(Path("a")), size=size)) for number in range(1000)]
-        return [len(parcel.tasks) for parcel in Cluster(2)._parcels(tasks)]
+        return [len(parcel.tasks) for parcel in Cluster(2)._batches(tasks)]
 
     assert parcels(10**4) == [32] * 31 + [8]
     assert parcels(10**9) == [1] * 1000

@@ -10,7 +10,7 @@ from media_files import RATE, beep, number_of, numbered, onset, write_media
 
 import soundsight
 from soundsight.cli.search import search
-from soundsight.exports.clips import cut_clip, span_of
+from soundsight.exports.clips import clip_span, cut_clip
 from soundsight.exports.tables import hits_csv
 from soundsight.media import Decoder, Frame, Source
 
@@ -80,7 +80,7 @@ def test_clips_stay_out_of_the_footage(untrained_model, tmp_path):
 @given(st.floats(0, 1e4), st.floats(1, 1e4), st.floats(0, 1), st.floats(0.1, 100) | st.just(np.inf))
 def test_a_long_hit_is_cut_around_its_best_moment(start, length, place, longest):
     hit = hit_of("a.mp4", start, start + length, start + place * length)
-    first, last = span_of(hit, longest)
+    first, last = clip_span(hit, longest)
     assert hit.start <= first <= hit.time <= last + 1e-6 <= hit.end + 1e-6
     assert last - first == pytest.approx(min(length, longest))
 

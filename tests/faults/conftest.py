@@ -58,7 +58,7 @@ def hasty(monkeypatch):
 
 
 @pytest.fixture
-def spare_heads(monkeypatch):
+def fold_heads(monkeypatch):
     """A few steps are taken for learning, so that spare heads are fitted."""
     monkeypatch.setattr(held_out, "_verdict", lambda *_: "learned")
     monkeypatch.setattr(

@@ -42,7 +42,7 @@ def test_a_finite_loss_does_not_hide_what_is_not(train, monkeypatch, capsys, spo
     step, save, saved = loop.Loop._step, Checkpoint.save, []
 
     def spoiling(self, batches):
-        if self._position.step == 3:
+        if self._state.step == 3:
             spoil(self._network)
         return step(self, batches)
 

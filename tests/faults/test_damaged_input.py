@@ -13,7 +13,7 @@ from PIL import Image
 import soundsight
 from soundsight import SoundsightError
 from soundsight.data.footage import find_footage
-from soundsight.evaluation.arrays import GivenArrays
+from soundsight.evaluation.arrays import ExternalOutputs
 from soundsight.evaluation.ontology import Ontology
 from soundsight.evaluation.readers import find_reader
 from soundsight.media import Decoder, Frame, Source, probe
@@ -127,4 +127,4 @@ def test_an_ontology(tmp_path):
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_arrays_of_scores(tmp_path, save):
     save(path := tmp_path / "theirs.npz", ids=["a", "b"], scores=np.eye(2))
-    survives(path, lambda path: GivenArrays(str(path), path, [], ["scores"]), 10 * FLIPS)
+    survives(path, lambda path: ExternalOutputs(str(path), path, [], ["scores"]), 10 * FLIPS)

@@ -107,7 +107,7 @@ def test_changed_weights_in_an_index_are_noticed_and_copied_again(small, tmp_pat
 )
 def test_a_newer_format_is_neither_read_nor_overwritten(small, tmp_path, part, use):
     header = shutil.copytree(small / part, tmp_path / part) / f"{part}.json"
-    header.write_text(json.dumps(json.loads(header.read_text()) | {"format_version": 2, "new": True}))
+    header.write_text(json.dumps(json.loads(header.read_text()) | {"format_version": 99, "new": True}))
     before, out, recipe = files_of(tmp_path), header.parent, small / "recipe.toml"
     write = {
         "store": lambda: soundsight.prepare(small / "footage", out, recipe=recipe),

@@ -130,7 +130,7 @@ def test_a_full_disk_does_not_cost_the_model_that_was_to_be_replaced(small, tmp_
     assert soundsight.load(out).card.training.steps == 3
 
 
-def test_spare_heads_repeat_and_resume_without_redoing_a_step(small, varied_store, spare_heads, tmp_path, monkeypatch):
+def test_spare_heads_repeat_and_resume_without_redoing_a_step(small, varied_store, fold_heads, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 1e9)
     steps, step = [], loop.Loop._step
 

@@ -15,7 +15,7 @@ SCRIPT = """
 import asyncio, json, resource, sys
 from pathlib import Path
 import soundsight
-from soundsight.app.web.uploads import received
+from soundsight.web.queries import received
 from starlette.requests import Request
 
 async def upload(declared):

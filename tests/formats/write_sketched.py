@@ -15,7 +15,7 @@ import soundsight
 from soundsight import folders
 from soundsight.data.video import Video
 from soundsight.media import Source
-from soundsight.search.build import open_or_begin
+from soundsight.search.build import open_or_create_index
 from soundsight.search.shards import ShardWriter, Vectors
 
 MODEL = Path(__file__).parent / "version-1/index/model"
@@ -27,7 +27,7 @@ def write(out):
     distinct = F.normalize(torch.randn(64 + len(RARE), 128) / torch.arange(4, 132)).half()
     embeddings = distinct[:64].repeat(ROWS // 64, 1)
     embeddings[RARE] = distinct[64:]
-    with folders.claim(out, "index"), ShardWriter(open_or_begin(out, soundsight.load(MODEL), False)) as writer:
+    with folders.claim(out, "index"), ShardWriter(open_or_create_index(out, soundsight.load(MODEL), False)) as writer:
         video = Video("long.mp4", Source(Path("long.mp4")), "", "ok", end=ROWS, frame_count=ROWS)
         writer.add(video, {"frames": Vectors(torch.arange(ROWS).double() + 0.5, embeddings)})
     shutil.rmtree(out / "model")

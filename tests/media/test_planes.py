@@ -4,7 +4,7 @@ from av.video.reformatter import VideoReformatter
 from media_files import write_media
 
 from soundsight.media import Decoder, Frame, Source, VideoWriter, read
-from soundsight.media.display import lay_over, to_pixels, to_planes
+from soundsight.media.display import blend_overlay, to_pixels, to_planes
 
 
 def colours(time, size=(96, 64)):
@@ -62,7 +62,7 @@ def test_an_overlay_mixes_as_it_would_in_rgb():
     rng, scaler = np.random.default_rng(0), VideoReformatter()
     for under, over, opacity in rng.integers(256, size=(50, 3, 3), dtype=np.uint8):
         planes = to_planes(np.full((18, 34, 3), under), scaler)
-        lay_over(planes, np.full((8, 8, 4), [*over, opacity[0]]), scaler)
+        blend_overlay(planes, np.full((8, 8, 4), [*over, opacity[0]]), scaler)
         share = opacity[0] / 255
         assert np.abs(to_pixels(planes) - (1 - share) * under - share * over).max() < 6
 

@@ -65,7 +65,7 @@ def cut_down(tmp_path_factory):
     write_vgg16(folder)
     with pytest.MonkeyPatch.context() as patches, decoding_pool(1, 1) as pool:
         patches.setattr(recipe_files, "_BUILT_IN", folder / "recipes")
-        patches.setattr("soundsight.evaluation.vgg16.SOURCE", str(folder))
+        patches.setattr("soundsight.evaluation.baselines.SOURCE", str(folder))
         patches.setattr("soundsight.data.decoding.WorkerPool", lambda *_, **__: nullcontext(pool))
         write_stand_ins(folder / "inputs")
         shutil.copytree(folder / "inputs", folder / "desk")

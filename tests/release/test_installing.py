@@ -93,7 +93,7 @@ def test_a_git_url_installs_the_same_files_and_the_demo_and_the_page_work(from_g
         try:
             address = server.stdout.readline().removeprefix("Open ").strip()
             with httpx.Client(base_url=address, timeout=60, trust_env=False) as browser:
-                for name, content in files_of(PACKAGE / "app/web/page").items():
+                for name, content in files_of(PACKAGE / "web/page").items():
                     assert browser.get(name.as_posix()).content == content
                 sound = (tmp_path / "soundsight-demo/examples/other-sound.wav").read_bytes()
                 upload = browser.post("api/uploads", content=sound).json()["id"]

@@ -149,9 +149,9 @@ def test_a_reader_survives_a_merge_while_it_opens(store, scene_model, tmp_path, 
     def merge_first(*arguments):
         monkeypatch.undo()
         soundsight.index(store, scene_model, tmp_path)
-        return shards.map_tensors(*arguments)
+        return shards.mmap_tensors(*arguments)
 
-    monkeypatch.setattr(shards, "map_tensors", merge_first)
+    monkeypatch.setattr(shards, "mmap_tensors", merge_first)
     hits = soundsight.open_index(tmp_path).search(**QUERY)
     assert [(hit.video, hit.start) for hit in hits] == [(hit.video, hit.start) for hit in expected]
     assert len(shard_files(tmp_path)) == 1

@@ -12,7 +12,7 @@ from soundsight.data.catalogue import Catalogue
 from soundsight.data.video import Video
 from soundsight.media import Source
 from soundsight.search import shards
-from soundsight.search.build import open_or_begin
+from soundsight.search.build import open_or_create_index
 from soundsight.search.rows import IndexRows
 from soundsight.search.scan import Scan
 from soundsight.search.shards import Vectors
@@ -40,7 +40,7 @@ def write(folder, model, embeddings, files, cuts=1):
     features = torch.cat([embeddings, noise(ROWS) * embeddings.std()], 1)
     rows = Vectors(torch.arange(ROWS).double() % (ROWS // files) + 0.5, F.normalize(embeddings), F.normalize(features))
     with folders.claim(folder, "index"):
-        catalogue = open_or_begin(folder, model, replace=False)
+        catalogue = open_or_create_index(folder, model, replace=False)
         for numbers in np.array_split(np.random.default_rng(0).permutation(files), 3):
             with shards.ShardWriter(catalogue) as writer:
                 for number in numbers.tolist():

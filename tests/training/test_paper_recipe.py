@@ -93,7 +93,7 @@ def test_half_the_pairs_are_negatives_from_other_videos_on_the_frame_grid(toy, o
     seen, heard, _ = loader.choose(3, 0)
     assert seen[::2] == heard[::2]
     assert all(a.video != b.video for a, b in zip(seen[1::2], heard[1::2], strict=True))
-    assert loader.read(3, 0).differ.diagonal().tolist() == [False, True] * 8
+    assert loader.read(3, 0).negatives.diagonal().tolist() == [False, True] * 8
     off_grid = [abs(moment.time * 25 - round(moment.time * 25)) > 1e-6 for moment in heard]
     assert off_grid == [False, not on_grid] * 8
 

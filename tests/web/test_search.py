@@ -65,7 +65,7 @@ def test_a_clicked_object_finds_its_own_sound_though_another_is_heard(client, ar
 
 
 def test_an_upload_over_the_limit_is_refused_whether_or_not_it_says_its_size(client, scratch, monkeypatch):
-    monkeypatch.setattr(queries, "MOST_BYTES", 1000)
+    monkeypatch.setattr(queries, "MAX_UPLOAD_BYTES", 1000)
     for body in (bytes(1001), iter([bytes(600), bytes(600)])):
         answer = client.post("/api/uploads", content=body)
         assert (answer.status_code, "over the limit" in answer.json()["error"]) == (413, True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from soundsight import progress
 from soundsight.analysis.paint import glow, paint
 from soundsight.analysis.reading import decoded, open_clip, require_picture_and_sound
-from soundsight.analysis.trail import Trail, follow_recording
+from soundsight.analysis.trail import Trail, locate_in_recording
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, Clip, Decoder, Frame, VideoWriter, read, refuse_foreign_file, write_png
@@ -15,9 +15,9 @@ from soundsight.media.display import fit, to_pixels
 from soundsight.media.writing import write_arrays
 from soundsight.models.found import Found
 from soundsight.models.model import Model, load
-from soundsight.models.queries import as_stack, as_windows, moment_of
+from soundsight.models.queries import aligned_time, as_stack, as_windows
 from soundsight.models.tasks import MAPS_PER_SECOND
-from soundsight.progress import note, spell_duration, spell_size
+from soundsight.progress import format_duration, format_size, note
 
 SHORT_SIDE = 1080  # pixels; a larger video is scaled down to this when it is painted
 _LONG_VIDEO = 10.0  # seconds from which the work starts with an estimate
@@ -87,7 +87,7 @@ def _check_output(out: Path, is_one_picture: bool, inputs: list[Path]) -> None:
 
 
 def _in_picture(seen: Clip, heard: Clip, model: Model, out: Path | None, at: float | None) -> Found:
-    at = moment_of(seen, model.inputs, at)
+    at = aligned_time(seen, model.inputs, at)
     stack, rate = as_stack(seen, model.inputs, at), model.inputs.sample_rate
     # For a video, `at` chooses the frame. A separate sound that has ended by then is used whole.
     is_whole = at is None or (not seen.is_still and heard is not seen and at > heard.duration)
@@ -103,7 +103,7 @@ def _in_video(clip: Clip, end: float, model: Model, out: Path | None) -> Trail:
     if end >= _LONG_VIDEO:
         _note_estimate(clip, end, model, is_painted=out is not None and not _wants_arrays(out))
     with decoded(clip, model.inputs.task.sampling(MAPS_PER_SECOND), end) as recording:
-        trail = follow_recording(recording, model, clip.size)
+        trail = locate_in_recording(recording, model, clip.size)
     if out and _wants_arrays(out):
         peaks, scores = zip(*((found.peak, found.score) for _, found in trail), strict=True)
         write_arrays(out, times=trail.times, heatmaps=trail.heatmaps, peaks=peaks, scores=scores, size=trail.size)
@@ -127,8 +127,8 @@ def _note_estimate(clip: Clip, duration: float, model: Model, is_painted: bool) 
     painted = frames * math.prod(fit(clip.size, SHORT_SIDE)) * is_painted
     seconds += frames * math.prod(clip.size) / _PIXELS_READ_PER_SECOND + painted / _PIXELS_PAINTED_PER_SECOND
     disk = max(duration * _RECORDING_BYTES_PER_SECOND, painted * _MP4_BYTES_PER_PIXEL)
-    length, wait = spell_duration(duration), spell_duration(max(seconds, 1))
-    note(f"Locating in {length} of video: about {wait}, and {spell_size(disk)} of disk.")
+    length, wait = format_duration(duration), format_duration(max(seconds, 1))
+    note(f"Locating in {length} of video: about {wait}, and {format_size(disk)} of disk.")
 
 
 def write_painted_video(clip: Clip, trail: Trail, out: Path, end: float) -> None:

@@ -18,7 +18,7 @@ from soundsight.data.store import Store
 from soundsight.data.video import Video, note_problem
 from soundsight.data.visits import Advance, Visitor, open_footage_or_store
 from soundsight.folders import PathLike
-from soundsight.models.encode import cut_recording, encode_moments, time_of_a_second
+from soundsight.models.encode import cut_recording, encode_moments, measure_encoding_time
 from soundsight.models.model import Model, load
 from soundsight.progress import count, note
 
@@ -122,7 +122,7 @@ def match(
             matches.append(Match(video))
             advance(1)
 
-    visitor = Visitor("Matching", visit, time_of_a_second(model))
+    visitor = Visitor("Matching", visit, measure_encoding_time(model))
     if isinstance(source, Store):
         visitor.through_store(source, source.videos)
     else:

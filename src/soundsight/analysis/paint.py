@@ -5,7 +5,7 @@ from PIL import Image
 from scipy import ndimage
 
 from soundsight.media.types import Pixels
-from soundsight.models.found import PRESENT, Found, Map
+from soundsight.models.found import PRESENCE_THRESHOLD, Found, Map
 
 # Maps `Found.relief` to RGBA. The glow stays near half opaque, so that the object shows through.
 _STOPS = {
@@ -33,7 +33,7 @@ def paint(pixels: Pixels, found: Found) -> Pixels:
 
 def glow(found: Found) -> Pixels:
     """Return a small (height, width, 4) RGBA glow to stretch over the picture. The source must be present."""
-    strength = np.interp(found.score, (PRESENT, _SURE), (_FAINTEST, 1))
+    strength = np.interp(found.score, (PRESENCE_THRESHOLD, _SURE), (_FAINTEST, 1))
     palette = (_GLOW * (1, 1, 1, strength)).astype(np.uint8)
     return palette.take((_bloom(found) * 255).astype(np.uint8), 0)
 

@@ -107,7 +107,7 @@ class Trail:
         return self.model.found(cells, float(score), bool(self.audible[first]), self.size)
 
 
-def follow_recording(
+def locate_in_recording(
     recording: Recording, model: Model, size: tuple[int, int], keep: list[EncoderOutput] | None = None
 ) -> Trail:
     """Locate the sound throughout a decoded recording, and return its `Trail`.

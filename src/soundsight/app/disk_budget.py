@@ -20,14 +20,14 @@ from soundsight.data.entry import Entry
 from soundsight.data.estimate import Estimate, estimate
 from soundsight.data.footage import Footage, Sample
 from soundsight.data.video import Video
-from soundsight.data.visits import share_at_once
+from soundsight.data.visits import peak_disk_share
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.models.network import Network
 from soundsight.models.saved import read_card
-from soundsight.progress import note, spell_duration, spell_size
-from soundsight.search.embedding import bytes_of_a_second
-from soundsight.training.cache import DISK_TO_SPARE, extract
+from soundsight.progress import format_duration, format_size, note
+from soundsight.search.embedding import index_bytes_per_second
+from soundsight.training.cache import MIN_FREE_DISK, extract
 from soundsight.training.recipe import Recipe, load_recipe
 from soundsight.training.recipe_files import read_sampling
 
@@ -55,7 +55,7 @@ class Footprint:
     index: float
 
 
-def footprint_of(recipe: Recipe) -> Footprint:
+def estimate_footprint(recipe: Recipe) -> Footprint:
     """Estimate a recipe's disk space before training, by running its untrained network on one blank moment."""
     inputs, sampler, cpu = recipe.architecture.inputs, recipe.sampler, torch.device("cpu")
     with torch.random.fork_rng(devices=[]):
@@ -71,7 +71,7 @@ def footprint_of(recipe: Recipe) -> Footprint:
         model=sum(value.nbytes for value in network.state_dict().values()),
         training=learned * _CHECKPOINT_COPIES + sampler.held_out_moments * (picture.nbytes + sound.nbytes),
         cache=moment * sampler.moments_per_second if sampler.cached else 0.0,
-        index=bytes_of_a_second([output.take([0]) for output in outputs]),
+        index=index_bytes_per_second([output.take([0]) for output in outputs]),
     )
 
 
@@ -113,7 +113,7 @@ class DiskBudget:
             cost = estimate(pool, new, read_sampling(self.recipe))
             length = _estimate_for(cost, new, to_store).duration
             indexing = _estimate_for(cost, new, to_index)
-            temporary_bytes = indexing.size * share_at_once(to_index, pool.workers)
+            temporary_bytes = indexing.size * peak_disk_share(to_index, pool.workers)
             # Videos that are stored whole are kept. That costs nothing, and their files may be unreachable one day.
             whole = {entry.name: entry for entry in found.entries if stored.get(entry.name) == entry.fingerprint}
             already_stored = sum(row.duration for row in sampled if row.name in whole) if length else 0
@@ -123,14 +123,14 @@ class DiskBudget:
             drawn = []
             if trains or not any(entry.needs_opening for entry in whole.values()):
                 note(
-                    f"About {spell_duration(length)} of footage is more than training has time or disk for. It gets "
-                    f"a sample of {spell_duration(seconds)}, spread over all of it; then everything is indexed."
+                    f"About {format_duration(length)} of footage is more than training has time or disk for. It gets "
+                    f"a sample of {format_duration(seconds)}, spread over all of it; then everything is indexed."
                 )
                 # Draw from all of the footage, so that the sample does not depend on what an earlier run stored.
                 pieces = sample.draw(pool, found.entries, seconds)
                 drawn = [piece for piece in pieces if sample.whole_name(piece.name) not in whole]
             else:
-                note(f"About {spell_duration(length)} of new footage is indexed without being stored.")
+                note(f"About {format_duration(length)} of new footage is indexed without being stored.")
         return _as_sample(found, [*whole.values(), *drawn], Sample(minutes=self.minutes))
 
     def _seconds_to_store(
@@ -149,7 +149,7 @@ class DiskBudget:
         wanted = self.minutes * _SAMPLE_PER_MINUTE if self.minutes else math.inf
         hours = min(length, wanted) / 3600
         recipe = load_recipe(self.recipe, hours=hours, minutes=self.minutes, gpu=self.gpu)
-        sizes = footprint_of(recipe.with_trunks(**self.trunks))
+        sizes = estimate_footprint(recipe.with_trunks(**self.trunks))
         store, cache = cost.size / (cost.duration or 1), sizes.cache * trains
 
         def needs(seconds: float) -> dict[str, float]:
@@ -158,22 +158,22 @@ class DiskBudget:
                 "training": min(seconds, wanted) * cache + sizes.training * trains,
                 "model and its copy": 2 * sizes.model * trains,
                 "index": to_index * sizes.index + (temporary if seconds < length or not length else 0),
-                "to spare": DISK_TO_SPARE * trains,
+                "to spare": MIN_FREE_DISK * trains,
             }
 
         free, seconds = shutil.disk_usage(self.folder).free, length
         if length and (length + already_stored > max(_ALWAYS_WHOLE, 2 * wanted) or sum(needs(length).values()) > free):
             fitting = (free - sum(needs(0).values())) / max(store + cache, 1)
             seconds = min(length, wanted, max(fitting, _MIN_SAMPLE_SECONDS))
-        parts = ", ".join(f"{spell_size(size)} {part}" for part, size in needs(seconds).items() if size)
+        parts = ", ".join(f"{format_size(size)} {part}" for part, size in needs(seconds).items() if size)
         total = sum(needs(seconds).values())
         if total > free + 1:
             raise SoundsightError(
-                f"{self.folder} needs about {spell_size(total)} ({parts}) and its disk has {spell_size(free)} free. "
+                f"{self.folder} needs about {format_size(total)} ({parts}) and its disk has {format_size(free)} free. "
                 "Make room, use another --out, or give less footage."
             )
         if length or to_index:
-            note(f"Disk: up to {spell_size(total)} of the {spell_size(free)} free ({parts}).")
+            note(f"Disk: up to {format_size(total)} of the {format_size(free)} free ({parts}).")
         return seconds
 
     def _sample_to_keep(self, found: Footage, catalogue: Catalogue, rows: list[Video], trains: bool) -> Footage | None:

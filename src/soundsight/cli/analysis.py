@@ -8,7 +8,7 @@ from typer import Argument, Option
 import soundsight
 from soundsight.cli import options
 from soundsight.cli.options import print_json, print_result, print_table, refuse_two_formats, without_format
-from soundsight.exports.tables import Row, inert_csv
+from soundsight.exports.tables import Row, spreadsheet_safe_csv
 from soundsight.progress import count, printable
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def match(
         return
     rows = [row for found in matches for row in _match_rows(found, seconds)]
     if as_csv:
-        print(inert_csv(rows, list(rows[0])), end="")
+        print(spreadsheet_safe_csv(rows, list(rows[0])), end="")
     else:
         print_table(rows, _SECOND_COLUMNS if seconds else _VIDEO_COLUMNS)
 

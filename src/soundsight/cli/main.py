@@ -27,7 +27,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows would refuse most of the world's file names
-    with ending_on_interrupt():
+    with exit_on_interrupt():
         from soundsight.cli.commands import app
         from soundsight.progress import note
 
@@ -45,7 +45,7 @@ def main() -> None:
 
 
 @contextmanager
-def ending_on_interrupt() -> Iterator[None]:
+def exit_on_interrupt() -> Iterator[None]:
     """Make Ctrl-C end the block with one line and exit status 130, wherever the signal arrives."""
     if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # a background job is to ignore it
         yield

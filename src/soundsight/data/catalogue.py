@@ -110,7 +110,7 @@ class Catalogue:
         with self.transaction(write=True) as database:
             _delete(database, names)
 
-    def follow_footage(self, footage: Footage) -> Changes[Entry]:
+    def sync_with_footage(self, footage: Footage) -> Changes[Entry]:
         """Call `follow` with the entries of `footage`."""
         return self.follow(survey_of(footage))
 

@@ -26,8 +26,8 @@ from soundsight.data.estimate import Estimate, estimate
 from soundsight.data.pool import WorkerPool
 from soundsight.data.recording import Sampling
 from soundsight.data.video import Video
-from soundsight.errors import SoundsightError, needing_extra
-from soundsight.progress import count, note, spell_duration
+from soundsight.errors import SoundsightError, requires_extra
+from soundsight.progress import count, format_duration, note
 
 _MAX_FILES_PER_CORE, _BYTES_PER_CORE = 32, 20e6  # limits of a batch; small files are sent together
 _BATCHES_PER_WORKER = 4  # at least, so that all finish at about the same time
@@ -103,7 +103,7 @@ class Cluster:
         Raises:
             SoundsightError: Workers cannot start, or do not share the files.
         """
-        waiting = deque(self._parcels(tasks))
+        waiting = deque(self._batches(tasks))
         with self.cleanup:
             dispatcher = self.cleanup.enter_context(closing(_Dispatcher(self, job, out)))
             workers = min(self.workers, len(waiting))
@@ -115,7 +115,7 @@ class Cluster:
                 yield from rows
                 advance(sum(video.size for video, _ in rows))
 
-    def _parcels(self, tasks: list[Task]) -> Iterator["_Batch"]:
+    def _batches(self, tasks: list[Task]) -> Iterator["_Batch"]:
         most = min(_MAX_FILES_PER_CORE * self.cores, math.ceil(len(tasks) / self.workers / _BATCHES_PER_WORKER))
         batch, size = list[Task](), 0
         for task in tasks:
@@ -173,7 +173,7 @@ class _Dispatcher:
             self._last_busy = time.monotonic()
         elif time.monotonic() - self._last_busy > _SECONDS_WITHOUT_WORKERS:
             raise SoundsightError(
-                f"The Ray cluster has had no room for a worker for {spell_duration(_SECONDS_WITHOUT_WORKERS)}. "
+                f"The Ray cluster has had no room for a worker for {format_duration(_SECONDS_WITHOUT_WORKERS)}. "
                 "Free or add machines, then repeat the command; finished work is kept."
             )
         if not done:
@@ -275,7 +275,7 @@ def connect(address: str | None, workers: int | None, device: str = "cpu") -> It
     check_workers(workers)
     if device not in ("auto", "cpu", "cuda"):
         raise SoundsightError(f"--device is {device}, and Ray hands out the devices. Give auto, cpu or cuda.")
-    with needing_extra("ray", "--ray"):
+    with requires_extra("ray", "--ray"):
         import ray
     with ExitStack() as undo:
         undo.enter_context(redirect_stdout(sys.stderr))  # where Ray tells of lost workers
@@ -290,7 +290,7 @@ def connect(address: str | None, workers: int | None, device: str = "cpu") -> It
                     "Start one with `ray start`, and on one of its machines give --ray auto or its HOST:PORT."
                 ) from None
             undo.callback(ray.shutdown)
-        cluster = _shape([node["Resources"] for node in ray.nodes() if node["Alive"]], workers, device)
+        cluster = _plan_workers([node["Resources"] for node in ray.nodes() if node["Alive"]], workers, device)
         with cluster.cleanup:  # after Ctrl-C too
             yield cluster
 
@@ -304,7 +304,7 @@ def _check_address(address: str) -> None:
         socket.create_connection((parts.hostname, parts.port), _CONNECT_TIMEOUT).close()
 
 
-def _shape(nodes: list[dict[str, float]], workers: int | None, device: str) -> Cluster:
+def _plan_workers(nodes: list[dict[str, float]], workers: int | None, device: str) -> Cluster:
     """Plan one worker for each GPU, with a share of its machine's cores for decoding, or else one for each core."""
     with_gpus = [node for node in nodes if node.get("GPU", 0) >= 1 and node.get("CPU", 0) >= 1]
     if device == "cuda" or (device == "auto" and with_gpus):

@@ -88,7 +88,7 @@ def stamps_of(path: Path) -> list[tuple[int, ...]]:
     return [stamp(path.stat())]
 
 
-def is_there(path: Path) -> bool:
+def source_exists(path: Path) -> bool:
     """Return whether `path` exists or, for a pattern of numbered images, whether its folder does."""
     return os.path.exists(path.parent if "*" in path.name and is_sequence(path) else path)  # noqa: PTH110 (never raises)
 
@@ -129,7 +129,7 @@ def measure_duration(entry: Entry, needs_both: bool = False) -> float:
         return max(min(clip.duration, entry.end or math.inf) - entry.start, 0.0) if is_usable else 0.0
 
 
-def is_of_arrays(path: Path) -> bool:
+def is_array_episode(path: Path) -> bool:
     """Return whether `path` is the placeholder of an episode that was given as arrays and has no file."""
     return path.is_relative_to(ROOT)
 

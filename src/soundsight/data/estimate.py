@@ -14,7 +14,7 @@ from soundsight.data.pool import Lost, Report, WorkerPool
 from soundsight.data.recording import Sampling, open_decoder, piece_time
 from soundsight.errors import SoundsightError
 from soundsight.media import Frame, encode_jpeg
-from soundsight.progress import count, note, spell_duration, spell_size
+from soundsight.progress import count, format_duration, format_size, note
 
 _TRIALS = 12
 _MIN_DECODINGS, _FILES_PER_DECODING, _BYTES_PER_DECODING = 2, 50, 100e6
@@ -86,13 +86,13 @@ def announce(work: str, files: int, cost: Estimate, folder: Path | None) -> None
     """
     if folder and cost.size > (free := shutil.disk_usage(folder).free) * _ESTIMATE_ERROR:
         raise SoundsightError(
-            f"{folder} needs about {spell_size(cost.size)} and its disk has {spell_size(free)} free. "
+            f"{folder} needs about {format_size(cost.size)} and its disk has {format_size(free)} free. "
             "Make room, use another --out, or give less footage."
         )
-    disk = f" and {spell_size(cost.size)} of disk" if folder else ""
+    disk = f" and {format_size(cost.size)} of disk" if folder else ""
     note(
-        f"{work} {count(files, 'file')}, about {spell_duration(cost.duration)} of footage. "
-        f"Expect about {spell_duration(max(cost.seconds, 1))}{disk}."
+        f"{work} {count(files, 'file')}, about {format_duration(cost.duration)} of footage. "
+        f"Expect about {format_duration(max(cost.seconds, 1))}{disk}."
     )
 
 

@@ -67,7 +67,7 @@ class Onsets:
         at_hit = np.searchsorted(self.times, times + _LEAD) > np.searchsorted(self.times, times - _RING)
         return at_hit | self._loud[((times - self.start) / _STEP).astype(int).clip(0, len(self._loud) - 1)]
 
-    def filled_with(self, times: Times, reach: float) -> Times:
+    def merged_with(self, times: Times, reach: float) -> Times:
         """Return the sorted onsets, together with those of `times` that have no onset within `reach` seconds."""
         return np.sort([*self.times, *(time for time in times if self.nearest(time, reach) is None)])
 

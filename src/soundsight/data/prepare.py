@@ -58,7 +58,7 @@ def prepare_store(
         catalogue = _open_or_create(folder, sampling)
         _reconcile(folder, catalogue)
         if isinstance(found, Footage):
-            changes, is_idle = catalogue.follow_footage(found), True
+            changes, is_idle = catalogue.sync_with_footage(found), True
         else:
             entries, is_idle = _decode_arrays(found, sampling, folder, catalogue)
             changes = catalogue.follow(Survey(entries, ROOT, ROOT))

@@ -131,7 +131,7 @@ class Recording:
         window[max(round(self.end * rate) - first, 0) :] = 0
         return window
 
-    def is_hushed(self, times: NDArray[np.float64]) -> NDArray[np.bool_]:
+    def is_quiet(self, times: NDArray[np.float64]) -> NDArray[np.bool_]:
         """Return whether each time is in a second that is far quieter than the recording's loud ones.
 
         Models ignore level, so they would otherwise treat the hiss of a pause like any other sound.
@@ -264,7 +264,7 @@ def scratch_recording() -> Iterator[Path]:
 
 
 @contextmanager
-def decoded_part(source: Source, start: float, end: float, sampling: Sampling) -> Iterator[Recording]:
+def temporary_recording(source: Source, start: float, end: float, sampling: Sampling) -> Iterator[Recording]:
     """Decode `source` from `start` to `end` seconds into a temporary recording that lasts for the block."""
     with scratch_recording() as path:
         write_recording(Entry(source.path.name, source, start=start, end=end), sampling, path)

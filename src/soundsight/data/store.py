@@ -14,7 +14,7 @@ from soundsight.data.recording import Recording, Sampling
 from soundsight.data.video import Video, summarise
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
-from soundsight.progress import count, spell_duration
+from soundsight.progress import count, format_duration
 
 FORMAT_VERSION = 1
 RECORDINGS = "recordings"
@@ -101,7 +101,7 @@ class Store:
     def summary(self) -> str:
         """Return a few lines that tell the user what was read and how much of it can be trained on."""
         trainable = [video for video in self.videos if video.trainable]
-        length = spell_duration(sum(video.duration for video in trainable))
+        length = format_duration(sum(video.duration for video in trainable))
         if self.is_sample and not self.unfinished:
             videos = count(len({video.path for video in trainable}), "video")
             return f"Training has a sample of the footage: {length} from {videos}."

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from soundsight.errors import SoundsightError
-from soundsight.progress import note, spell_size
+from soundsight.progress import format_size, note
 
 MAX_BYTES = 100_000_000
 _DELIMITERS = ",;\t"
@@ -106,7 +106,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
 def _read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise SoundsightError(f"{path} is larger than the limit of {spell_size(MAX_BYTES)} for a table. Split it.")
+            raise SoundsightError(f"{path} is larger than the limit of {format_size(MAX_BYTES)} for a table. Split it.")
         # Cells may be file names, whose bytes need not be UTF-8.
         return path.read_text(encoding="utf-8-sig", errors="surrogateescape")
     except OSError as error:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from soundsight.data.entry import Entry
 from soundsight.media import Source
-from soundsight.progress import count, note, spell_duration
+from soundsight.progress import count, format_duration, note
 
 Status = Literal["ok", "partial", "skipped", "ignored"]
 
@@ -96,7 +96,7 @@ def summarise(videos: Sequence[Video]) -> str:
     """Return one line that counts the files that were read, skipped and ignored."""
     read = [video for video in videos if video.readable]
     statuses = Counter(video.status for video in videos)
-    length = spell_duration(sum(video.duration for video in read))
+    length = format_duration(sum(video.duration for video in read))
     parts = [f"{len(read):,} read ({length})" if read else "none could be read"]
     if statuses["partial"]:
         parts[0] += f", {statuses['partial']:,} of them in part"

@@ -56,7 +56,7 @@ class Visitor:
         with decoding_pool(workers, len(entries)) as pool:
             decoding = estimate(pool, entries, sampling)
             duration, visiting = decoding.duration, decoding.duration * self.seconds
-            at_once = share_at_once(entries, pool.workers)
+            at_once = peak_disk_share(entries, pool.workers)
             cost = Estimate(duration, decoding.seconds + visiting, duration * self.size + decoding.size * at_once)
             announce(self.title, len(entries), cost, scratch.parent)
             # Progress is in bytes of footage, of which decoding and visiting each earn their share of the time.
@@ -70,7 +70,7 @@ class Visitor:
                         path.unlink()
 
 
-def share_at_once(entries: list[Entry], workers: int) -> float:
+def peak_disk_share(entries: list[Entry], workers: int) -> float:
     """Return the largest fraction of the footage that can be waiting on disk, at two recordings for each worker."""
     sizes = [entry.size for entry in entries]
     return sum(heapq.nlargest(2 * workers, sizes)) / max(sum(sizes), 1)

@@ -27,7 +27,7 @@ _SHAPES = {
 }
 
 
-class GivenArrays:
+class ExternalOutputs:
     """The checked contents of one `--arrays` file. `key in arrays` tells whether it holds an array.
 
     Args:

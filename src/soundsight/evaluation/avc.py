@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from soundsight.errors import SoundsightError
-from soundsight.evaluation.arrays import GivenArrays, unit_rows
+from soundsight.evaluation.arrays import ExternalOutputs, unit_rows
 from soundsight.evaluation.context import EvalContext
 from soundsight.evaluation.items import Item
 from soundsight.evaluation.results import Result
@@ -58,7 +58,7 @@ def avc(context: EvalContext) -> Result:
     return context.result("avc", counts, table)
 
 
-def _given_scores(arrays: GivenArrays, pictures: list[Item], sounds: list[Item]) -> Floats:
+def _given_scores(arrays: ExternalOutputs, pictures: list[Item], sounds: list[Item]) -> Floats:
     """Return (pictures, sounds) scores from given arrays: their `scores`, or else the cosines of their embeddings."""
     if "scores" in arrays:
         return arrays.take("scores", pictures, sounds)

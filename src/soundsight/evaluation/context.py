@@ -10,7 +10,7 @@ from typing import NamedTuple
 from soundsight.data.pool import Lost, Report, WorkerPool
 from soundsight.data.store import Store
 from soundsight.errors import SoundsightError
-from soundsight.evaluation.arrays import GivenArrays
+from soundsight.evaluation.arrays import ExternalOutputs
 from soundsight.evaluation.decoding import NetworkInputs, decode_cuts, map_in_order
 from soundsight.evaluation.items import Cut, InputKind, Item, Missing
 from soundsight.evaluation.ontology import Ontology
@@ -70,7 +70,7 @@ class EvalContext:
     store: Store | None
     seed: int
     models: dict[str, Model] = field(default_factory=dict)
-    arrays: dict[str, GivenArrays] = field(default_factory=dict)
+    arrays: dict[str, ExternalOutputs] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 
     def encode_sounds(self) -> EncodedSounds:

@@ -11,7 +11,7 @@ from soundsight.data.decoding import decoding_pool
 from soundsight.data.pool import usable_cores
 from soundsight.data.store import Store, store_or_path
 from soundsight.errors import SoundsightError
-from soundsight.evaluation.arrays import ArraysLike, GivenArrays
+from soundsight.evaluation.arrays import ArraysLike, ExternalOutputs
 from soundsight.evaluation.avc import avc
 from soundsight.evaluation.baselines import embed_rows, is_l3
 from soundsight.evaluation.benchmarks import every_second, one_random_second, open_benchmark
@@ -124,7 +124,7 @@ def evaluate(
         task: "avc", "retrieval" or "localisation".
         data: Footage, a store, or a benchmark's list.
         models: One model or several, as paths or already loaded. A mapping also names their rows.
-        arrays: The outputs of other models, by the names of their rows. See `GivenArrays`.
+        arrays: The outputs of other models, by the names of their rows. See `ExternalOutputs`.
         k: For retrieval, the depths of P@k and R@k.
         vgg16: For retrieval, whether to add the VGG16-ImageNet baselines, whose weights are downloaded.
         fit_on: For retrieval, training footage or a store on which to fit the CCA baselines of an L3-Net.
@@ -145,7 +145,9 @@ def evaluate(
     with open_context(task, data, needs_media=bool(loaded or vgg16) or task == "avc", **choices) as context:
         context.skipped = {name: why for name, model in loaded.items() if (why := _skip_reason(model, task, context))}
         context.models = {name: model for name, model in loaded.items() if name not in context.skipped}
-        context.arrays = {name: GivenArrays(name, own, context.items, _ARRAYS[task]) for name, own in arrays.items()}
+        context.arrays = {
+            name: ExternalOutputs(name, own, context.items, _ARRAYS[task]) for name, own in arrays.items()
+        }
         for name, given in context.arrays.items():
             absent = [item.id for item in context.items if item.id not in given.rows]
             context.missing |= dict.fromkeys(absent, f"not among the ids of {name}")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from soundsight.errors import SoundsightError
-from soundsight.evaluation.arrays import GivenArrays
+from soundsight.evaluation.arrays import ExternalOutputs
 from soundsight.evaluation.context import EvalContext
 from soundsight.evaluation.items import Cut, Item, labels_in_view
 from soundsight.evaluation.results import Metrics, Result
@@ -27,7 +27,7 @@ from soundsight.metrics import (
     mask_iou,
     success_area,
 )
-from soundsight.models.found import PRESENT, Found, resize_map
+from soundsight.models.found import PRESENCE_THRESHOLD, Found, resize_map
 
 MAP_SIZE = 224  # heatmaps are compared with boxes at this width and height
 
@@ -202,10 +202,10 @@ def _from_model(found: Found) -> MapPrediction:
     (x, y), (width, height) = found.peak, found.size
     box = found.box and _relative_box(found.box, found.size)
     heatmap = replace(found, size=(MAP_SIZE, MAP_SIZE)).heatmap
-    return MapPrediction(heatmap, (x / width, y / height), PRESENT, box, found.score)
+    return MapPrediction(heatmap, (x / width, y / height), PRESENCE_THRESHOLD, box, found.score)
 
 
-def _from_arrays(arrays: GivenArrays, item: Item) -> MapPrediction:
+def _from_arrays(arrays: ExternalOutputs, item: Item) -> MapPrediction:
     heatmap = arrays.take("heatmaps", [item])[0]
     row, column = divmod(int(heatmap.argmax()), heatmap.shape[1])
     box = arrays.take("boxes", [item])[0] if "boxes" in arrays else None

@@ -43,7 +43,7 @@ def cut_clips(hits: Iterable[Hit], out: PathLike, *, index: Index | PathLike, lo
         raise SoundsightError(f"--longest is {longest:g}. Give a number of seconds above 0.")
     index, folder, hits = index if isinstance(index, Index) else open_index(index), Path(out), list(hits)
     index.refuse_output(folder)
-    videos, spans = [index.video(hit.name) for hit in hits], [span_of(hit, longest) for hit in hits]
+    videos, spans = [index.video(hit.name) for hit in hits], [clip_span(hit, longest) for hit in hits]
     paths = [
         folder / _file_name(rank, len(hits), video.path, start, "mp4" if video.has_picture else "wav")
         for rank, (video, (start, _)) in enumerate(zip(videos, spans, strict=True), 1)
@@ -64,7 +64,7 @@ def cut_clips(hits: Iterable[Hit], out: PathLike, *, index: Index | PathLike, lo
     return list(written)
 
 
-def span_of(hit: Hit, longest: float = LONGEST) -> tuple[float, float]:
+def clip_span(hit: Hit, longest: float = LONGEST) -> tuple[float, float]:
     """Return the start and end of the whole hit, or of the `longest` seconds of it around its best moment."""
     start = max(hit.start, min(hit.time - longest / 2, hit.end - longest))
     return start, min(hit.end, start + longest)

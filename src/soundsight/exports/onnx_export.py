@@ -11,7 +11,7 @@ from PIL import Image
 
 from soundsight import folders, progress
 from soundsight.app import scenes
-from soundsight.errors import SoundsightError, needing_extra
+from soundsight.errors import SoundsightError, requires_extra
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, to_mono
 from soundsight.media.types import Pixels, Samples
@@ -104,7 +104,7 @@ def export(model: PathLike | Model, out: PathLike) -> Exported:
     source, folder = load(model, "cpu").folder, Path(out)
     exact = Float32Model(source, "cpu")
     _refuse_what_cannot_be_exported(exact)
-    with needing_extra("onnx", "Export"):
+    with requires_extra("onnx", "Export"):
         from onnxruntime import InferenceSession
 
         from soundsight.exports.onnx_graphs import trace

@@ -22,7 +22,7 @@ from soundsight.media import SAMPLE_RATE, to_mono
 from soundsight.models.inputs import SILENCE
 from soundsight.models.model import Model
 from soundsight.models.network import EncoderOutput
-from soundsight.models.queries import MOST_WINDOWS
+from soundsight.models.queries import MAX_WINDOWS
 
 _FILTER_REACH = 32  # samples at the lower rate that are sure to cover half of the resampler's filter
 
@@ -61,8 +61,9 @@ class PictureGraph(nn.Module):
         """
         frames, size = self.inputs.frames, self.inputs.picture_size
         planes = pictures.movedim(-1, -3).reshape(-1, 3, *pictures.shape[-3:-1]).float()
-        resized = F.interpolate(planes, (size, size), mode="bilinear", antialias=True).round()
-        output = self.encoder(resized.reshape(-1, frames, 3, size, size))
+        for shape in ((planes.shape[2], size), (size, size)):  # like Pillow, one axis at a time, rounding after each
+            planes = (F.interpolate(planes, shape, mode="bilinear", antialias=True) + 0.501).floor()  # ties go up
+        output = self.encoder(planes.reshape(-1, frames, 3, size, size))
         return F.normalize(output.embedding), output.embedding[:, None, None] if output.cells is None else output.cells
 
 
@@ -83,7 +84,7 @@ class SoundGraph(nn.Module):
         """
         windows = self._windows(self.resample(samples))
         levels = (windows - windows.mean(2, keepdim=True)).square().mean(2).sqrt()
-        levels, loudest = levels.topk(torch.sym_min(windows.shape[1], MOST_WINDOWS))
+        levels, loudest = levels.topk(torch.sym_min(windows.shape[1], MAX_WINDOWS))
         windows = windows[torch.arange(windows.shape[0])[:, None], loudest]
         embeddings = self.encoder(windows.flatten(0, 1)).embedding.unflatten(0, windows.shape[:2])
         weights = levels.clamp(min=1e-12)  # the exporter would drop "+ 1e-12" as doing nothing

@@ -19,10 +19,10 @@ _HIT_COLUMNS = ("video", "start", "end", "score", "time", "name")
 
 def hits_csv(hits: Iterable["Hit"]) -> str:
     """Return hits as CSV. `video` is the path, `time` the best moment, and `name` the video's name in the index."""
-    return inert_csv((vars(hit) | {"video": str(hit.video)} for hit in hits), _HIT_COLUMNS)
+    return spreadsheet_safe_csv((vars(hit) | {"video": str(hit.video)} for hit in hits), _HIT_COLUMNS)
 
 
-def inert_csv(rows: Iterable[Row], columns: Sequence[str]) -> str:
+def spreadsheet_safe_csv(rows: Iterable[Row], columns: Sequence[str]) -> str:
     """Return `columns` of `rows` as CSV with a header, escaping text that a spreadsheet would run as a formula."""
     text = io.StringIO()
     lines = ([_escape_formula(row[column]) for column in columns] for row in rows)

@@ -152,7 +152,7 @@ def to_pixels(planes: Pixels) -> Pixels:
     return np.asarray(frame.to_ndarray(format="rgb24", src_colorspace=Colorspace.ITU709, threads=1), np.uint8)
 
 
-def lay_over(planes: Pixels, overlay: Pixels, scaler: VideoReformatter) -> None:
+def blend_overlay(planes: Pixels, overlay: Pixels, scaler: VideoReformatter) -> None:
     """Stretch an RGBA `overlay` of any size over the whole of `planes`, and blend it in, in place."""
     width, height = planes.shape[1], len(planes) * 2 // 3
     stretched = _convert(scaler, av.VideoFrame.from_ndarray(overlay, "rgba"), "yuva420p", width, height)

@@ -10,7 +10,7 @@ from av.video.reformatter import ColorPrimaries, ColorRange, ColorTrc, VideoRefo
 
 from soundsight.folders import PathLike
 from soundsight.media.containers import file_url
-from soundsight.media.display import FORMAT, lay_over, to_planes
+from soundsight.media.display import FORMAT, blend_overlay, to_planes
 from soundsight.media.mono import audio_frame, to_float
 from soundsight.media.types import SAMPLE_RATE, Pixels, Samples
 from soundsight.media.writing import TAG, new_file, refuse_foreign_file
@@ -84,7 +84,7 @@ class VideoWriter:
     def add_planes(self, time: float, planes: Pixels, overlay: Pixels | None = None) -> None:
         """Add a frame of YUV planes. An RGBA `overlay` of any size is first stretched over them, in place."""
         if overlay is not None:
-            lay_over(planes, overlay, self._converter)
+            blend_overlay(planes, overlay, self._converter)
         tick = round(time * _TICKS_PER_SECOND)
         if self._last_tick < 0 < tick:
             self.add_planes(0, planes)

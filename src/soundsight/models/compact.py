@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from soundsight.models.frontends import LogMel, band_statistics, count_modulations, modulations, standardise_pixels
-from soundsight.models.heads import PictureHead, SoundHead, Standardise, TwoHeaded
+from soundsight.models.heads import PictureHead, ProjectionArchitecture, SoundHead, Standardise
 from soundsight.models.network import Encoder, EncoderOutput
 from soundsight.models.spec import Bands
 
@@ -16,7 +16,7 @@ Layers = tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...]  # each convol
 _AXES = 256  # how many principal components of the sound descriptors are kept as features
 
 
-class Compact(TwoHeaded):
+class Compact(ProjectionArchitecture):
     """The settings of a small picture network, and of a sound encoder that is built on fixed descriptors."""
 
     kind: Literal["compact"]

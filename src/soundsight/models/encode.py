@@ -170,7 +170,7 @@ def encode_blanks(model: "Model", count: int) -> list[EncoderOutput]:
     return [output.map(Tensor.cpu) for output in outputs]
 
 
-def time_of_a_second(model: "Model") -> float:
+def measure_encoding_time(model: "Model") -> float:
     """Measure the seconds that a second of footage takes to encode. One thread is timed, as several may stall."""
     threads = torch.get_num_threads() if model.device.type == "cpu" else 1
     with using_threads(1):

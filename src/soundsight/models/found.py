@@ -14,7 +14,7 @@ from soundsight.models.card import Calibration
 Map = NDArray[np.float32]
 Box = tuple[int, int, int, int]
 
-PRESENT = 0.5  # the score from which a sound counts as having its source in view
+PRESENCE_THRESHOLD = 0.5  # the score from which a sound counts as having its source in view
 _UPSAMPLING = 8  # a peak and a box are found on a grid this many times finer than the network's
 _BORDER_FALLOFF = 0.25  # the share of its height that the map loses just outside the picture
 _BOX_THRESHOLD = 0.45  # an object ends where the map has fallen to this share of its peak's height

@@ -42,7 +42,7 @@ def mel_filters(bands: int, fft: int, sample_rate: int) -> Tensor:
     return torch.from_numpy(triangles * 2 / (high - low)).float()
 
 
-def levelled(samples: Tensor) -> Tensor:
+def normalise_level(samples: Tensor) -> Tensor:
     """Bring each row of (batch, samples) to zero mean and one fixed level, so that a recording's gain says nothing."""
     centred = samples - samples.mean(1, keepdim=True)
     return centred * _LEVEL / centred.square().mean(1, keepdim=True).sqrt().clamp(min=1e-8)
@@ -72,7 +72,7 @@ class LogMel(nn.Module):
     def forward(self, samples: Tensor) -> Tensor:
         """Turn (batch, samples) into (batch, bands, time), with values roughly between -1 and 1."""
         with full_precision(samples):
-            power = self.filters @ power_spectrogram(levelled(samples), self.window, self.window, self.hop)
+            power = self.filters @ power_spectrogram(normalise_level(samples), self.window, self.window, self.hop)
             logs = power.clamp(min=1e-10).log10()
             return torch.maximum(logs, logs.amax((1, 2), keepdim=True) - _DECADES) / 4 + 1
 

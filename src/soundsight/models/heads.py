@@ -110,7 +110,7 @@ class MapScorer(Scorer):
         return self.pooling(self.maps(pictures, sounds))
 
 
-class TwoHeaded(BaseArchitecture):
+class ProjectionArchitecture(BaseArchitecture):
     """The base of the architectures whose encoders end in a `PictureHead` and a `SoundHead`."""
 
     picture_head: HeadSpec = HeadSpec()

@@ -8,7 +8,7 @@ from soundsight.folders import PathLike
 _ID = re.compile(r"(hf://)?(\w[\w.-]*/\w[\w.-]*)", re.ASCII)
 
 
-def id_in(name: PathLike) -> str | None:
+def parse_hub_id(name: PathLike) -> str | None:
     """Return the Hugging Face id that `name` spells, or None if it is a local path.
 
     A name such as `out/modle` counts as a mistyped path if the folder `out` exists, unless it begins with `hf://`.

@@ -90,7 +90,9 @@ class Inputs(Spec):
             for ratio in (width / height, height / width)
         )
         size = (across * self.picture_size, down * self.picture_size)
-        resized = [Image.fromarray(frame).resize(size, Image.Resampling.BILINEAR, reducing_gap=3) for frame in stack]
+        # The width goes first, as in the ONNX graph. Left to itself, Pillow chooses the order by shape and version.
+        narrowed = (Image.fromarray(frame).resize((size[0], height), Image.Resampling.BILINEAR) for frame in stack)
+        resized = [frame.resize(size, Image.Resampling.BILINEAR) for frame in narrowed]
         return np.array(resized).transpose(0, 3, 1, 2)
 
 

@@ -19,7 +19,7 @@ from soundsight.media.types import Pixels, Samples
 from soundsight.models import hub, saved
 from soundsight.models.devices import choose_device, fast_precision
 from soundsight.models.encode import MomentInputs, batched, encode_moments
-from soundsight.models.found import PRESENT, Found, Map
+from soundsight.models.found import PRESENCE_THRESHOLD, Found, Map
 from soundsight.models.inputs import is_silent
 from soundsight.models.network import EMBEDDING_SIZE, Encoder, EncoderOutput, Scorer, join
 from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows, require_list
@@ -46,7 +46,7 @@ def load(folder_or_hub_id: "PathLike | Model", device: str = "auto") -> "Model":
     """
     if isinstance(folder_or_hub_id, Model):
         return folder_or_hub_id
-    if hub_id := hub.id_in(folder_or_hub_id):
+    if hub_id := hub.parse_hub_id(folder_or_hub_id):
         return Model(saved.fetch_model(hub_id), device)
     model = Model(folders.part_of_run(folder_or_hub_id, "model"), device)
     saved.require_intact(model.folder)
@@ -229,7 +229,7 @@ class Model:
         if not audible:
             return Found(size, 0.0, False, cells, None)
         probability = float(self.card.calibration(torch.tensor(score)))
-        present = probability >= PRESENT and self.card.training.verdict == "learned"
+        present = probability >= PRESENCE_THRESHOLD and self.card.training.verdict == "learned"
         return Found(size, probability, present, cells, self.card.calibration)
 
     def model_without(self, video: Video) -> "Model | None":

@@ -8,12 +8,12 @@ from pydantic import Field
 from torch import Tensor
 
 from soundsight.models import trunks
-from soundsight.models.heads import PictureHead, SoundHead, Standardise, TwoHeaded
+from soundsight.models.heads import PictureHead, ProjectionArchitecture, SoundHead, Standardise
 from soundsight.models.network import Encoder, EncoderOutput
 from soundsight.models.trunks.base import TrunkSpec
 
 
-class Pretrained(TwoHeaded):
+class Pretrained(ProjectionArchitecture):
     """The settings of a network that has a frozen, published trunk in each encoder."""
 
     kind: Literal["pretrained"]

@@ -23,7 +23,7 @@ OneImage = PathLike | Image.Image | NDArray[np.generic]
 ImageLike = OneImage | Clip | Sequence[OneImage]  # a sequence is a stack of frames
 SoundLike = PathLike | NDArray[np.generic] | Clip
 
-MOST_WINDOWS = 32
+MAX_WINDOWS = 32
 _WINDOWS_PER_READ = 128
 _CLOCK_SLACK = 0.05  # seconds by which a time may pass the end, as when a rounded duration is typed
 
@@ -58,7 +58,7 @@ def as_stack(image: ImageLike, inputs: Inputs, at: float | None = None) -> Pixel
     return np.stack(frames)
 
 
-def moment_of(clip: Clip, inputs: Inputs, at: float | None) -> float | None:
+def aligned_time(clip: Clip, inputs: Inputs, at: float | None) -> float | None:
     """Return the time to use when a user asks for `at` in a clip. A time outside the clip is returned as it is."""
     if at is None or not 0 <= at <= clip.duration:
         return at
@@ -70,7 +70,7 @@ def as_windows(
 ) -> Samples:
     """Return a sound as float32 (windows, samples), at the model's sample rate.
 
-    With `at`, there is one window, centred on that time. Without it, a scene model gets up to `MOST_WINDOWS` of the
+    With `at`, there is one window, centred on that time. Without it, a scene model gets up to `MAX_WINDOWS` of the
     loudest windows, loudest first, and an event model gets the middle one.
 
     Args:
@@ -114,7 +114,7 @@ def as_windows(
     at = None if at is None else _checked_time(at, duration, name)
     time = inputs.task.query_time(read_at_rate, duration, at, find_hit)
     if time is None and length > size:
-        return np.stack(heapq.nlargest(MOST_WINDOWS, _overlapping_windows(samples, length, size), key=np.var))
+        return np.stack(heapq.nlargest(MAX_WINDOWS, _overlapping_windows(samples, length, size), key=np.var))
     time = duration / 2 if time is None else time
     return inputs.cut(lambda start, end: samples(round(start * rate), round(end * rate)), time, 0, duration)[None]
 

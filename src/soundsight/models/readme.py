@@ -4,7 +4,7 @@ from pathlib import Path
 
 from soundsight import folders
 from soundsight.models.card import Card
-from soundsight.progress import count, spell_duration
+from soundsight.progress import count, format_duration
 
 _TAG = "<!-- Made by soundsight, which writes it again with the model. Delete this line to keep your edits. -->"
 _LICENCES = {"facebook/dinov2-small": "Apache 2.0", "openai/whisper-tiny": "Apache 2.0"}
@@ -70,9 +70,9 @@ def _training(card: Card) -> str:
 | | |
 |---|---|
 | started from | {origin} |
-| footage | {spell_duration(record.trained_seconds)}, without labels |
-| held out | {spell_duration(record.held_out_seconds)}: {_HELD_OUT[record.split]}{held_out} |
-| steps | {record.steps:,}, in {spell_duration(record.seconds)} |
+| footage | {format_duration(record.trained_seconds)}, without labels |
+| held out | {format_duration(record.held_out_seconds)}: {_HELD_OUT[record.split]}{held_out} |
+| steps | {record.steps:,}, in {format_duration(record.seconds)} |
 | verdict | {record.verdict} |
 
 {record.summary()} `model.json` holds every setting."""

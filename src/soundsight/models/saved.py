@@ -128,7 +128,7 @@ def read_card(folder: Path) -> Card:
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
     """Return a model's tensors, memory-mapped and under the current format's names."""
-    weights = map_tensors(folder / WEIGHTS, "model")
+    weights = mmap_tensors(folder / WEIGHTS, "model")
     if "sound.trunk.positions" in weights and "sound.log_mel.filters" in weights:  # Whisper, in version 1
         weights["sound.trunk.log_mel.filters"] = weights.pop("sound.log_mel.filters")
     return weights
@@ -158,7 +158,7 @@ def require_intact(folder: Path) -> None:
         raise _mismatch_error(folder)
 
 
-def map_tensors(path: Path, kind: folders.Kind) -> dict[str, Tensor]:
+def mmap_tensors(path: Path, kind: folders.Kind) -> dict[str, Tensor]:
     """Memory-map a safetensors file, so that only the tensors that are used are read.
 
     Raises:

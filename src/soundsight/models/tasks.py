@@ -56,7 +56,7 @@ class SceneTask:
     # With fewer held-out videos than this, negatives come from within a video. Two can be told apart by luck.
     videos_for_negatives_across: ClassVar[float] = 3
     # The most weight that the learned embedding gets in a search within one modality.
-    most_embedding_share: ClassVar[float] = 0.75
+    max_embedding_share: ClassVar[float] = 0.75
     # The furthest, in seconds, that a row of an index may be from a moment that it stands for.
     row_reach: ClassVar[float] = 0.51
 
@@ -115,7 +115,7 @@ class SceneTask:
 
     def scoring_times(self, recording: Recording, seconds: Times) -> tuple[Times, Mask]:
         """Return the time at which `match` scores each of `seconds`, and whether it is loud enough to count."""
-        return seconds, ~recording.is_hushed(seconds)
+        return seconds, ~recording.is_quiet(seconds)
 
     def example_time(self, recording: Recording, start: float, end: float) -> float:
         """Return one typical moment between `start` and `end`, to show in a report."""
@@ -126,7 +126,7 @@ class SceneTask:
         times = moment_times(recording.start, recording.end, MAPS_PER_SECOND)
         shots = Shots(thumbnail(self.frame_at(recording, time)[None]) for time in times)
         # A window that hangs over a cut, or an end of the video, holds a sound that is not this picture's.
-        return MapSchedule(times, shots.keep_inside(times, self.inputs.window / 2), ~recording.is_hushed(times), shots)
+        return MapSchedule(times, shots.keep_inside(times, self.inputs.window / 2), ~recording.is_quiet(times), shots)
 
 
 class EventTask(SceneTask):
@@ -135,7 +135,7 @@ class EventTask(SceneTask):
     compares_timing = True
     skips_still_frames = False  # a thin stick hardly shows as a change
     videos_for_negatives_across = math.inf  # episodes can be told apart by their hum alone
-    most_embedding_share = 0.0  # the embedding says when a hit comes, and not what it sounds like
+    max_embedding_share = 0.0  # the embedding says when a hit comes, and not what it sounds like
     row_reach = 1.02  # an onset stands in for the row of its second
 
     @property
@@ -189,7 +189,7 @@ class EventTask(SceneTask):
 
     def index_times(self, recording: Recording) -> Times:
         """Each onset has a row, and so has each second without one."""
-        return Onsets.of(recording).filled_with(super().index_times(recording), 0.5)
+        return Onsets.of(recording).merged_with(super().index_times(recording), 0.5)
 
     def scoring_times(self, recording: Recording, seconds: Times) -> tuple[Times, Mask]:
         """Each second is scored at its hit."""

@@ -16,7 +16,7 @@ from soundsight.data.video import Video, summarise
 from soundsight.evaluation.audit import audit
 from soundsight.folders import PathLike
 from soundsight.models.model import Model
-from soundsight.progress import count, is_printable, printable, spell_duration
+from soundsight.progress import count, format_duration, is_printable, printable
 from soundsight.report.charts import learning_curves
 from soundsight.report.examples import Examples
 from soundsight.search.index import Index
@@ -37,7 +37,7 @@ def write_report(path: PathLike, store: Store, model: Model, index: Index, *, sy
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(count=count, duration=spell_duration, base64=lambda data: b64encode(data).decode())
+    environment.filters.update(count=count, duration=format_duration, base64=lambda data: b64encode(data).decode())
     examples = Examples(store, model, index)
     page = environment.get_template("report.html").render(
         store=store,

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from soundsight.analysis.paint import paint
-from soundsight.data.recording import Recording, decoded_part
+from soundsight.data.recording import Recording, temporary_recording
 from soundsight.data.sample import whole_name
 from soundsight.data.split import Segment, split_footage, videos_to_train_on
 from soundsight.data.store import Store
@@ -126,7 +126,7 @@ class Examples:
             yield ExampleMoment(video, stored, time)
             return
         start, end = max(math.floor(time) - _MARGIN, video.start), min(time + _MARGIN, video.end)
-        with decoded_part(video.source, start, end, self._store.sampling) as part:
+        with temporary_recording(video.source, start, end, self._store.sampling) as part:
             yield ExampleMoment(replace(video, frame_count=len(part.frame_times)), part, time)
 
     def _is_audible(self, moment: ExampleMoment) -> bool:

@@ -15,7 +15,7 @@ from soundsight.media.types import Modality, Pixels
 from soundsight.models.frontends import LogMel
 from soundsight.models.inputs import Inputs
 from soundsight.models.model import Model, load
-from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows, moment_of
+from soundsight.models.queries import ImageLike, SoundLike, aligned_time, as_stack, as_windows
 from soundsight.search.hits import Hit
 from soundsight.search.index import Index, open_index
 
@@ -98,7 +98,7 @@ def draw_sounds(
     model = load(model, device)
     inputs = model.inputs
     video = Path(image) if isinstance(image, str | Path) else None
-    at = moment_of(read(video), inputs, at) if video else at
+    at = aligned_time(read(video), inputs, at) if video else at
     stack, panels = as_stack(image, inputs, at), []
     for name, sound in named:
         # Where timing counts, the video's own sound is taken at that moment, and any other at its loudest hit.

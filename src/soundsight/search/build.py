@@ -25,7 +25,7 @@ from soundsight.data.pool import WorkerPool
 from soundsight.data.recording import Recording
 from soundsight.data.store import Store, store_or_path
 from soundsight.data.video import Video, note_problem
-from soundsight.data.visits import Visitor, open_footage_or_store, share_at_once
+from soundsight.data.visits import Visitor, open_footage_or_store, peak_disk_share
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.models import saved
@@ -74,7 +74,7 @@ def index(
     if isinstance(source, Store):
         source.require_usable(model.inputs.task.sampling(), model.inputs.picture_size, model.folder, "Index")
     with connect(ray, workers, device) as cluster, folders.claim(folder, "index"), _disk_errors(folder):
-        catalogue = open_or_begin(folder, model, replace)
+        catalogue = open_or_create_index(folder, model, replace)
         shards.forget_lost_shards(catalogue)
         stored, entries = _find_pending(catalogue, source, given, model)
         if cluster and (stored or entries):
@@ -109,7 +109,7 @@ def _find_pending(
         changes = catalogue.follow(Survey(source.videos, source.origin, source.root, source.empty, source.mounts))
         changes.announce(folder)
         return changes.pending, []
-    found = catalogue.follow_footage(source)
+    found = catalogue.sync_with_footage(source)
     found.announce(folder)
     stored: dict[str, Video] = {}
     if isinstance(given, Store) and given.serves(model.inputs.task.sampling(), model.inputs.picture_size):
@@ -126,7 +126,7 @@ def _disk_errors(folder: Path) -> Iterator[None]:
         raise SoundsightError(folders.cannot_write(folder, error)) from None
 
 
-def open_or_begin(folder: Path, model: Model, replace: bool) -> Catalogue:
+def open_or_create_index(folder: Path, model: Model, replace: bool) -> Catalogue:
     """Return the catalogue of the index in `folder`. It is created if need be, and cleared of a kill's debris.
 
     Raises:
@@ -198,7 +198,7 @@ def _cluster_cost(cluster: Cluster, tasks: list[Task], model: Model) -> Estimate
     decoding = cluster.estimate(entries, sampling_for(model))
     duration = decoding.duration + sum(task.thing.duration for task in tasks if isinstance(task.thing, Video))
     embedding = 0 if cluster.gpus else duration * seconds * torch.get_num_threads() / cluster.cores_for(len(tasks))
-    waiting = decoding.size * share_at_once(entries, cluster.cores_for(len(tasks)))
+    waiting = decoding.size * peak_disk_share(entries, cluster.cores_for(len(tasks)))
     return Estimate(duration, decoding.seconds + embedding, duration * size + waiting)
 
 

@@ -16,7 +16,7 @@ from soundsight.models.encode import (
     MomentInputs,
     cut_recording,
     encode_blanks,
-    time_of_a_second,
+    measure_encoding_time,
 )
 from soundsight.models.model import Model
 from soundsight.models.network import EncoderOutput, join
@@ -46,10 +46,10 @@ def sampling_for(model: Model) -> Sampling:
 
 def cost_of_a_second(model: Model) -> tuple[float, float]:
     """Return the seconds and the bytes that indexing a second of footage takes, measured on blank inputs."""
-    return time_of_a_second(model), bytes_of_a_second(encode_blanks(model, 1))
+    return measure_encoding_time(model), index_bytes_per_second(encode_blanks(model, 1))
 
 
-def bytes_of_a_second(outputs: Iterable[EncoderOutput]) -> int:
+def index_bytes_per_second(outputs: Iterable[EncoderOutput]) -> int:
     """Return the bytes that an index stores for a second, given one output row from each encoder."""
     return sum(part.nbytes + SKETCH_BYTES_PER_ROW for output in outputs for part in _stored(output) if part is not None)
 

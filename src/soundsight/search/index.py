@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue
-from soundsight.data.entry import is_of_arrays, is_there
+from soundsight.data.entry import is_array_episode, source_exists
 from soundsight.data.footage import refuse_inside_origin
 from soundsight.data.recording import nearest
 from soundsight.data.video import Video, summarise
@@ -289,7 +289,7 @@ class Index:
 
 def _note_missing(hits: list[Hit]) -> None:
     paths = dict.fromkeys(hit.video for hit in hits)
-    missing = [path for path in paths if not is_of_arrays(path) and not is_there(path)]
+    missing = [path for path in paths if not is_array_episode(path) and not source_exists(path)]
     for path in missing[:_MOST_MISSING_NAMED]:
         note(f"{path} is not there now. {MISSING_REMEDY}")
     if others := missing[_MOST_MISSING_NAMED:]:

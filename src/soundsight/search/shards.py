@@ -25,7 +25,7 @@ from soundsight.data.catalogue import Catalogue, decode_row, key_of, read_fact
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.media.types import Modality
-from soundsight.models.saved import map_tensors
+from soundsight.models.saved import mmap_tensors
 from soundsight.search.sketch import Sketch
 
 MODALITIES: tuple[Modality, ...] = ("frames", "sounds")
@@ -245,7 +245,7 @@ def _write_shard(path: Path, by_modality: dict[Modality, Vectors]) -> None:
 
 def _map_shard(catalogue: Catalogue, name: str, listing: FileListing) -> Shard:
     path = _path(catalogue, name)
-    tensors = map_tensors(path, "index")
+    tensors = mmap_tensors(path, "index")
     with suppress(KeyError, TypeError, IndexError):
         shard = {modality: _part(tensors, modality) for modality in MODALITIES if f"{modality}.times" in tensors}
         if all(_has_rows(shard.get(key), ranges[listing.shards[name]]) for key, ranges in listing.ranges.items()):

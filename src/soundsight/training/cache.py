@@ -34,7 +34,7 @@ from soundsight.training.recipe import Recipe
 
 MOMENT = np.dtype([("file", "<i4"), ("segment", "<i4"), ("time", "<f8")])
 ROW = np.dtype([*MOMENT.descr, ("picture", "<i8")])  # many moments may share one picture
-DISK_TO_SPARE = 1e9  # bytes that extraction leaves free
+MIN_FREE_DISK = 1e9  # bytes that extraction leaves free
 _HEADER = "cache.json"
 _SECONDS_BETWEEN_COMMITS = 15
 
@@ -247,7 +247,7 @@ def fill_caches(
     with track("Extracting features", sum(part.total - part.cache.visited for part in parts)) as advance:
         while (part := min(parts, key=lambda part: part.share_done)).share_done < 1:
             started = all(part.share_done for part in parts)
-            if started and (time.monotonic() > deadline or shutil.disk_usage(folder).free < DISK_TO_SPARE):
+            if started and (time.monotonic() > deadline or shutil.disk_usage(folder).free < MIN_FREE_DISK):
                 break
             advance(part.advance(network, device))
             if time.monotonic() - committed > _SECONDS_BETWEEN_COMMITS:

@@ -139,7 +139,7 @@ def make_card(
     )
     # In a search within one modality, the learned embedding gets more weight the better its held-out AUC.
     share = 2 * (scores.auc - scores.margin - 0.5) if scores and verdict == "learned" else 0.0
-    share = min(share, recipe.architecture.inputs.task.most_embedding_share)
+    share = min(share, recipe.architecture.inputs.task.max_embedding_share)
     return Card(architecture=recipe.architecture, calibration=calibration, embedding_share=share, training=record)
 
 

@@ -48,7 +48,7 @@ class Batch(NamedTuple):
 
     pictures: Tensor
     sounds: Tensor
-    differ: Tensor
+    negatives: Tensor
 
     def to(self, device: torch.device) -> "Batch":
         """Return the batch on `device`."""
@@ -178,7 +178,9 @@ class StoreLoader(Loader[Moments]):
         """Augment the pictures, and run the frozen part of each encoder."""
         pixels = self.recipe.augmentation.pictures(batch.pictures, self._inputs.picture_size)
         with torch.no_grad(), fast_precision(self.device):
-            return Batch(self.network.picture.extract(pixels), self.network.sound.extract(batch.sounds), batch.differ)
+            return Batch(
+                self.network.picture.extract(pixels), self.network.sound.extract(batch.sounds), batch.negatives
+            )
 
     def read(self, step: int, part: int) -> Batch:
         """Return this process's share of micro-batch `part` of `step`, as raw pixels and samples on the CPU."""

@@ -73,7 +73,7 @@ class Loss(nn.Module):
                 pictures, sounds = network.picture.encode(batch.pictures), network.sound.encode(batch.sounds)
             sounds = sounds.map(gather)
             scores = gather(network.scorer(pictures, sounds).float())
-            return self._objective(scores, EncoderOutput(gather(pictures.embedding)), sounds, batch.differ, progress)
+            return self._objective(scores, EncoderOutput(gather(pictures.embedding)), sounds, batch.negatives, progress)
 
 
 def make_optimiser(network: Network, schedule: Schedule) -> torch.optim.Optimizer:
@@ -97,7 +97,7 @@ class Loop:
     def __init__(
         self, checkpoint: Checkpoint, loader: Loader, held_out: HeldOutSet | None, budget: Budget, quiet: bool = False
     ) -> None:
-        self._checkpoint, self._network, self._position = checkpoint, checkpoint.network, checkpoint.state
+        self._checkpoint, self._network, self._state = checkpoint, checkpoint.network, checkpoint.state
         self._loader, self._held_out, self._budget, self._quiet = loader, held_out, budget, quiet
         self._schedule, self._distributed = loader.recipe.schedule, loader.distributed
         steps_of_epochs = round(self._schedule.epochs * loader.moments / loader.batch_size)
@@ -110,7 +110,7 @@ class Loop:
 
     def run(self) -> None:
         """Train until the budget is spent or the loss is not finite, and leave the best weights in the network."""
-        state = self._position
+        state = self._state
         if not state.history:
             self._evaluate()
         done, saved = self._progress(state.step), time.monotonic()
@@ -138,22 +138,22 @@ class Loop:
         self._network.load_state_dict(self._checkpoint.best, strict=False)  # the frozen trunks are not in it
 
     def _save(self) -> None:
-        self._position.seconds = self._budget.spent
+        self._state.seconds = self._budget.spent
         self._checkpoint.save()
 
     def _progress(self, step: float) -> float:
         """Return the fraction of training that is done, by steps or by the clock, whichever is further on."""
         reserve = 2 * self._evaluation_seconds + self._batch_seconds
-        since = self._position.first_step_at or 0.0
+        since = self._state.first_step_at or 0.0
         by_clock = self._distributed.from_main(lambda: self._budget.share_of_time(since, reserve))
         return min(max(step / self._steps, by_clock), 1.0)
 
     def _can_afford_evaluation(self) -> bool:
-        return self._evaluation_seconds * len(self._position.history) < 0.15 * self._budget.seconds
+        return self._evaluation_seconds * len(self._state.history) < 0.15 * self._budget.seconds
 
     def _step(self, batches: Iterator[Batch]) -> bool:
         """Take one step. If the loss, a gradient or a buffer is not finite, leave the weights and return False."""
-        optimiser, step = self._checkpoint.optimiser, self._position.step
+        optimiser, step = self._checkpoint.optimiser, self._state.step
         torch.manual_seed(int(step_generator(self._loader.seed, step).integers(2**63)) + self._distributed.rank)
         self._network.train()
         optimiser.zero_grad()
@@ -162,7 +162,7 @@ class Loop:
         while len(losses) < loader.batches_per_step and not (losses and self._progress(0) == 1):
             started = time.monotonic()
             batch = next(batches)
-            self._position.waiting += time.monotonic() - started
+            self._state.waiting += time.monotonic() - started
             loss = self._loss(batch := loader.finish(batch), progress)
             self._probe = batch.pictures[:_PAIRS_TO_PROBE], batch.sounds[:_PAIRS_TO_PROBE]
             (loss / loader.batches_per_step).backward()
@@ -178,12 +178,12 @@ class Loop:
             group["lr"] = self._schedule.rate(progress, step * loader.batch_size / loader.moments)
         optimiser.step()
         self._losses.append(total)
-        self._position.step += 1
+        self._state.step += 1
         return True
 
     def _evaluate(self) -> None:
         """Add the held-out scores to the history, and keep the current weights if they are the best so far."""
-        state, started = self._position, time.monotonic()
+        state, started = self._state, time.monotonic()
         held_out = self._held_out
         pairs = held_out.score(self._network, 0.04 * self._budget.seconds) if held_out and held_out.usable else None
         # Checkpoints are compared by separation. The AUC stops rising once only lookalike videos are confused.

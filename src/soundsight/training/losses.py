@@ -29,11 +29,13 @@ class InfoNCE(Spec):
     anchor_until: PositiveFloat = 0.5  # the share of training by which the anchor has faded out
 
     def __call__(
-        self, scores: Tensor, pictures: EncoderOutput, sounds: EncoderOutput, differ: Tensor, progress: float
+        self, scores: Tensor, pictures: EncoderOutput, sounds: EncoderOutput, negatives: Tensor, progress: float
     ) -> Tensor:
-        loss = self._cross_entropy(scores, differ)
+        loss = self._cross_entropy(scores, negatives)
         if self.embedding_weight:
-            loss = loss + self.embedding_weight * self._cross_entropy(pictures.embedding @ sounds.embedding.T, differ)
+            loss = loss + self.embedding_weight * self._cross_entropy(
+                pictures.embedding @ sounds.embedding.T, negatives
+            )
         if weight := self.anchor_weight * max(1 - progress / self.anchor_until, 0):
             loss = loss + weight * self._distance_from_anchor(sounds)
         return loss
@@ -47,10 +49,10 @@ class InfoNCE(Spec):
         target = F.normalize(sounds.features[:, : self.anchor_axes].float())
         return 1 - (sounds.embedding[:, : self.anchor_axes] * target).sum(1).mean()
 
-    def _cross_entropy(self, scores: Tensor, differ: Tensor) -> Tensor:
+    def _cross_entropy(self, scores: Tensor, negatives: Tensor) -> Tensor:
         count = len(scores)
         own = torch.arange(count, device=scores.device)
-        undecided = ~differ & (own[:, None] != torch.arange(differ.shape[1], device=scores.device))
+        undecided = ~negatives & (own[:, None] != torch.arange(negatives.shape[1], device=scores.device))
         logits = (scores / self.temperature).masked_fill(undecided, -torch.inf)
         loss = (F.cross_entropy(logits, own) + F.cross_entropy(logits[:, :count].T, own)) / 2
         noise = logits[:, count:]
@@ -64,9 +66,9 @@ class Paired(Spec):
     kind: Literal["paired"]
 
     def __call__(
-        self, scores: Tensor, pictures: EncoderOutput, sounds: EncoderOutput, differ: Tensor, progress: float
+        self, scores: Tensor, pictures: EncoderOutput, sounds: EncoderOutput, negatives: Tensor, progress: float
     ) -> Tensor:
-        return F.binary_cross_entropy_with_logits(scores.diagonal(), (~differ.diagonal()).float())
+        return F.binary_cross_entropy_with_logits(scores.diagonal(), (~negatives.diagonal()).float())
 
 
 Objective = Annotated[InfoNCE | Paired, Field(discriminator="kind")]

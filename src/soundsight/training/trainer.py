@@ -14,7 +14,7 @@ from soundsight.models import saved
 from soundsight.models.card import Calibration, Card
 from soundsight.models.model import Model
 from soundsight.models.network import Network
-from soundsight.progress import count, note, spell_duration
+from soundsight.progress import count, format_duration, note
 from soundsight.training import folds, job
 from soundsight.training.cache import Cache, CachedFeatures, Extraction, fill_caches
 from soundsight.training.distributed import SINGLE_PROCESS, Distributed
@@ -185,8 +185,10 @@ class Trainer:
         if not split.train:
             return
         limit = count(steps, "step") if steps else f"{self.recipe.schedule.epochs:g} epochs"
-        limit = limit if math.isinf(seconds) else f"{spell_duration(seconds)} at most"
-        held = f"{spell_duration(seconds_of(split.held_out))} held out by {split.by}"
-        footage = f"{spell_duration(seconds_of(split.train))} of footage, {held if split.held_out else 'none held out'}"
+        limit = limit if math.isinf(seconds) else f"{format_duration(seconds)} at most"
+        held = f"{format_duration(seconds_of(split.held_out))} held out by {split.by}"
+        footage = (
+            f"{format_duration(seconds_of(split.train))} of footage, {held if split.held_out else 'none held out'}"
+        )
         others = f" and {count(self.distributed.size - 1, 'more device')}" if self.distributed.size > 1 else ""
         note(f"Training `{self.recipe.name}` on {footage}: {limit} on {self.device}{others}.")

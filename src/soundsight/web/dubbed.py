@@ -16,7 +16,7 @@ from soundsight.analysis.match import Match, score_video
 from soundsight.data.recording import nearest
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
-from soundsight.models.found import PRESENT
+from soundsight.models.found import PRESENCE_THRESHOLD
 from soundsight.models.network import EncoderOutput
 from soundsight.progress import printable
 from soundsight.search.index import Index
@@ -94,7 +94,7 @@ class DubbedScan:
             "scored": len(matches),
             "failed": len(self._problems),
             "problem": printable(self._problems[0]) if self._problems else None,
-            "videos": [self._describe(matches[number]) for score, number in ranked if score < PRESENT],
+            "videos": [self._describe(matches[number]) for score, number in ranked if score < PRESENCE_THRESHOLD],
         }
 
     def _describe(self, found: Match) -> dict[str, object]:

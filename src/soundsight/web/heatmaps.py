@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from soundsight.analysis.paint import paint
-from soundsight.analysis.trail import Trail, follow_recording
-from soundsight.data.recording import decoded_part
+from soundsight.analysis.trail import Trail, locate_in_recording
+from soundsight.data.recording import temporary_recording
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.media import Clip
@@ -83,11 +83,11 @@ def locate_in_stretch(library: Library, video: Video, number: int) -> Stretch:
     margin = max(inputs.window, (inputs.frames - 1) / inputs.frame_rate) / 2
     first, last = max(start - margin, video.start), min(start + length + margin, video.end)
     source = library.source(video)
-    with Clip(source) as clip, decoded_part(source, first, last, inputs.task.sampling(MAPS_PER_SECOND)) as part:
+    with Clip(source) as clip, temporary_recording(source, first, last, inputs.task.sampling(MAPS_PER_SECOND)) as part:
         if not len(part.frame_times):
             raise SoundsightError(f"{video.name} has no pictures from {first:.0f} s to {last:.0f} s.")
         pictures: list[EncoderOutput] = []
-        trail = follow_recording(part, model, clip.size, keep=pictures)
+        trail = locate_in_recording(part, model, clip.size, keep=pictures)
     return Stretch(start, start + length, trail, join(pictures))
 
 

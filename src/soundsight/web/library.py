@@ -11,8 +11,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
-from soundsight.data.entry import is_of_arrays, is_there
-from soundsight.data.recording import Recording, Sampling, decoded_part, nearest
+from soundsight.data.entry import is_array_episode, source_exists
+from soundsight.data.recording import Recording, Sampling, nearest, temporary_recording
 from soundsight.data.store import Store
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
@@ -60,7 +60,7 @@ def describe_video(video: Video) -> dict[str, object]:
 def why_missing(video: Video) -> str | None:
     """Return a message if the video's file or its separate sound file is not on disk, and None otherwise."""
     for path in (video.path, video.source.audio):
-        if path and not is_there(path):
+        if path and not source_exists(path):
             return printable(f"{path} is not there now. {MISSING_REMEDY}")
     return None
 
@@ -111,7 +111,7 @@ class Library:
 
         Only footage that was given as arrays, and so has no file, falls back to the store.
         """
-        if not is_of_arrays(video.path) and (problem := why_missing(video)):
+        if not is_array_episode(video.path) and (problem := why_missing(video)):
             raise MissingError(problem)
         return self.source(video)
 
@@ -136,7 +136,7 @@ class Library:
         """Open a recording that covers `start` to `end`: the store's if it serves `sampling`, or else a decoded one."""
         if self._store and self._store.serves(sampling, self.model.inputs.picture_size) and (own := self.stored(video)):
             return nullcontext(own)
-        return decoded_part(self.source(video), start, end, sampling)
+        return temporary_recording(self.source(video), start, end, sampling)
 
 
 @lru_cache(2)

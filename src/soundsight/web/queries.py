@@ -19,11 +19,11 @@ from soundsight.media import SAMPLE_RATE, Clip, MediaError, Source
 from soundsight.media.types import Modality
 from soundsight.models.network import EncoderOutput
 from soundsight.models.queries import as_stack
-from soundsight.progress import spell_size
+from soundsight.progress import format_size
 from soundsight.search.index import Index
 from soundsight.web.library import Library, TooLargeError
 
-MOST_BYTES = 500_000_000
+MAX_UPLOAD_BYTES = 500_000_000
 _LABEL = "The file"  # what messages call an upload, in place of its temporary path
 
 Upload = dict[Modality, EncoderOutput]
@@ -33,7 +33,7 @@ Upload = dict[Modality, EncoderOutput]
 async def received(request: Request) -> AsyncIterator[tuple[Path, str]]:
     """Save the request's body in a private temporary folder, and yield its path and its SHA-256.
 
-    The file is deleted when the block ends. Raises `TooLargeError` for a body of more than `MOST_BYTES`.
+    The file is deleted when the block ends. Raises `TooLargeError` for a body of more than `MAX_UPLOAD_BYTES`.
     """
     _check_size(int(request.headers.get("content-length", 0)))
     with tempfile.TemporaryDirectory(prefix="soundsight-upload-") as folder:
@@ -47,8 +47,10 @@ async def received(request: Request) -> AsyncIterator[tuple[Path, str]]:
 
 
 def _check_size(size: int) -> None:
-    if size > MOST_BYTES:
-        raise TooLargeError(f"{_LABEL} is over the limit of {spell_size(MOST_BYTES)}. Cut out the part that matters.")
+    if size > MAX_UPLOAD_BYTES:
+        raise TooLargeError(
+            f"{_LABEL} is over the limit of {format_size(MAX_UPLOAD_BYTES)}. Cut out the part that matters."
+        )
 
 
 def encode(index: Index, path: Path, at: float | None) -> Upload:

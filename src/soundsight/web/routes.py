@@ -15,7 +15,7 @@ from starlette.background import BackgroundTask
 from soundsight.data.entry import digest
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
-from soundsight.exports.clips import cut_clip, span_of
+from soundsight.exports.clips import clip_span, cut_clip
 from soundsight.exports.tables import hits_csv
 from soundsight.media.types import Modality
 from soundsight.models.network import EncoderOutput
@@ -47,7 +47,7 @@ async def library(state: State) -> Json:
         "unfinished": library.index.unfinished,
         "seconds": library.seconds,
         "stale": library.index.is_stale,
-        "upload_limit": queries.MOST_BYTES,
+        "upload_limit": queries.MAX_UPLOAD_BYTES,
         "model": {
             "verdict": model.card.training.verdict,
             "summary": model.card.training.summary(),
@@ -139,7 +139,7 @@ async def clip(request: Request, state: State, video_id: str, start: Time, end: 
     start, end = max(start, video.start), min(end, video.end)
     if end <= start:
         raise SoundsightError(f"{video.name} has nothing there. Give a part of {video.start:g} to {video.end:g} s.")
-    span = span_of(Hit(video.path, start, end, 0.0, time, video.name))
+    span = clip_span(Hit(video.path, start, end, 0.0, time, video.name))
     source = await state.limiters.lookups.run(request, state.library.original_source, video)
     folder = tempfile.TemporaryDirectory(prefix="soundsight-clip-")  # after an error, garbage collection deletes it
     path = Path(folder.name, "clip.mp4" if video.has_picture else "clip.wav")

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from soundsight.errors import needing_extra
+from soundsight.errors import requires_extra
 from soundsight.models.compact import with_norm_and_relu
 from soundsight.models.frontends import standardise_pixels
 
@@ -99,7 +99,7 @@ def optical_flow(stacks: Tensor, method: FlowMethod) -> Tensor:
     Raises:
         SoundsightError: If the `flow` extra is not installed.
     """
-    with needing_extra("flow", "AVE+OF"):
+    with requires_extra("flow", "AVE+OF"):
         import cv2
         from cv2 import optflow
 

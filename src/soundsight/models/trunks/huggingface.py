@@ -14,14 +14,14 @@ import torch.nn.functional as F
 from pydantic import BaseModel, Field
 from torch import Tensor, nn
 
-from soundsight.errors import needing_extra
+from soundsight.errors import requires_extra
 from soundsight.media import to_mono
 from soundsight.models.frontends import (
     IMAGENET_MEAN,
     IMAGENET_STD,
     Colour,
-    levelled,
     mean_and_spread,
+    normalise_level,
     standardise_pixels,
 )
 from soundsight.models.hub import fetch
@@ -59,7 +59,7 @@ class _Adapter(Trunk):
     @contextmanager
     def _loading(self) -> Iterator[Any]:
         """Yield the `transformers` module, silenced, and report any failure as one of this trunk."""
-        with needing_extra("transformers", f"The trunk {self.spec.source}"):
+        with requires_extra("transformers", f"The trunk {self.spec.source}"):
             import transformers
         logging = transformers.logging
         verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -152,7 +152,7 @@ class AnySoundModel(_Adapter, SoundTrunk):
         return SoundFeatures(torch.cat(self._statistics(samples), 1))
 
     def _statistics(self, samples: Tensor) -> list[Tensor]:
-        windows = [to_mono(window, self.given_rate, self.own_rate) for window in levelled(samples).cpu().numpy()]
+        windows = [to_mono(window, self.given_rate, self.own_rate) for window in normalise_level(samples).cpu().numpy()]
         given = self.extractor(windows, sampling_rate=self.own_rate, return_tensors="pt").to(samples.device)
         outputs = self.network(**given, output_hidden_states=True)
         last, layers = outputs.last_hidden_state, outputs.hidden_states
