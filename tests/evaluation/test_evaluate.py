@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,8 +15,12 @@ from soundsight import SoundsightError
 from soundsight.app.scenes import KINDS, SAMPLE_RATE, Scene, voice
 from soundsight.cli.commands import app
 from soundsight.evaluation import avc, baselines
-from soundsight.media import write_png, write_wav
+from soundsight.evaluation.decoding import decode_cuts
+from soundsight.evaluation.items import Cut, Item, labels_in_view
+from soundsight.evaluation.localisation import _unlike_pairs
+from soundsight.media import Source, write_png, write_wav
 from soundsight.models.found import contains
+from soundsight.models.inputs import Inputs
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +115,70 @@ def test_localisation_agrees_with_locate(queries, scene_model):
     assert result.rows["ours"]["pointing"].low > result.rows["ours, wrong sound"]["pointing"].value
 
 
+def test_side_by_side_is_passed_only_by_following_the_sound(queries, scene_model, monkeypatch):
+    def side_by_side():
+        rows = soundsight.evaluate("localisation", queries, {"ours": scene_model}).rows
+        return {name: row["side by side"] for name, row in rows.items()}
+
+    scores = side_by_side()
+    assert scores["ours"].low > 0.5 > scores["ours, wrong sound"].value
+    assert scores["image centre"] == scores["centred disc"]
+
+    encode, always = type(scene_model).encode_sounds, []
+
+    def deaf(model, sounds):
+        always.append(sounds[0])
+        return encode(model, always[:1] * len(sounds))
+
+    monkeypatch.setattr(type(scene_model), "encode_sounds", deaf)
+    assert 0 < side_by_side()["ours"].value <= 0.5
+
+
+@pytest.mark.parametrize(
+    ("sizes", "box", "centre"),
+    [
+        ([(40, 40), (80, 80)], [-1, 0, 2, 1], 0.5),  # on the seam, and in both boxes
+        ([(30, 10), (50, 50)], [0.6, 0, 0.7, 1], 0.25),  # two thirds across the wide one when that is on the left
+    ],
+)
+def test_the_centre_is_measured_side_by_side_and_arrays_get_a_reason(sizes, box, centre, tmp_path):
+    write_wav(tmp_path / "a.wav", np.ones(100, np.float32), SAMPLE_RATE)
+    rows = ["image,sound,x0,y0,x1,y1"]
+    for number, size in enumerate(sizes):
+        write_png(tmp_path / f"{number}.png", np.zeros((*size[::-1], 3), np.uint8))
+        rows.append(",".join(map(str, [f"{number}.png", "a.wav", *np.multiply(box, size * 2)])))
+    (tmp_path / "list.csv").write_text("\n".join(rows))
+    result = soundsight.evaluate("localisation", tmp_path / "list.csv", arrays={"theirs": np.ones((2, 3, 3))})
+    assert result.rows["image centre"]["side by side"].value == centre
+    assert "arrays cannot" in result.rows["theirs"]["side by side"].reason
+
+
+def test_pairs_are_seeded_and_unlike_and_leave_no_source_out():
+    cut, labels = Cut("a"), ["dog"] * 6 + ["cat", "cow", "cow"]
+    items = [Item(str(n), cut, cut, f"v{n}", (label,), ((0, 0, 1, 1),)) for n, label in enumerate(labels)]
+    items += [replace(items[0], id="also", labels=("cat",)), replace(items[1], id="absent", boxes=())]
+    pairs, in_view = list(_unlike_pairs(items, 0)), labels_in_view(items)
+    assert pairs == list(_unlike_pairs(items, 0)) != list(_unlike_pairs(items, 1))
+    assert {item for pair in pairs for item in pair} == set(items[:-1])
+    assert not any(in_view[one.group] & in_view[other.group] for one, other in pairs)
+    assert not list(_unlike_pairs(items[1:6], 0))
+
+
+def test_stacks_are_joined_frame_by_frame(videos):
+    inputs = Inputs(picture_size=32, frames=3, frame_rate=2)
+    paths = sorted(videos.glob("*/v*.mp4"))[:2]
+    cuts = [Cut("a", Source(path), time=n + 1, size=soundsight.read(path).size) for n, path in enumerate(paths)]
+    left, right, joined = (
+        decode_cuts([cut], lambda _: None, "picture", {kind}, False)[0][kind].astype(float)
+        for cut, kind in zip(
+            [*cuts, replace(cuts[0], beside=cuts[1])],
+            [inputs, inputs, inputs.model_copy(update={"picture_size": 64})],
+            strict=True,
+        )
+    )
+    assert np.abs((joined[:, :, ::2] + joined[:, :, 1::2]) / 2 - np.concatenate([left, right], 3)).mean() < 2
+
+
 def test_perfect_embeddings_of_queries_find_only_the_right_scenes(queries):
     rows = list(csv.reader(queries.read_text().splitlines()))[1:-1]
     sounds = np.array([[kind.name == row[2] for kind in KINDS] for row in rows])
@@ -133,7 +202,7 @@ def test_the_command_scores_heatmaps_on_vgg_ss_with_negatives_and_no_media(tmp_p
     assert [row[measure]["value"] for measure in ("pointing", "cIoU", "present/absent AUC")] == [0.66667, 0.66667, 1]
     assert row["box"] == {"value": None, "low": None, "high": None, "reason": "it gives no `boxes`"}
     table = CliRunner().invoke(app, words).stdout
-    assert all(words in table for words in ("0.667 [", "centred disc", "it gives no `threshold`"))
+    assert all(words in table for words in ("0.667 [", "centred disc", "it gives no `threshold`", "give --media"))
 
 
 def test_the_papers_table(videos, scene_footage, scene_model, tmp_path, monkeypatch, capsys):
@@ -159,6 +228,7 @@ def test_the_papers_table(videos, scene_footage, scene_model, tmp_path, monkeypa
         "localisation", tmp_path / "boxes.json", {"ours": scene_model, "L3": l3}, media=videos
     ).rows
     assert (rows["ours"]["pointing"].value, rows["L3"]["pointing"].reason) == (1, "its network makes no map")
+    assert "different sources" in rows["ours"]["side by side"].reason
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from soundsight.evaluation.readers import find_reader
 
 AUDIOSET = "# Segments\n# num_ytids=1\n# YTID, start_seconds, end_seconds, positive_labels\n"
 VGG_SS = json.dumps([{"file": "-a_1_000030", "class": "dog", "bbox": [[0, 0.1, 0.5, 1.2]]}])
+FRAMES = json.dumps([{"video": "a.mp4", "time": 4.5, "source": "Dog", "boxes": [[0, 0.1, 0.5, 1]]}])
 
 
 def read(tmp_path, text):
@@ -27,6 +28,7 @@ def read(tmp_path, text):
         ("-a_1_000030.mp4,donkey, ass braying\n", "-a_1_000030", ("donkey, ass braying",), None),
         ('-a_1,30,"donkey, ass braying",test\n', "-a_1_000030", ("donkey, ass braying",), None),
         (VGG_SS, "-a_1_000030", ("dog",), ((0, 0.1, 0.5, 1.2),)),
+        (FRAMES, "a.mp4@4.5", ("dog",), ((0, 0.1, 0.5, 1),)),
         ("video,audio,label\na_1,a_1,sounding\na_1,b_2,non-sounding", "a_000001+b_000002", (), ()),
         ("\ufeffLabel;Video\r\ndog;a.mp4\r\nCat;a.mp4\r\n", "a.mp4", ("dog", "cat"), None),
         ("image,sound,label,x0,y0,x1,y1\na.jpg,b.wav,dog,1,2,3,4", "a.jpg+b.wav", ("dog",), ((1, 2, 3, 4),)),
@@ -44,6 +46,7 @@ def test_a_list_is_known_by_its_content(tmp_path, text, name, labels, boxes):
         ("a_1.mp4,dog\nb.mp4,cat", "row 2"),
         ("a,1,dog,test\nb,1,dog,train\n", "mixes training and test"),
         (VGG_SS.replace("0.5, ", ""), "bbox"),
+        (FRAMES.replace("4.5", "-1"), "time"),
         ("image,sound,x0,y0,x1,y1\na,b,1,2,,4", "row 2, column x1"),
         ("image,sound,x0,y0,x1,y1\na,b,50,50,20,20", "far corner"),
     ],

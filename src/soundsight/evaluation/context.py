@@ -104,14 +104,21 @@ class EvalContext:
             The cuts of one batch, and each encoder's output for them by its name.
         """
         seen = set()
-        for batch in self._decode("picture", (item.picture for item in self.items), encoders, keep_shape):
-            cuts, outputs = [cut for cut, _ in batch], {}
+        for cuts, outputs in self.encode_cuts((item.picture for item in self.items), encoders, keep_shape):
             seen.update(cuts)
+            yield cuts, outputs
+        self.keep(item for item in self.items if item.picture in seen)
+
+    def encode_cuts(
+        self, cuts: Iterable[Cut], encoders: Mapping[str, Encoders], keep_shape: bool
+    ) -> Iterator[tuple[list[Cut], dict[str, EncoderOutput]]]:
+        """Encode the pictures of any `cuts`, as `encode_pictures` does those of the items. No item is dropped."""
+        for batch in self._decode("picture", cuts, encoders, keep_shape):
+            outputs = {}
             for name, encoder in encoders.items():
                 moments = (MomentInputs(decoded[encoder.inputs]) for _, decoded in batch)
                 outputs[name] = join([own.pictures for own in encode_moments(encoder, moments) if own.pictures])
-            yield cuts, outputs
-        self.keep(item for item in self.items if item.picture in seen)
+            yield [cut for cut, _ in batch], outputs
 
     def keep(self, items: Iterable[Item]) -> None:
         """Replace the items to be scored. Raises `SoundsightError` if none is left."""

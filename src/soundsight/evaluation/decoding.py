@@ -3,11 +3,14 @@
 This module must not import torch, which would make every worker slow to start.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from soundsight.data.entry import stamps_of
 from soundsight.data.pool import Lost, Report, WorkerPool
@@ -16,7 +19,7 @@ from soundsight.errors import SoundsightError
 from soundsight.evaluation.items import Cut, InputKind
 from soundsight.media import Clip, MediaError, Source, probe
 from soundsight.media.probing import looks_like_footage
-from soundsight.media.types import Samples
+from soundsight.media.types import Pixels, Samples
 from soundsight.models.inputs import Inputs
 from soundsight.progress import track
 
@@ -88,17 +91,32 @@ def decode_cuts(
     Returns:
         For each cut, an array for each of `kinds`: a (frames, 3, height, width) stack, or (samples,) of sound.
     """
-    assert cuts[0].source
-    media = Recording(cuts[0].source.path) if cuts[0].stored else Clip(cuts[0].source)
+    media = _open(cuts[0])
     results: list[NetworkInputs] = []
     for cut in cuts:
         if modality == "sound":
             results.append({inputs: _read_sound(media, cut, inputs) for inputs in kinds})
         else:
-            time = (cut.end or 0) / 2 if cut.time is None else cut.time
-            results.append({inputs: inputs.fit(inputs.stack_at(media, time), keep_shape) for inputs in kinds})
+            results.append({inputs: inputs.fit(_read_picture(media, cut, inputs), keep_shape) for inputs in kinds})
         report(len(results) / len(cuts))
     return results
+
+
+def _open(cut: Cut) -> Recording | Clip:
+    assert cut.source
+    return Recording(cut.source.path) if cut.stored else Clip(cut.source)
+
+
+def _read_picture(media: Recording | Clip, cut: Cut, inputs: Inputs) -> Pixels:
+    """Return the (frames, height, width, 3) stack at the cut's time, joined to that of any cut beside it."""
+    stack = inputs.stack_at(media, (cut.end or 0) / 2 if cut.time is None else cut.time)
+    if cut.beside is None:
+        return stack
+    height = 2 * inputs.picture_size  # enough to lose nothing that the network would see
+    stacks = stack, _read_picture(_open(cut.beside), cut.beside, inputs)
+    sizes = ((math.ceil(aspect * height), height) for aspect in cut.aspects)
+    resized = [[Image.fromarray(frame).resize(size) for frame in own] for own, size in zip(stacks, sizes, strict=True)]
+    return np.concatenate([np.array(own) for own in resized], axis=2)
 
 
 def _read_sound(media: Recording | Clip, cut: Cut, inputs: Inputs) -> Samples:

@@ -25,6 +25,7 @@ class Cut:
         stored: Whether `source` is a recording in a store.
         size: The width and height of the picture, in pixels.
         file_size: The size of the original file, in bytes.
+        beside: Another cut, whose picture is shown to the right of this one's, at the same height.
     """
 
     name: str
@@ -36,6 +37,13 @@ class Cut:
     stored: bool = False
     size: tuple[int, int] | None = None
     file_size: int = 0
+    beside: "Cut | None" = None
+
+    @property
+    def aspects(self) -> list[float]:
+        """The width over the height of this cut's picture, and then of any beside it."""
+        assert self.size
+        return [self.size[0] / self.size[1], *(self.beside.aspects if self.beside else [])]
 
     def in_own_file(self) -> "Cut":
         """Return this cut with its times counted from the start of a file that holds only this stretch."""

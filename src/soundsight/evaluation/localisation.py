@@ -4,7 +4,7 @@ The metrics are those that EZ-VSL and SLAVC define. Positions and boxes are in 0
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from soundsight.errors import SoundsightError
 from soundsight.evaluation.arrays import ExternalOutputs
-from soundsight.evaluation.context import EvalContext
+from soundsight.evaluation.context import EncodedSounds, EvalContext
 from soundsight.evaluation.items import Cut, Item, labels_in_view
 from soundsight.evaluation.results import Metrics, Result
 from soundsight.metrics import (
@@ -28,12 +28,14 @@ from soundsight.metrics import (
     success_area,
 )
 from soundsight.models.found import PRESENCE_THRESHOLD, Found, resize_map
+from soundsight.models.network import EncoderOutput
 
 MAP_SIZE = 224  # heatmaps are compared with boxes at this width and height
 
 # The metrics that given arrays can have only if they include each of these keys.
 _METRICS_NEEDING = {"threshold": ("cIoU own", "AUC own"), "boxes": ("box", "present boxed", "absent unboxed")}
 _TRIES = 50  # random draws in which to find a sound of another class
+_PAIR_SIZE = (4096, 1024)  # for a peak in two frames; any size that is finer than the maps would do
 
 
 @dataclass(frozen=True)
@@ -77,16 +79,35 @@ class MapScores(NamedTuple):
     presence: float
 
 
+class _Listener(NamedTuple):
+    """Asks every model where an item's own sound is, and where a wrong one is."""
+
+    context: EvalContext
+    sounds: EncodedSounds
+    wrong: dict[Item, Cut]
+
+    def locate(
+        self, item: Item, pictures: dict[str, EncoderOutput], row: int, size: tuple[int, int]
+    ) -> Iterator[tuple[str, Found]]:
+        """Yield the name of each model's rows of the table, with what it finds in one `row` of a batch of pictures."""
+        for name, model in self.context.models.items():
+            for title, sound in ((name, item.sound), (f"{name}, wrong sound", self.wrong.get(item))):
+                if sound:
+                    heard = self.sounds.rows[sound]
+                    pair = pictures[name].take([row]), self.sounds.outputs[name].take([heard])
+                    (cells,), (score,) = model.map_pairs(*pair)
+                    yield title, model.found(cells, float(score), self.sounds.audible[name][heard], size)
+
+
 def score_prediction(prediction: MapPrediction, boxes: Sequence[Box]) -> MapScores:
     """Compare a prediction with the true `boxes`, of which there are none if the source is not in view."""
     truth = np.zeros((MAP_SIZE, MAP_SIZE), bool)
     for x0, y0, x1, y1 in (np.clip(boxes, 0, 1) * MAP_SIZE).astype(int):
         truth[y0:y1, x0:x1] = True
     ordered = np.sort(prediction.heatmap, axis=None)
-    x, y = prediction.peak
     confidence = float(ordered[-len(ordered) // 4 :].mean())
     return MapScores(
-        hit=any(x0 <= x <= x1 and y0 <= y <= y1 for x0, y0, x1, y1 in boxes),
+        hit=_is_inside(*prediction.peak, boxes),
         iou=mask_iou(prediction.heatmap >= ordered[len(ordered) // 2], truth),
         own_iou=0.0 if prediction.threshold is None else mask_iou(prediction.heatmap >= prediction.threshold, truth),
         box_iou=max((box_iou(prediction.box, box) for box in boxes if prediction.box), default=0.0),
@@ -118,13 +139,18 @@ def localisation(context: EvalContext) -> Result:
         boxes = (tuple(_relative_box(box, item.picture.size) for box in item.boxes or ()) for item in context.items)
         context.keep(replace(item, boxes=own) for item, own in zip(context.items, boxes, strict=True))
     scores: dict[str, dict[Item, MapScores]] = defaultdict(dict)
-    for name, item, prediction in _predictions(context):
+    sounds = context.encode_sounds()
+    listener = _Listener(context, sounds, _wrong_sounds(context.items, context.seed))
+    for name, item, prediction in _predictions(context, listener):
         scores[name][item] = score_prediction(prediction, item.boxes or ())
 
     items = context.items
     bootstrap = Bootstrap([item.group for item in items], context.seed)
     table = {name: _metrics(items, [own[item] for item in items], bootstrap) for name, own in scores.items()}
-    centre = {measure: metric for measure, metric in table["centred disc"].items() if measure in ("pointing", "both")}
+    for name, metric in _side_by_side(context, listener, list(table)).items():
+        table[name] = {"pointing": table[name]["pointing"], "side by side": metric} | table[name]
+    of_peaks = "pointing", "side by side", "both"
+    centre = {measure: metric for measure, metric in table["centred disc"].items() if measure in of_peaks}
     for name, arrays in context.arrays.items():
         for key, measures in _METRICS_NEEDING.items():
             lacking = [measure for measure in measures if measure in table[name] and key not in arrays]
@@ -166,24 +192,73 @@ def _metrics(items: Sequence[Item], scores: Sequence[MapScores], bootstrap: Boot
     return metrics
 
 
-def _predictions(context: EvalContext) -> Iterator[tuple[str, Item, MapPrediction]]:
+def _predictions(context: EvalContext, listener: _Listener) -> Iterator[tuple[str, Item, MapPrediction]]:
     """Yield the name of a row of the table, an item, and that row's prediction for it, for all rows and items."""
-    encoded, disc = context.encode_sounds(), centred_disc()
-    wrong = _wrong_sounds(context.items, context.seed)
-    by_picture = defaultdict(list)
+    disc, by_picture = centred_disc(), defaultdict(list)
     for item in context.items:
         by_picture[item.picture].append(item)
     for cuts, outputs in context.encode_pictures(context.models, keep_shape=True):
         for row, item in ((row, item) for row, cut in enumerate(cuts) for item in by_picture[cut]):
             yield "centred disc", item, disc
-            for name, model in context.models.items():
-                for title, sound in ((name, item.sound), (f"{name}, wrong sound", wrong.get(item))):
-                    if sound and item.picture.size:
-                        pair = outputs[name].take([row]), encoded.outputs[name].take([encoded.rows[sound]])
-                        (cells,), (score,) = model.map_pairs(*pair)
-                        audible = encoded.audible[name][encoded.rows[sound]]
-                        yield title, item, _from_model(model.found(cells, float(score), audible, item.picture.size))
+            if size := item.picture.size:
+                yield from ((name, item, _from_model(one)) for name, one in listener.locate(item, outputs, row, size))
             yield from ((name, item, _from_arrays(arrays, item)) for name, arrays in context.arrays.items())
+
+
+def _side_by_side(context: EvalContext, listener: _Listener, names: list[str]) -> Metrics:
+    """Return, for each row in `names`, how often the peak is in the heard source when two scenes share the picture.
+
+    Every picture is asked about both of its scenes. A peak that ignores the sound can be right for only one of them.
+    """
+    if not all(item.picture.size for item in context.items):
+        return dict.fromkeys(names, Metric(reason="side by side needs the pictures; give --media"))
+    shown: dict[Cut, list[tuple[Item, bool]]] = defaultdict(list)  # with whether each is on the right
+    for pair in _unlike_pairs(context.items, context.seed):
+        for left, right in (pair, pair[::-1]):
+            cut = replace(left.picture, name=f"{left.picture.name} beside {right.picture.name}", beside=right.picture)
+            shown[cut] += [(left, False), (right, True)]
+    hits, groups = defaultdict(list), []
+    by_shape = sorted(shown, key=lambda cut: sum(cut.aspects))  # only pictures of one shape can share a batch
+    for cuts, outputs in context.encode_cuts(by_shape, context.models, keep_shape=True):
+        for row, cut in enumerate(cuts):
+            seam = cut.aspects[0] / sum(cut.aspects)
+            for item, is_right in shown[cut]:
+                groups.append(item.group)
+                peaks = {name: _relative_peak(one) for name, one in listener.locate(item, outputs, row, _PAIR_SIZE)}
+                for name, (x, y) in (peaks | {"centred disc": (0.5, 0.5)}).items():
+                    across = (x - seam) / (1 - seam) if is_right else x / seam
+                    # The side is checked too, since a box may reach the seam or stick out of its frame.
+                    hits[name].append((x >= seam) == is_right and _is_inside(across, y, item.boxes or ()))
+    if not groups:
+        return dict.fromkeys(names, Metric(reason="side by side needs two scenes with different sources in view"))
+    bootstrap = Bootstrap(groups, context.seed)
+    of_arrays = Metric(reason="side by side needs maps of new pictures, which arrays cannot give")
+    return {name: of_arrays if name in context.arrays else bootstrap.mean(hits[name]) for name in names}
+
+
+def _unlike_pairs(items: list[Item], seed: int) -> Iterator[tuple[Item, Item]]:
+    """Pair the items whose source is in view, each with one of another scene that has no label in view in common.
+
+    An item is in several pairs only if another would otherwise be left over, and in none if no scene is unlike its own.
+    """
+    rng, in_view = np.random.default_rng(seed), labels_in_view(items)
+    present = [items[row] for row in rng.permutation(len(items)) if items[row].boxes]
+
+    def first_unlike(item: Item, others: Iterable[Item]) -> Item | None:
+        labels = in_view[item.group]
+        return next((one for one in others if one.group != item.group and labels.isdisjoint(in_view[one.group])), None)
+
+    waiting: list[Item] = []
+    for item in present:
+        if partner := first_unlike(item, waiting):
+            waiting.remove(partner)
+            yield item, partner
+        else:
+            waiting.append(item)
+    for item in waiting:
+        start = rng.integers(len(present))
+        if partner := first_unlike(item, present[start:] + present[:start]):
+            yield item, partner
 
 
 def _wrong_sounds(items: list[Item], seed: int) -> dict[Item, Cut]:
@@ -199,10 +274,9 @@ def _wrong_sounds(items: list[Item], seed: int) -> dict[Item, Cut]:
 
 
 def _from_model(found: Found) -> MapPrediction:
-    (x, y), (width, height) = found.peak, found.size
     box = found.box and _relative_box(found.box, found.size)
     heatmap = replace(found, size=(MAP_SIZE, MAP_SIZE)).heatmap
-    return MapPrediction(heatmap, (x / width, y / height), PRESENCE_THRESHOLD, box, found.score)
+    return MapPrediction(heatmap, _relative_peak(found), PRESENCE_THRESHOLD, box, found.score)
 
 
 def _from_arrays(arrays: ExternalOutputs, item: Item) -> MapPrediction:
@@ -216,6 +290,14 @@ def _from_arrays(arrays: ExternalOutputs, item: Item) -> MapPrediction:
         None if box is None or np.isnan(box).any() else tuple(box),
         float(arrays.take("presence", [item])[0]) if "presence" in arrays else None,
     )
+
+
+def _is_inside(x: float, y: float, boxes: Iterable[Box]) -> bool:
+    return any(x0 <= x <= x1 and y0 <= y <= y1 for x0, y0, x1, y1 in boxes)
+
+
+def _relative_peak(found: Found) -> tuple[float, float]:
+    return found.peak[0] / found.size[0], found.peak[1] / found.size[1]
 
 
 def _relative_box(box: Box, size: tuple[int, int] | None) -> Box:

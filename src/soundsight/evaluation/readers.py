@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 
@@ -19,6 +20,8 @@ from soundsight.evaluation.items import Cut, Item
 from soundsight.metrics import Box
 
 Reader = Callable[[Path], Iterator[Item]]
+Entry = TypeVar("Entry", bound=BaseModel)
+_Boxes = tuple[tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat], ...]
 
 _HEAD = 8192  # characters that are read to recognise a format
 _VGG_SECONDS = 10
@@ -57,19 +60,27 @@ def vggsound_splits(path: Path) -> Iterator[Item]:
 class _Annotation(BaseModel):
     file: str = Field(pattern=f"^{_VGG_NAME.pattern}$")
     label: str = Field(alias="class", min_length=1)
-    bbox: list[tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]]
+    bbox: _Boxes
 
 
 def vgg_ss(path: Path) -> Iterator[Item]:
     """Read VGG-SS's JSON, which gives boxes in 0..1 for the middle frame of VGGSound clips."""
-    try:
-        annotations = TypeAdapter(list[_Annotation]).validate_json(path.read_text("utf-8-sig", "replace"))
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = "".join(f"[{step!r}]" for step in first["loc"])
-        raise SoundsightError(f"{path}{place}: {first['msg']}. VGG-SS is a list of file, class and bbox.") from None
-    for one in annotations:
-        yield replace(_clip_item(_vgg_cut(one.file, _VGG_SS_TIME), one.label), boxes=tuple(one.bbox))
+    for one in _read_json(path, TypeAdapter(list[_Annotation]), "VGG-SS is a list of file, class and bbox."):
+        yield replace(_clip_item(_vgg_cut(one.file, _VGG_SS_TIME), one.label), boxes=one.bbox)
+
+
+class _BoxedFrame(BaseModel):
+    video: str = Field(min_length=1)
+    time: FiniteFloat = Field(ge=0)
+    source: str = Field(min_length=1)
+    boxes: _Boxes
+
+
+def boxed_frames(path: Path) -> Iterator[Item]:
+    """Read a JSON list of `video`, `time` in seconds, `source` as a label, and `boxes` in 0..1."""
+    for one in _read_json(path, TypeAdapter(list[_BoxedFrame]), "Give a list of video, time, source and boxes."):
+        cut = Cut(one.video, time=one.time)
+        yield Item(f"{one.video}@{one.time:g}", cut, cut, one.video, (one.source.casefold(),), one.boxes)
 
 
 def slavc_negatives(path: Path) -> Iterator[Item]:
@@ -105,6 +116,7 @@ def _header_pattern(*columns: str) -> str:
 
 _READERS: list[tuple[str, Reader]] = [
     (r'\A\s*\[\s*\{[^}]*"bbox"', vgg_ss),
+    (r'\A\s*\[\s*\{[^}]*"boxes"', boxed_frames),
     (r'(?m)^# YTID|^[\w-]+, *[\d.]+, *[\d.]+, *"?/[a-z]/', audioset),
     (_header_pattern("image", "sound"), queries),
     (_header_pattern("video", "audio", "label") + "(?s:.*)non-sounding", slavc_negatives),
@@ -121,6 +133,15 @@ def find_reader(path: Path) -> Reader | None:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         head = file.read(_HEAD)
     return next((reader for pattern, reader in _READERS if re.search(pattern, head)), None)
+
+
+def _read_json(path: Path, entries: TypeAdapter[list[Entry]], remedy: str) -> list[Entry]:
+    try:
+        return entries.validate_json(path.read_text("utf-8-sig", "replace"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f"[{step!r}]" for step in first["loc"])
+        raise SoundsightError(f"{path}{place}: {first['msg']}. {remedy}") from None
 
 
 def _read_rows(path: Path, parse: Callable[..., Item], form: str) -> Iterator[Item]:
