@@ -35,6 +35,7 @@ NOT_RUN = {
     "figures.md": {"python benchmarks/": "it measures for minutes, on real footage"},
     "models.md": {
         "InferenceSession": "an export is slow, so the tests of ONNX export run this block on their own",
+        "--picture-model google": "it downloads two models; the tests of trunks use tiny ones",
         "hf upload": "it writes to Hugging Face",
     },
     "research.md": {"python benchmarks/": "it trains for days, on AudioSet"},

@@ -52,6 +52,10 @@ class Inputs(Spec):
         """
         return time + (np.arange(self.frames + run - 1) - self.frames // 2) / self.frame_rate
 
+    def on_grid(self, time: float) -> float:
+        """Return the time near `time` at which picture and sound line up best, in footage at `frame_rate`."""
+        return self.task.align(time, self.frame_rate)
+
     def stack_at(self, source: Recording | FrameSource, time: float, run: int = 1) -> Pixels:
         """Return the frames at `frame_times(time, run)` as (frames, height, width, 3), at the source's own size."""
         frame_at = partial(self.task.frame_at, source) if isinstance(source, Recording) else source.frame_at

@@ -194,14 +194,14 @@ class EventTask(SceneTask):
     def scoring_times(self, recording: Recording, seconds: Times) -> tuple[Times, Mask]:
         """Each second is scored at its hit."""
         onsets = Onsets.of(recording)
-        times = np.array([self.align(onsets.nearest(time, 0.5) or time, self.inputs.frame_rate) for time in seconds])
+        times = np.array([self.inputs.on_grid(onsets.nearest(time, 0.5) or time) for time in seconds])
         return times, onsets.is_sounding(times)
 
     def example_time(self, recording: Recording, start: float, end: float) -> float:
         """The middle is usually a pause, so the onset nearest to it is taken."""
         middle = (start + end) / 2
         onset = Onsets.of(recording).nearest(middle, end - middle)
-        return middle if onset is None else self.align(onset, self.inputs.frame_rate)
+        return middle if onset is None else self.inputs.on_grid(onset)
 
     def map_schedule(self, recording: Recording) -> MapSchedule:
         """Every frame has a heatmap. Successive stacks share all but one frame, so they are encoded in runs."""

@@ -80,7 +80,7 @@ class Recipe(Spec):
             raise ValueError("sampler.run needs a contact architecture and sampler.cached = true")
         return self
 
-    def with_trunks(self, picture_model: str | None, sound_model: str | None) -> Self:
+    def with_trunks(self, picture_model: str | None = None, sound_model: str | None = None) -> Self:
         """Return this recipe with its architecture ready to be built. See `BaseArchitecture.with_trunks`."""
         return self.model_copy(update={"architecture": self.architecture.with_trunks(picture_model, sound_model)})
 

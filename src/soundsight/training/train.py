@@ -98,7 +98,7 @@ def train(
             note(f"{folder} is already trained.")
             return None
         split = split_footage(job.begin_or_resume(folder, request, videos, retrain))
-        if start:  # videos that the original model trained on cannot serve as locks-out ones
+        if start:  # videos that the original model trained on cannot serve as held-out ones
             unseen = [s for s in split.held_out if fold_of(split.videos[s.video].size, start.weights) is None]
             return replace(split, held_out=unseen)
         return split
