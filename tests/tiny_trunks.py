@@ -1,7 +1,10 @@
 """Small models with random weights, written by `transformers` in the same way as the real ones."""
 
 import json
+import string
+from itertools import pairwise
 
+import numpy as np
 import torch
 
 TRANSFORMER = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -40,6 +43,62 @@ def write_trunks(folder):
         sound_trunk = {{ source = '{folder / "whisper"}', width = 32, heads = 2, layers = 2 }}
     """)
     return dino, whisper
+
+
+def write_siglip(folder):
+    """Write a SigLIP of width 32 for 64 px in patches of 8, with a token for each ASCII letter. Returns the model."""
+    from tokenizers import Tokenizer, models, processors
+    from transformers import SiglipConfig, SiglipModel
+
+    torch.manual_seed(0)
+    tokens = ["<pad>", "<eos>", "<unk>", *string.ascii_lowercase, *string.digits, *string.punctuation, " "]
+    tower = {**TRANSFORMER, "intermediate_size": 48}
+    special = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": None}
+    config = SiglipConfig(
+        text_config={"vocab_size": len(tokens), **special, **tower},
+        vision_config={"image_size": 64, "patch_size": 8, **tower},
+    )
+    preprocessor = {"size": {"height": 64, "width": 64}, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    model = SiglipModel(config)
+    with torch.no_grad():  # so that a few letters are not lost among the padding
+        model.text_model.embeddings.token_embedding.weight[3:] *= 10
+    save(model, folder, preprocessor)
+    tokenizer = Tokenizer(models.BPE({token: number for number, token in enumerate(tokens)}, [], unk_token="<unk>"))
+    tokenizer.post_processor = processors.TemplateProcessing("$A <eos>", special_tokens=[("<eos>", 1)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text('{"pad_token": "<pad>"}')
+    return model
+
+
+def write_yamnet(path):
+    """Write random weights in the layout of Google's yamnet.h5. Returns `path`."""
+    import h5py
+
+    rng = np.random.default_rng(0)
+    channels = (32, 64, 128, 128, 256, 256, 512, 512, 512, 512, 512, 512, 1024, 1024)
+    kernels = {"layer1/conv": rng.normal(0, 0.2, (3, 3, 1, 32))}
+    for number, (before, after) in enumerate(pairwise(channels), 2):
+        # Each layer passes most of its input on, because 27 wholly random ones would make all sounds alike.
+        depthwise = rng.normal(0, 0.1, (3, 3, before, 1))
+        depthwise[1, 1] += 1
+        kernels[f"layer{number}/depthwise_conv"] = depthwise
+        mixing = rng.normal(0, 0.3 * before**-0.5, (1, 1, before, after))
+        kernels[f"layer{number}/pointwise_conv"] = mixing + np.tile(np.eye(before), after // before)
+    with h5py.File(path, "w") as file:
+
+        def write(layer, name, values):
+            file[f"{layer}/{layer}/{name}:0"] = values.astype(np.float32)
+
+        file.create_group("layer1/relu")
+        for layer, kernel in kernels.items():
+            size = kernel.shape[2 if "depthwise" in layer else 3]
+            write(layer, "depthwise_kernel" if "depthwise" in layer else "kernel", kernel)
+            write(f"{layer}/bn", "beta", rng.normal(0, 0.02, size))
+            write(f"{layer}/bn", "moving_mean", rng.normal(0, 0.02, size))
+            write(f"{layer}/bn", "moving_variance", rng.uniform(0.9, 1.2, size))
+        write("logits", "kernel", rng.normal(0, 0.04, (1024, 521)))
+        write("logits", "bias", rng.normal(-4, 0.5, 521))
+    return path
 
 
 def write_other(name, folder):

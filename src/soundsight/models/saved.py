@@ -1,17 +1,19 @@
 """Writing and reading a model's folder.
 
 The folder holds the weights in `model.safetensors`, the `Card` in `model.json`, and a README.md. None of these can hold
-code, so it is safe to open a model from a stranger.
+code, so it is safe to open a model from a stranger. Large trunks are only named in the card, unless the model is
+self-contained: then their files are under `trunks/`.
 """
 
 import hashlib
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
@@ -20,9 +22,9 @@ from torch import Tensor, nn
 from soundsight import folders
 from soundsight.errors import SoundsightError, is_out_of_memory
 from soundsight.models.card import Card
-from soundsight.models.hub import fetch
+from soundsight.models.hub import checksum, fetch
 from soundsight.models.readme import write_readme
-from soundsight.models.trunks.base import Trunk
+from soundsight.models.trunks.base import COPIES, Trunk, specs_of
 
 FORMAT_VERSION = 2
 WEIGHTS, HEADER = "model.safetensors", "model.json"
@@ -30,6 +32,7 @@ GRAPHS = {part: f"{part}.onnx" for part in ("picture", "sound", "match")}  # the
 _SIZES, _FOLDS = "trained_on.sizes", "trained_on.folds"
 
 Part = TypeVar("Part", bound=nn.Module)
+AnyArchitecture = TypeVar("AnyArchitecture", bound=BaseModel)
 
 
 def unstored_weights(module: nn.Module) -> dict[str, Tensor]:
@@ -38,8 +41,51 @@ def unstored_weights(module: nn.Module) -> dict[str, Tensor]:
     return {key: value for name, one in trunks.items() for key, value in one.state_dict(prefix=f"{name}.").items()}
 
 
+def locate_trunks(architecture: AnyArchitecture, folder: Path) -> AnyArchitecture:
+    """Return `architecture` with each trunk read from its copy in the model's `folder`, where there is one.
+
+    The copies' paths are left out of `model_dump`, so a model that is saved from the result names the true sources.
+    """
+    specs = specs_of(architecture).items()
+    return architecture.model_copy(update={field: spec.with_copy(folder / COPIES / field) for field, spec in specs})
+
+
+def copy_trunks(folder: Path) -> None:
+    """Make the model in `folder` self-contained, by copying in the files of the trunks that it only names.
+
+    Raises:
+        SoundsightError: If a file cannot be had, or has the wrong checksum.
+    """
+    card = read_card(folder)
+    _delete_stale_trunks(folder, card)
+    for field, spec in specs_of(card.architecture).items():
+        for name in spec.checksums:
+            if not (target := folder / COPIES / field / name).is_file():
+                _copy_file(spec.file(name), target)  # not a link, which would change along with the source
+    write_readme(folder, card)
+
+
+def _delete_stale_trunks(folder: Path, card: Card) -> None:
+    """Delete each file of a trunk's copy in `folder` that is not one that `card` names."""
+    specs = specs_of(card.architecture)
+    for copy in list((folder / COPIES).glob("*_trunk/")):
+        wanted = specs[copy.name].checksums if copy.name in specs else {}
+        for path in filter(Path.is_file, list(copy.iterdir())):
+            if path.name not in wanted or checksum(path) != wanted[path.name]:
+                path.unlink()
+        with suppress(OSError):  # unless they are empty
+            copy.rmdir()
+            copy.parent.rmdir()
+
+
+def _copy_file(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with folders.atomic(target) as partial:
+        shutil.copyfile(source, partial)
+
+
 def save_model(folder: Path, card: Card, tensors: dict[str, Tensor]) -> None:
-    """Write a model's weights, card and README to `folder`, and delete any ONNX graphs of an older model there.
+    """Write a model's weights, card and README to `folder`, and delete what only an older model there needed.
 
     The saved card gets a new fingerprint, which is a digest of `tensors` and the architecture.
     """
@@ -52,6 +98,7 @@ def save_model(folder: Path, card: Card, tensors: dict[str, Tensor]) -> None:
         folders.flush(partial)  # a full disk may show only now, and must not cost the model that is there
         for name in (HEADER, *GRAPHS.values()):  # these describe the old weights, and must not outlive them
             (folder / name).unlink(missing_ok=True)
+    _delete_stale_trunks(folder, card)
     write_readme(folder, card)
     folders.write_header(folder, "model", FORMAT_VERSION, card.model_dump(mode="json"))
 
@@ -83,13 +130,25 @@ def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def copy_model(source: Path, target: Path) -> None:
-    """Copy a model's weights and card from the folder `source` to `target`, and write a README for it there."""
+    """Copy a model from the folder `source` to `target`, and write a README for it there.
+
+    A self-contained model stays so. Its trunks are hard-linked where the file system allows, and so take no more room.
+    """
+    card = read_card(source)
     target.mkdir(exist_ok=True)
     (target / HEADER).unlink(missing_ok=True)
-    write_readme(target, read_card(source))
+    _delete_stale_trunks(target, card)
+    for field, spec in specs_of(locate_trunks(card.architecture, source)).items():
+        for name in spec.checksums if spec.local_copy else ():
+            if not (path := target / COPIES / field / name).is_file():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    path.hardlink_to(spec.file(name).resolve())
+                except OSError:
+                    _copy_file(spec.file(name), path)
+    write_readme(target, card)
     for name in (WEIGHTS, HEADER):
-        with folders.atomic(target / name) as partial:
-            shutil.copyfile(source / name, partial)
+        _copy_file(source / name, target / name)
 
 
 def fetch_model(hub_id: str) -> Path:
@@ -182,11 +241,14 @@ def build_part(build: Callable[[], Part], name: str, weights: dict[str, Tensor],
         folder: The model's folder, to name in an error.
 
     Raises:
-        SoundsightError: If the weights do not fit the module.
+        SoundsightError: If the weights do not fit the module, or a trunk that the model names cannot be had.
     """
     try:
         with torch.device("meta"):  # drawing random weights would take longer than the rest of a query
             part = build()
+        for trunk in part.modules():
+            if isinstance(trunk, Trunk) and not trunk.is_stored:
+                trunk.load_published()
         part.load_state_dict(under(name, weights) | unstored_weights(part), assign=True)
     except (RuntimeError, TypeError, KeyError, ValidationError):  # `model.json` describes no network of these weights
         raise _mismatch_error(folder) from None

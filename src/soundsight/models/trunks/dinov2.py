@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,12 +14,21 @@ from torch import Tensor, nn
 
 from soundsight.models.devices import full_precision
 from soundsight.models.frontends import IMAGENET_MEAN, IMAGENET_STD, Colour, standardise_pixels
+from soundsight.models.hub import is_remote
 from soundsight.models.inputs import Inputs
 from soundsight.models.spec import Depth
-from soundsight.models.trunks.base import Config, PictureFeatures, PictureTrunk, TrunkSpec, Weights
+from soundsight.models.trunks.base import (
+    WEIGHTS_FILE,
+    Config,
+    PictureFeatures,
+    PictureTrunk,
+    TrunkSpec,
+    Weights,
+    in_small_batches,
+)
 from soundsight.models.trunks.transformer import Block, rename_layers
 
-_CPU_BATCH_SIZE = 4  # the memory of a larger batch is given back to the system and paged in again at each layer
+_LARGEST_STORED = 50_000_000  # bytes
 
 
 class _Dinov2Settings(BaseModel):
@@ -59,13 +69,14 @@ class Dinov2(PictureTrunk):
         is_plain = not config.get("use_swiglu_ffn") and config.get("hidden_act", "gelu") == "gelu"
         return config["model_type"] in ("dinov2", "dinov2_with_registers") and is_plain
 
+    @classmethod
+    def is_referenced(cls, source: str) -> bool:
+        """Return True unless `source` is a local folder with small weights, which may well be moved or deleted."""
+        return is_remote(source) or Path(source, WEIGHTS_FILE).stat().st_size > _LARGEST_STORED
+
     def forward(self, pixels: Tensor) -> PictureFeatures:
         """Return the features of uint8 pictures (batch, 3, height, width), with a cell for each patch."""
-        if not pixels.is_cpu or torch.compiler.is_exporting():
-            return self._encode(pixels)
-        return PictureFeatures._make(
-            map(torch.cat, zip(*map(self._encode, pixels.split(_CPU_BATCH_SIZE)), strict=True))
-        )
+        return in_small_batches(self._encode, pixels)
 
     def _encode(self, pixels: Tensor) -> PictureFeatures:
         with full_precision(pixels):  # bfloat16 would turn a smooth slope of colour into steps

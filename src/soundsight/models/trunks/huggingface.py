@@ -5,13 +5,14 @@ No code from the source is run, and only safetensors are read.
 """
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 from torch import Tensor, nn
 
 from soundsight.errors import requires_extra
@@ -24,9 +25,10 @@ from soundsight.models.frontends import (
     normalise_level,
     standardise_pixels,
 )
-from soundsight.models.hub import fetch
 from soundsight.models.inputs import Inputs
 from soundsight.models.trunks.base import (
+    SINGLE_FILE,
+    WEIGHTS_FILE,
     Config,
     PictureFeatures,
     PictureTrunk,
@@ -36,6 +38,7 @@ from soundsight.models.trunks.base import (
     TrunkSpec,
     reading,
 )
+from soundsight.models.trunks.yamnet import audioset_names
 
 _UNUSED_WEIGHTS = ("pooler.", "masked_spec_embed", "mask_token")  # a checkpoint may lack these
 
@@ -43,10 +46,19 @@ _UNUSED_WEIGHTS = ("pooler.", "masked_spec_embed", "mask_token")  # a checkpoint
 class _Adapter(Trunk):
     """Loads its network as it is built, since only the network itself can tell how wide its outputs are."""
 
-    kind, is_stored = "transformers", False
+    kind = "transformers"
+    files: ClassVar[tuple[str, ...]] = ("config.json", WEIGHTS_FILE)
+
+    @property
+    def is_stored(self) -> bool:
+        return False
 
     @classmethod
     def reads(cls, config: Config) -> bool:
+        return config["model_type"] != SINGLE_FILE
+
+    @classmethod
+    def is_referenced(cls, source: str) -> bool:
         return True
 
     def load_published(self) -> None:
@@ -65,7 +77,8 @@ class _Adapter(Trunk):
         verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
         try:
             with reading(self.spec.source), torch.device("cpu"), torch.no_grad():
-                fetch(self.spec.source, "model.safetensors")
+                for name in self.files:  # the library finds them by their folder, so fetch and check them all first
+                    self.spec.file(name)
                 logging.set_verbosity_error()
                 logging.disable_progress_bar()
                 yield transformers
@@ -74,10 +87,10 @@ class _Adapter(Trunk):
             if has_bars:
                 logging.enable_progress_bar()
 
-    def _load(self, auto_class: Any, tower: str) -> Any:
+    def _load(self, auto_class: Any, tower: str = "") -> Any:
         """Return the network, or only its `tower` if it has one for each modality."""
         options = {"trust_remote_code": False, "use_safetensors": True, "attn_implementation": "eager"}
-        folder = fetch(self.spec.source, "config.json").parent
+        folder = self.spec.file("config.json").parent
         network, report = auto_class.from_pretrained(folder, dtype=torch.float32, output_loading_info=True, **options)
         if missing := [name for name in report["missing_keys"] if not any(part in name for part in _UNUSED_WEIGHTS)]:
             raise ValueError(f"it has no weights for {min(missing)}")
@@ -126,36 +139,75 @@ class AnyPictureModel(_Adapter, PictureTrunk):
 
 class _SoundSettings(BaseModel):
     sampling_rate: int = Field(gt=0, le=192_000)
+    tag_names: tuple[str, ...] = ()
+    is_multi_label: bool = False  # whether several tags may be true at once
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_tags(cls, config: Config) -> Config:
+        """Read the tags from the published config of a classifier."""
+        heads = ("ForAudioClassification", "ForSequenceClassification")
+        labels = config.get("id2label") or {}
+        names = [labels[number] for number in sorted(labels, key=int)]
+        is_classifier = any(name.endswith(heads) for name in config.get("architectures") or ())
+        if not is_classifier or all(re.fullmatch(r"LABEL_\d+", name) for name in names):
+            return config
+        # Models trained on AudioSet seldom state their problem type, but their labels give them away.
+        is_audioset = len(set(names) & set(audioset_names())) > len(names) / 2
+        stated = config.get("problem_type")
+        is_multi_label = stated == "multi_label_classification" if stated else is_audioset
+        return config | {"tag_names": names, "is_multi_label": is_multi_label or len(names) == 1}
 
 
 class AnySoundModel(_Adapter, SoundTrunk):
     """A speech model, an audio classifier, or the audio tower of a model such as CLAP.
 
     The features are the mean and the spread over time of the last layer. A network whose layers are all alike gives
-    those of an early layer too, since the last layers of a speech model know little but speech.
+    those of an early layer too, since the last layers of a speech model know little but speech. A classifier
+    gives its tags as well.
     """
 
     Settings, is_exportable = _SoundSettings, False  # the library's feature extractors are NumPy code
+    files = (*_Adapter.files, "preprocessor_config.json")
 
     def __init__(self, spec: TrunkSpec, inputs: Inputs) -> None:
         super().__init__(spec, inputs)
-        self.given_rate, self.own_rate = inputs.sample_rate, _SoundSettings.model_validate(spec.config).sampling_rate
+        self.settings = _SoundSettings.model_validate(spec.config)
+        self.given_rate, self.own_rate = inputs.sample_rate, self.settings.sampling_rate
         with self._loading() as transformers:
-            folder = fetch(spec.source, "preprocessor_config.json").parent
+            folder = spec.file("preprocessor_config.json").parent
             self.extractor = transformers.AutoFeatureExtractor.from_pretrained(folder, trust_remote_code=False)
-            network = self._load(transformers.AutoModel, "audio_model")
-            self.network: nn.Module = network.get_encoder() if network.config.is_encoder_decoder else network
-            statistics = self._statistics(torch.zeros(1, inputs.window_samples))
+            if self.settings.tag_names:
+                self.network: nn.Module = self._load(transformers.AutoModelForAudioClassification)
+            else:
+                network = self._load(transformers.AutoModel, "audio_model")
+                self.network = network.get_encoder() if network.config.is_encoder_decoder else network
+            statistics = _statistics(self._run(torch.zeros(1, inputs.window_samples)))
         self.width, self.summary_width = sum(part.shape[1] for part in statistics), statistics[-1].shape[1]
 
-    def forward(self, samples: Tensor) -> SoundFeatures:
-        return SoundFeatures(torch.cat(self._statistics(samples), 1))
+    @classmethod
+    def tag_names(cls, spec: TrunkSpec) -> tuple[str, ...]:
+        """Return the labels of a classifier, unless they are only placeholders such as LABEL_0."""
+        return _SoundSettings.model_validate(spec.config).tag_names
 
-    def _statistics(self, samples: Tensor) -> list[Tensor]:
+    def forward(self, samples: Tensor) -> SoundFeatures:
+        """Return the features of windows (batch, samples), and a classifier's tags from the same pass."""
+        outputs, tags = self._run(samples), None
+        if self.settings.tag_names:
+            logits = outputs.logits.float()
+            tags = logits.sigmoid() if self.settings.is_multi_label else logits.softmax(1)
+        return SoundFeatures(torch.cat(_statistics(outputs), 1), tags)
+
+    def _run(self, samples: Tensor) -> Any:
         windows = [to_mono(window, self.given_rate, self.own_rate) for window in normalise_level(samples).cpu().numpy()]
         given = self.extractor(windows, sampling_rate=self.own_rate, return_tensors="pt").to(samples.device)
-        outputs = self.network(**given, output_hidden_states=True)
-        last, layers = outputs.last_hidden_state, outputs.hidden_states
-        if last.dim() == 4:  # (batch, channels, frequencies, time)
-            return [*mean_and_spread(last.flatten(2).float(), 2)][::-1]
-        return [part for layer in (last, layers[len(layers) // 4]) for part in mean_and_spread(layer.float(), 1)[::-1]]
+        return self.network(**given, output_hidden_states=True)
+
+
+def _statistics(outputs: Any) -> list[Tensor]:
+    """Return the spreads and means over time, each (batch, channels), from the outputs of a sound model."""
+    layers = outputs.hidden_states
+    last = outputs.last_hidden_state if "last_hidden_state" in outputs else layers[-1]  # a classifier has only layers
+    if last.dim() == 4:  # (batch, channels, frequencies, time)
+        return [*mean_and_spread(last.flatten(2).float(), 2)][::-1]
+    return [part for layer in (last, layers[len(layers) // 4]) for part in mean_and_spread(layer.float(), 1)[::-1]]
