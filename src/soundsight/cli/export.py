@@ -19,10 +19,13 @@ At = Annotated[float | None, Option(help="The moment, in seconds, if a video is 
 def export(
     model: Annotated[str, Argument(help="A model's folder, the output of `run`, or a Hugging Face id.")],
     out: Annotated[Path, Option(help="The folder to write. It may be the model's own.")],
+    self_contained: Annotated[
+        bool, Option("--self-contained", help="Write no ONNX, but a copy with its trunks inside, for use offline.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write a model as ONNX, with its preprocessing inside and a model card."""
-    exported = soundsight.export(model, out)
+    """Write a model as ONNX, with its preprocessing inside and a model card, or as a copy for use offline."""
+    exported = soundsight.export(model, out, self_contained=self_contained)
     print_result(as_json, exported.as_json(), exported.summary())
 
 

@@ -1,5 +1,10 @@
-"""Exports a model as ONNX, after checking on synthetic inputs that ONNX Runtime gives the same results as torch."""
+"""Exports a model as ONNX, after checking on synthetic inputs that ONNX Runtime gives the same results as torch.
 
+It also writes the self-contained copy of a model, which needs no ONNX.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -17,7 +22,7 @@ from soundsight.media import SAMPLE_RATE, to_mono
 from soundsight.media.types import Pixels, Samples
 from soundsight.models import saved
 from soundsight.models.model import Model, load
-from soundsight.models.network import Encoder, EncoderOutput
+from soundsight.models.network import EncoderOutput
 from soundsight.models.paper import Paper
 from soundsight.models.readme import write_readme
 from soundsight.models.trunks.base import Trunk
@@ -61,16 +66,18 @@ class Exported:
 
     Attributes:
         folder: The folder that was written.
-        agreement: How ONNX Runtime agrees with torch in float32.
+        agreement: How ONNX Runtime agrees with torch in float32. None for a self-contained copy, which has no graphs.
         agreement_by_default: How it agrees with torch as that runs on this machine's CPU, which may be in bfloat16.
     """
 
     folder: Path
-    agreement: Agreement
-    agreement_by_default: Agreement
+    agreement: Agreement | None = None
+    agreement_by_default: Agreement | None = None
 
     def summary(self) -> str:
         """Return the text that the `export` command prints."""
+        if self.agreement is None:
+            return f"{self.folder}: the model with all of its trunks. It needs no network and no cache."
         lines = [
             f"{self.folder}: {', '.join(saved.GRAPHS.values())}, the model and its README.md.",
             f"ONNX Runtime against torch in float32, at worst: {self.agreement}.",
@@ -84,8 +91,8 @@ class Exported:
         return asdict(self) | {"folder": str(self.folder)}
 
 
-def export(model: PathLike | Model, out: PathLike) -> Exported:
-    """Write a model's folder with ONNX files that run without soundsight or torch.
+def export(model: PathLike | Model, out: PathLike, *, self_contained: bool = False) -> Exported:
+    """Write a model's folder with ONNX files that run without soundsight or torch, or else a self-contained copy.
 
     The files are `picture.onnx`, `sound.onnx` and `match.onnx`. They include the preprocessing, and the folder's
     README.md describes their inputs and outputs.
@@ -93,15 +100,24 @@ def export(model: PathLike | Model, out: PathLike) -> Exported:
     Args:
         model: A model, its folder, the output folder of `run`, or a Hugging Face id.
         out: The folder to write. It may be the model's own.
+        self_contained: Write no ONNX files, and copy in the trunks that the model only names, so that soundsight can
+            use it with no network and an empty cache.
 
     Returns:
         The folder, and how closely ONNX Runtime agrees with torch.
 
     Raises:
-        SoundsightError: The `onnx` extra is missing, ONNX cannot compute this model, the results differ too much, or
-            `out` holds another model.
+        SoundsightError: The `onnx` extra is missing, ONNX cannot compute this model, the results differ too much, a
+            trunk cannot be had, or `out` holds another model.
     """
     source, folder = load(model, "cpu").folder, Path(out)
+    if self_contained:
+        with _claim(folder, source):
+            if folder.resolve() != source.resolve():
+                saved.copy_model(source, folder)
+            saved.copy_trunks(folder)
+        return Exported(folder)
+
     exact = Float32Model(source, "cpu")
     _refuse_what_cannot_be_exported(exact)
     with requires_extra("onnx", "Export"):
@@ -109,11 +125,7 @@ def export(model: PathLike | Model, out: PathLike) -> Exported:
 
         from soundsight.exports.onnx_graphs import trace
 
-    with folders.claim(folder, "model"):
-        if folders.has_header(folder, "model") and saved.read_card(folder).fingerprint != exact.card.fingerprint:
-            raise SoundsightError(
-                f"{folder} holds another model, which would be lost. Delete it, or use another --out."
-            )
+    with _claim(folder, source):
         progress.note("Exporting, and checking the result.")
         graphs = trace(exact)
         sessions = {part: InferenceSession(graph, providers=["CPUExecutionProvider"]) for part, graph in graphs.items()}
@@ -126,13 +138,27 @@ def export(model: PathLike | Model, out: PathLike) -> Exported:
             with folders.atomic(folder / saved.GRAPHS[part]) as partial:
                 partial.write_bytes(graph)
         write_readme(folder, exact.card, _instructions(exact, agreement))
+    del graphs, exact  # with large trunks, each takes hundreds of megabytes
     return Exported(folder, agreement, compare(Model(source, "cpu"), sessions))
+
+
+@contextmanager
+def _claim(folder: Path, source: Path) -> Iterator[None]:
+    """Lock `folder` for writing, unless it holds a model other than the one in `source`."""
+    with folders.claim(folder, "model"):
+        fingerprint = saved.read_card(source).fingerprint
+        if folders.has_header(folder, "model") and saved.read_card(folder).fingerprint != fingerprint:
+            remedy = "Delete it, or use another --out."
+            raise SoundsightError(f"{folder} holds another model, which would be lost. {remedy}")
+        yield
 
 
 class Float32Model(Model):
     """A model that keeps to float32, as ONNX does, even on hardware where bfloat16 is quicker."""
 
-    def _run(self, encoder: Encoder, arrays: list[Pixels] | list[Samples]) -> EncoderOutput:
+    def _run(
+        self, encoder: Callable[[torch.Tensor], EncoderOutput], arrays: list[Pixels] | list[Samples]
+    ) -> EncoderOutput:
         with torch.no_grad():
             return encoder(torch.from_numpy(np.stack(arrays)).to(self.device))
 
