@@ -209,7 +209,8 @@ def reading(source: str) -> Iterator[None]:
         if isinstance(error, OSError) and hub.is_remote(source):
             raise SoundsightError(
                 f"Cannot download the pretrained trunk {source} ({cause}).\n"
-                "Check the name and the connection to huggingface.co, or use --recipe scratch, which downloads nothing."
+                "Check the name and the connection to huggingface.co. To work offline, bring a model that was exported "
+                "with --self-contained, or train with --recipe scratch, which downloads nothing."
             ) from None
         if not (hub.is_remote(source) or Path(source).exists()):
             remedy = "Give a Hugging Face id or a folder. If a model names this trunk, put it back there."
