@@ -1,5 +1,6 @@
 """Footage and models that many tests share. Tests must not change them."""
 
+import os
 from functools import partial
 
 import pytest
@@ -11,6 +12,16 @@ from soundsight.app.scenes import write_footage
 from soundsight.app.strikes import write_episodes
 
 torch.set_num_threads(1)  # tests run side by side, one to a core
+os.environ.pop("SOUNDSIGHT_SOUND_MODEL", None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_assets_cache(tmp_path_factory):
+    """Checksums, text vectors and untrained models go to a folder of the tests' own, in child processes too."""
+    with pytest.MonkeyPatch.context() as patches:
+        patches.setenv("HF_ASSETS_CACHE", folder := str(tmp_path_factory.mktemp("assets")))
+        patches.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", folder)
+        yield
 
 
 @pytest.fixture(scope="session")

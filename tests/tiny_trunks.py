@@ -45,6 +45,19 @@ def write_trunks(folder):
     return dino, whisper
 
 
+def general_recipe(folder, base):
+    """Write a SigLIP, a DINOv2 and a Whisper, and return the text of a recipe that extends `base` with them."""
+    write_trunks(folder)
+    write_siglip(folder / "siglip")
+    return f"""
+        extends = '{base}'
+        [architecture]
+        picture_trunk.source = '{folder / "siglip"}'
+        shape_trunk.source = '{folder / "dino"}'
+        sound_trunk.source = '{folder / "whisper"}'
+    """
+
+
 def write_siglip(folder):
     """Write a SigLIP of width 32 for 64 px in patches of 8, with a token for each ASCII letter. Returns the model."""
     from tokenizers import Tokenizer, models, processors

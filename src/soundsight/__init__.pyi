@@ -29,5 +29,6 @@ from .search.hits import Hit as Hit
 from .search.index import Index as Index
 from .search.index import open_index as open_index
 from .training.prepare import prepare as prepare
+from .training.train import pretrained as pretrained
 from .training.train import train as train
 from .web.server import serve as serve

@@ -1,7 +1,6 @@
 import numpy as np
 
 from soundsight.analysis.paint import paint
-from soundsight.models.card import Calibration
 from soundsight.models.found import Found
 
 GREY = np.full((90, 160, 3), 90, np.uint8)
@@ -10,7 +9,7 @@ GREY = np.full((90, 160, 3), 90, np.uint8)
 def top_right(score):
     cells = np.zeros((6, 6), np.float32)
     cells[1, 4] = 1
-    return Found((640, 360), score, score >= 0.5, cells, Calibration())
+    return Found((640, 360), score, True, cells)
 
 
 def test_the_glow_is_warm_and_lies_on_the_source_at_any_scale():

@@ -179,6 +179,11 @@ def test_stacks_are_joined_frame_by_frame(videos):
     assert np.abs((joined[:, :, ::2] + joined[:, :, 1::2]) / 2 - np.concatenate([left, right], 3)).mean() < 2
 
 
+def test_a_moment_is_heard_with_its_context(videos):
+    inputs, cut = Inputs(context=(0.5,)), Cut("a", Source(next(videos.glob("*/v0_*"))), end=3, time=1.5)
+    assert decode_cuts([cut], lambda _: None, "sound", {inputs}, False)[0][inputs].shape == (1, 3, 16000)
+
+
 def test_perfect_embeddings_of_queries_find_only_the_right_scenes(queries):
     rows = list(csv.reader(queries.read_text().splitlines()))[1:-1]
     sounds = np.array([[kind.name == row[2] for kind in KINDS] for row in rows])

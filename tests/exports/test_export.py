@@ -9,7 +9,7 @@ import pytest
 import torch
 from onnxruntime import InferenceSession
 from PIL import Image
-from tiny_trunks import write_trunks
+from tiny_trunks import general_recipe, write_yamnet
 
 import soundsight
 from soundsight.app import scenes
@@ -21,14 +21,15 @@ from soundsight.models.saved import read_card, save_model
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture(scope="module", params=["scratch", "pretrained"])
+@pytest.fixture(scope="module", params=["scratch", "pretrained", "general"])
 def exported(request, scene_store, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     if request.param == "scratch":
         model = request.getfixturevalue("scene_model")
     else:
-        write_trunks(folder)
-        model = soundsight.train(scene_store, folder / "model", recipe=folder / "tiny.toml", steps=20, batch_size=32)
+        (recipe := folder / "general.toml").write_text(general_recipe(folder, "pretrained"))
+        options = {"sound_model": write_yamnet(folder / "yamnet.h5")} if request.param == "general" else {}
+        model = soundsight.train(scene_store, folder / "model", recipe=recipe, steps=20, batch_size=32, **options)
     return soundsight.export(model, folder / "exported").folder
 
 

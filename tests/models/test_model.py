@@ -13,7 +13,6 @@ from soundsight import SoundsightError
 from soundsight.app import scenes
 from soundsight.app.demo import pointing
 from soundsight.media import to_mono, write_png, write_wav
-from soundsight.models.card import Calibration
 from soundsight.models.found import Found, contains
 
 RATE = scenes.SAMPLE_RATE
@@ -149,7 +148,7 @@ def edit(folder, change):
 
 
 def test_a_hub_id_is_fetched(untrained_model, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda name, file: untrained_model.folder / file)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda name, file, **_: untrained_model.folder / file)
     assert soundsight.load("somebody/some-model").card == untrained_model.card
 
 
@@ -162,7 +161,7 @@ def test_a_device_that_is_not_here_is_refused(untrained_model):
 @given(st.integers(1, 300), st.integers(1, 300), st.integers(1, 9), st.integers(1, 9), st.integers(0, 99))
 def test_the_box_holds_the_peak_and_lies_in_the_picture(width, height, rows, columns, seed):
     cells = np.random.default_rng(seed).normal(size=(rows, columns)).astype(np.float32)
-    found = Found((width, height), 0.9, True, cells, Calibration(scale=3.0))
+    found = Found((width, height), 0.9, True, cells)
     x0, y0, x1, y1 = found.box
     assert 0 <= x0 <= found.peak[0] < x1 <= width
     assert 0 <= y0 <= found.peak[1] < y1 <= height

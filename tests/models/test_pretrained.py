@@ -34,12 +34,12 @@ def test_the_recipe_learns_and_its_model_needs_no_download(trunks, scene_store, 
 
 
 def test_a_trunk_that_cannot_be_downloaded_names_the_way_out(scene_store, tmp_path, monkeypatch):
-    def offline(*arguments):
+    def offline(*arguments, **options):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *arguments: None)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *arguments, **options: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    with pytest.raises(soundsight.SoundsightError, match=r"(?s)download.*dinov2-small.*no route.*--recipe scratch"):
+    with pytest.raises(soundsight.SoundsightError, match=r"(?s)download.*whisper-tiny.*no route.*--recipe scratch"):
         soundsight.train(scene_store, tmp_path / "model", steps=1)
     assert soundsight.train(scene_store, tmp_path / "model", recipe="scratch", steps=1).card.training.steps == 1
 

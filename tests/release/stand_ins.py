@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 from scipy.io import wavfile
-from tiny_trunks import write_trunks
+from tiny_trunks import general_recipe, write_yamnet
 
 from soundsight.app.scenes import KINDS, SAMPLE_RATE, Scene, voice, write_footage
 from soundsight.app.strikes import write_episodes
@@ -22,9 +22,9 @@ _CLASSES = {"/m/piano": "Musical instrument", "/m/song": "Singing", "/m/saw": "T
 
 def write_small_recipes(folder: Path):
     """`recipes`, to stand in for the built-in ones. Each extends the real one, and trains for two steps."""
-    write_trunks(folder)
+    (folder / "general.toml").write_text(general_recipe(folder, "pretrained"))
     (folder / "recipes").mkdir()
-    smaller = {"pretrained": folder / "tiny.toml", "paper": recipe_files._BUILT_IN / "paper-small.toml"}
+    smaller = {"pretrained": folder / "general.toml", "paper": recipe_files._BUILT_IN / "paper-small.toml"}
     for name in recipe_files.built_in_names():
         bases = [recipe_files._BUILT_IN / f"{name}.toml"]
         if name in smaller:
@@ -41,6 +41,7 @@ def write_stand_ins(folder: Path):
         shutil.copytree(folder / "videos", folder / name)
     write_episodes(folder / "episodes", 3, seconds=4)
     _write_benchmarks(folder)
+    write_yamnet(folder / "yamnet.h5")
 
     picture = Image.fromarray(Scene(rng).picture(0))
     for name in ("dog.jpg", "photo.jpg", "duet.jpg"):

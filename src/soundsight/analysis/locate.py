@@ -1,7 +1,9 @@
 """`locate`: finding where in an image or a video a sound comes from, and writing the result to a file."""
 
 import math
+import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from soundsight import progress
@@ -12,12 +14,16 @@ from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, Clip, Decoder, Frame, VideoWriter, read, refuse_foreign_file, write_png
 from soundsight.media.display import fit, to_pixels
+from soundsight.media.types import Samples
 from soundsight.media.writing import write_arrays
 from soundsight.models.found import Found
-from soundsight.models.model import Model, load
+from soundsight.models.inputs import is_silent
+from soundsight.models.model import Model
+from soundsight.models.network import EncoderOutput, average
 from soundsight.models.queries import aligned_time, as_stack, as_windows
 from soundsight.models.tasks import MAPS_PER_SECOND
 from soundsight.progress import format_duration, format_size, note
+from soundsight.training.train import load_or_pretrained
 
 SHORT_SIDE = 1080  # pixels; a larger video is scaled down to this when it is painted
 _LONG_VIDEO = 10.0  # seconds from which the work starts with an estimate
@@ -28,24 +34,29 @@ _RECORDING_BYTES_PER_SECOND, _MP4_BYTES_PER_PIXEL = 130_000, 0.017
 
 def locate(
     path: PathLike | Clip,
-    model: PathLike | Model,
+    model: PathLike | Model | None = None,
     out: PathLike | None = None,
     *,
-    sound: PathLike | None = None,
+    sound: PathLike | Sequence[PathLike] | None = None,
+    text: str | None = None,
+    sound_model: PathLike | None = None,
     at: float | None = None,
     channel: int | None = None,
     offset: float = 0.0,
     fps: float | None = None,
     device: str = "auto",
 ) -> Found | Trail:
-    """Find where a sound comes from in an image or a video.
+    """Find where a sound comes from in an image or a video, or where the thing that some words describe is.
 
     Args:
         path: An image, a video or a clip from `read`.
-        model: A model that makes heatmaps, or its folder.
+        model: A model that makes heatmaps, or its folder. The default is the untrained model of `pretrained`.
         out: A file to paint the result into: a .png for one picture, or an .mp4 for a whole video. An .npz file gets
             the heatmaps as arrays.
-        sound: The file whose sound to look for. The default is the video's own sound.
+        sound: The file whose sound to look for. The default is the video's own sound. Several files are
+            averaged into one steady sound.
+        text: Words for a thing to look for, in place of a sound.
+        sound_model: The sound model of the untrained model, as for `pretrained`.
         at: The time in seconds of the one moment to look at.
         channel: The one sound channel to use, as for `read`.
         offset: The seconds by which the sound is late, as `sync` reports them.
@@ -59,20 +70,34 @@ def locate(
         SoundsightError: If there is no picture or no sound, the model makes no heatmaps, or `out` has the wrong suffix
             or may not be overwritten.
     """
-    seen = open_clip(path, None, *((channel, offset) if sound is None else (None, 0.0)), fps)
-    heard = seen if sound is None else read(sound, channel=channel, offset=offset)
-    is_one_picture = seen.is_still or at is not None
-    out = None if out is None else Path(out)
-    require_picture_and_sound(seen, heard)
+    sounds = [] if sound is None else [sound] if isinstance(sound, str | os.PathLike) else list(sound)
+    if sounds and text is not None:
+        raise SoundsightError("`locate` looks for one thing. Give either --sound or --text.")
+    seen = open_clip(path, None, *((None, 0.0) if sounds else (channel, offset)), fps)
+    heard = [read(one, channel=channel, offset=offset) for one in sounds] or [seen]
+    for clip in heard:
+        require_picture_and_sound(seen, clip if text is None else None)
+    is_one_picture, out = seen.is_still or at is not None, None if out is None else Path(out)
     if out:
-        _check_output(out, is_one_picture, [seen.source.path, heard.source.path])
-    model = load(model, device)
+        _check_output(out, is_one_picture, [clip.source.path for clip in (seen, *heard)])
+    model, query = load_or_pretrained(model, sound_model, device, must_pair=text is None), None
+    if text is not None:
+        model, query = model.for_text(text)
+    elif len(heard) > 1:
+        query = average([model.encode_sounds([_audible_windows(clip, model)]) for clip in heard])
     model.require_maps()
-    model.warn_unless_reliable("it lights little or nothing", seen.frame_rate)
+    model.warn_unless_reliable("it cannot tell what is in view", seen.frame_rate)
     if is_one_picture:
-        return _in_picture(seen, heard, model, out, at)
-    clip = seen if sound is None else open_clip(seen, sound, channel, offset)
-    return _in_video(clip, seen.duration, model, out)
+        return _in_picture(seen, query or heard[0], model, out, at)
+    clip = open_clip(seen, sounds[0], channel, offset) if len(sounds) == 1 else seen
+    return _in_video(clip, seen.duration, model, out, query)
+
+
+def _audible_windows(clip: Clip, model: Model) -> Samples:
+    windows = as_windows(clip, model.inputs, SAMPLE_RATE, find_hit=True)
+    if is_silent(windows[0]):
+        raise SoundsightError(f"{clip.source.path} is silent, so it is no example of a sound. Leave it out.")
+    return windows
 
 
 def _check_output(out: Path, is_one_picture: bool, inputs: list[Path]) -> None:
@@ -86,12 +111,15 @@ def _check_output(out: Path, is_one_picture: bool, inputs: list[Path]) -> None:
     refuse_foreign_file(out)
 
 
-def _in_picture(seen: Clip, heard: Clip, model: Model, out: Path | None, at: float | None) -> Found:
+def _in_picture(seen: Clip, query: Clip | EncoderOutput, model: Model, out: Path | None, at: float | None) -> Found:
     at = aligned_time(seen, model.inputs, at)
-    stack, rate = as_stack(seen, model.inputs, at), model.inputs.sample_rate
-    # For a video, `at` chooses the frame. A separate sound that has ended by then is used whole.
-    is_whole = at is None or (not seen.is_still and heard is not seen and at > heard.duration)
-    found = model.locate_windows(stack, as_windows(heard, model.inputs, rate, None if is_whole else at))
+    stack = as_stack(seen, model.inputs, at)
+    if isinstance(query, Clip):
+        # For a video, `at` chooses the frame. A separate sound that has ended by then is used whole.
+        is_whole = at is None or (not seen.is_still and query is not seen and at > query.duration)
+        found = model.locate_windows(stack, as_windows(query, model.inputs, SAMPLE_RATE, None if is_whole else at))
+    else:
+        found = model.locate_encoded(stack, query)
     if out and _wants_arrays(out):
         write_arrays(out, heatmap=found.heatmap, peak=found.peak, score=found.score)
     elif out:
@@ -99,11 +127,11 @@ def _in_picture(seen: Clip, heard: Clip, model: Model, out: Path | None, at: flo
     return found
 
 
-def _in_video(clip: Clip, end: float, model: Model, out: Path | None) -> Trail:
+def _in_video(clip: Clip, end: float, model: Model, out: Path | None, query: EncoderOutput | None) -> Trail:
     if end >= _LONG_VIDEO:
         _note_estimate(clip, end, model, is_painted=out is not None and not _wants_arrays(out))
     with decoded(clip, model.inputs.task.sampling(MAPS_PER_SECOND), end) as recording:
-        trail = locate_in_recording(recording, model, clip.size)
+        trail = locate_in_recording(recording, model, clip.size, query=query)
     if out and _wants_arrays(out):
         peaks, scores = zip(*((found.peak, found.score) for _, found in trail), strict=True)
         write_arrays(out, times=trail.times, heatmaps=trail.heatmaps, peaks=peaks, scores=scores, size=trail.size)
@@ -136,7 +164,7 @@ def write_painted_video(clip: Clip, trail: Trail, out: Path, end: float) -> None
     size, frame_rate = fit(clip.size, SHORT_SIDE), clip.frame_rate or MAPS_PER_SECOND
     with (
         Decoder(clip.source, None, SHORT_SIDE, SAMPLE_RATE, end=end, as_planes=True) as decoder,
-        VideoWriter(out, size, frame_rate, SAMPLE_RATE, quick=True) as video,
+        VideoWriter(out, size, frame_rate, SAMPLE_RATE, clip.has_sound, quick=True) as video,
         progress.track("Painting", end) as advance,
     ):
         done = 0.0

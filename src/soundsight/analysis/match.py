@@ -19,8 +19,9 @@ from soundsight.data.video import Video, note_problem
 from soundsight.data.visits import Advance, Visitor, open_footage_or_store
 from soundsight.folders import PathLike
 from soundsight.models.encode import cut_recording, encode_moments, measure_encoding_time
-from soundsight.models.model import Model, load
+from soundsight.models.model import Model
 from soundsight.progress import count, note
+from soundsight.training.train import load_or_pretrained
 
 # How far a video's scores can be trusted. See `Match.basis`.
 Basis = Literal["unseen", "other heads", "optimistic"]
@@ -91,13 +92,19 @@ class Match:
 
 
 def match(
-    footage: PathLike | Store, model: PathLike | Model, *, workers: int | None = None, device: str = "auto"
+    footage: PathLike | Store,
+    model: PathLike | Model | None = None,
+    *,
+    sound_model: PathLike | None = None,
+    workers: int | None = None,
+    device: str = "auto",
 ) -> list[Match]:
     """Score how well the sound of each video goes with its picture.
 
     Args:
         footage: A folder, a file, a manifest or a store.
-        model: A model or its folder.
+        model: A model or its folder. The default is the untrained model of `pretrained`.
+        sound_model: The sound model of that untrained model, as for `pretrained`.
         workers: How many processes decode. The default suits the machine.
         device: A torch device such as "cpu" or "cuda", or "auto".
 
@@ -107,7 +114,8 @@ def match(
     Raises:
         SoundsightError: If the footage or the model cannot be opened, or the store does not suit the model.
     """
-    source, model = open_footage_or_store(footage), load(model, device)
+    source, model = open_footage_or_store(footage), load_or_pretrained(model, sound_model, device, must_pair=True)
+    model.require_pairing()
     sampling = model.inputs.task.sampling()
     if isinstance(source, Store):
         source.require_usable(sampling, model.inputs.picture_size, model.folder, "Match")

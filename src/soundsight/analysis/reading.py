@@ -37,11 +37,11 @@ def open_clip(
     return video if source == video.source else Clip(source)
 
 
-def require_picture_and_sound(seen: Clip, heard: Clip) -> None:
-    """Raise a `SoundsightError` unless `seen` has a picture and `heard` has sound. They may be one clip."""
+def require_picture_and_sound(seen: Clip, heard: Clip | None) -> None:
+    """Raise a `SoundsightError` unless `seen` has a picture and any `heard` has sound. They may be one clip."""
     if not seen.has_picture:
         raise SoundsightError(f"{seen.source.path} has no picture. Give one that has, and this file as --sound.")
-    if not heard.has_sound:
+    if heard and not heard.has_sound:
         remedy = "Give one with --sound." if heard is seen else "Give --sound a sound file, or a video with sound."
         raise SoundsightError(f"{heard.source.audio or heard.source.path} has no sound. {remedy}")
 

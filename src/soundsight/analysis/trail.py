@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from soundsight import progress
@@ -13,7 +12,7 @@ from soundsight.data.recording import Recording
 from soundsight.data.shots import Shots, thumbnail
 from soundsight.media.types import Pixels, Times
 from soundsight.models.encode import cut_recording, encode_moments
-from soundsight.models.found import Found, Map
+from soundsight.models.found import Found, Map, to_relief
 from soundsight.models.model import Model
 from soundsight.models.network import EncoderOutput
 
@@ -94,8 +93,8 @@ class Trail:
 
     @property
     def heatmaps(self) -> Map:
-        """The (moments, rows, columns) probabilities, on the network's own grid, which covers the whole picture."""
-        return self.model.card.calibration(torch.from_numpy(self.cells)).numpy() * self.audible[:, None, None]
+        """Each moment's heatmap on the network's own grid, which covers the whole picture: (moments, rows, columns)."""
+        return np.array([to_relief(found.cells, found.cells) * found.score for _, found in self])
 
     def as_json(self) -> dict[str, object]:
         """Return the moments, and the events of an event model, as plain values."""
@@ -108,7 +107,11 @@ class Trail:
 
 
 def locate_in_recording(
-    recording: Recording, model: Model, size: tuple[int, int], keep: list[EncoderOutput] | None = None
+    recording: Recording,
+    model: Model,
+    size: tuple[int, int],
+    keep: list[EncoderOutput] | None = None,
+    query: EncoderOutput | None = None,
 ) -> Trail:
     """Locate the sound throughout a decoded recording, and return its `Trail`.
 
@@ -117,19 +120,21 @@ def locate_in_recording(
         model: A model that makes heatmaps.
         size: The width and height of the picture in whose pixels places are given.
         keep: A list to append the picture encoder's outputs to, for a caller that will try other sounds on them.
+        query: One encoded sound or text to look for throughout, in place of the recording's own sound.
     """
     times, sound_times, sounding, shots, onsets, run = model.inputs.task.map_schedule(recording)
-    moments = cut_recording(model.inputs, recording, times, sound_times, keep_shape=True, run=run)
+    moments = cut_recording(model.inputs, recording, times, () if query else sound_times, keep_shape=True, run=run)
     maps, audible = [], []
     with progress.track("Locating", len(times)) as advance:
         for batch in encode_moments(model, moments, run):
-            assert batch.pictures and batch.sounds
-            maps.append(model.map_pairs(batch.pictures, batch.sounds))
+            sounds = query.take([0] * len(batch.moments)) if query else batch.sounds
+            assert batch.pictures and sounds
+            maps.append(model.map_pairs(batch.pictures, sounds))
             audible += [moment.is_audible for moment in batch.moments]
             if keep is not None:
                 keep.append(batch.pictures)
             advance(len(batch.moments))
-    loud = np.logical_and(audible, sounding)
+    loud = np.ones(len(times), bool) if query else np.logical_and(audible, sounding)
     joined = ~shots.cuts & (loud[:-1] == loud[1:])
     cells, scores = (_smooth(np.concatenate(parts), joined) for parts in zip(*maps, strict=True))
     return Trail(model, size, times, cells, scores, loud, shots, onsets)

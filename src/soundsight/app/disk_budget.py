@@ -30,6 +30,7 @@ from soundsight.search.embedding import index_bytes_per_second
 from soundsight.training.cache import MIN_FREE_DISK, extract
 from soundsight.training.recipe import Recipe, load_recipe
 from soundsight.training.recipe_files import read_sampling
+from soundsight.training.trainer import stored_weights
 
 _CHECKPOINT_COPIES = 8  # latest and best weights and two optimiser states, doubled while the file is replaced
 
@@ -68,7 +69,7 @@ def estimate_footprint(recipe: Recipe) -> Footprint:
     learned = sum(value.nbytes for value in network.learned_state().values())
     moment = picture.nbytes + sound.nbytes * sampler.sounds_per_moment * sampler.run
     return Footprint(
-        model=sum(value.nbytes for value in network.state_dict().values()),
+        model=sum(value.nbytes for value in stored_weights(network).values()),
         training=learned * _CHECKPOINT_COPIES + sampler.held_out_moments * (picture.nbytes + sound.nbytes),
         cache=moment * sampler.moments_per_second if sampler.cached else 0.0,
         index=index_bytes_per_second([output.take([0]) for output in outputs]),

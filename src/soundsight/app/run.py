@@ -13,6 +13,7 @@ from soundsight.data.footage import find_footage
 from soundsight.data.store import Store
 from soundsight.data.video import summarise
 from soundsight.folders import PathLike
+from soundsight.models.card import SOUND_MODEL_REMEDY
 from soundsight.models.devices import choose_device
 from soundsight.models.model import Model
 from soundsight.report import write_report
@@ -23,6 +24,8 @@ from soundsight.training.prepare import prepare
 from soundsight.training.recipe import load_recipe
 from soundsight.training.recipe_files import DEFAULT_RECIPE
 from soundsight.training.train import train
+
+_WHAT_A_SOUND_MODEL_ADDS = "A sound model knows 521 kinds of sound, which makes heatmaps and searches far better."
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Run:
         """Return the text that the `run` command prints, with commands to try next."""
         lines = [summarise(self.index.videos), *([self.store.summary()] if self.store.is_sample else [])]
         lines += [self.model.card.training.summary(), f"Report: {self.report}"]
+        if (architecture := self.model.architecture).text_trunk and not architecture.has_general_part:
+            lines += ["", _WHAT_A_SOUND_MODEL_ADDS, SOUND_MODEL_REMEDY.removesuffix(".") + " --retrain."]
         if example := next((video for video in self.store.videos if video.trainable), None):
             lines += ["", "Try next:", self.serve_command, *self.next_commands(example.path, example.path)]
         return "\n".join(lines)
@@ -59,7 +64,8 @@ class Run:
 
     def next_commands(self, video: Path, sound: Path) -> list[str]:
         """Return indented shell commands that try `search` and `locate` on the files `video` and `sound`."""
-        commands = [
+        commands: list[list[object]] = [
+            *([["search", self.folder / "index", "a person"]] if self.model.architecture.text_trunk else []),
             ["search", self.folder / "index", "--sound", sound],
             ["search", self.folder / "index", "--image", video, "--find", "sounds"],
             ["locate", video, "--model", self.folder / "model", "--out", self.folder / "located.mp4"],
@@ -68,7 +74,9 @@ class Run:
 
     def as_json(self) -> dict[str, object]:
         """Return the value that `run --json` prints."""
-        training = self.model.card.training.model_dump(include={"verdict", "held_out", "steps", "seconds"})
+        training = self.model.card.training.model_dump(
+            include={"verdict", "learned_share", "held_out", "steps", "seconds"}
+        )
         parts = {name: str(self.folder / name) for name in ("store", "model", "index")}
         sample = sum(video.duration for video in self.store.videos if video.trainable) if self.store.is_sample else None
         files = [row.as_json() for row in self.index.videos]
@@ -99,7 +107,7 @@ def run(
         out: The folder for `store`, `model`, `index` and `report.html`.
         recipe: The name of a built-in recipe, or a TOML file.
         picture_model: The pretrained picture trunk, as a Hugging Face id or a folder. The default is the recipe's.
-        sound_model: The pretrained sound trunk, in the same way.
+        sound_model: The same for the sound trunk, or YAMNet's file. The default is SOUNDSIGHT_SOUND_MODEL.
         minutes: The most time that training may take. The default is the recipe's.
         seed: The seed of every random choice in training.
         workers: The number of decoding processes. The default is one for each core.
@@ -115,8 +123,9 @@ def run(
     """
     folder = Path(out)
     # Check the options first, so that a mistake is reported before the slow decoding.
-    trunks = name_trunks(picture_model, sound_model)
-    request = make_request(load_recipe(recipe), recipe, minutes=minutes, seed=seed)
+    chosen = load_recipe(recipe)
+    trunks = name_trunks(picture_model, sound_model, chosen)
+    request = make_request(chosen, recipe, minutes=minutes, seed=seed)
     budget = DiskBudget(folder, recipe, trunks, request.minutes, retrain, choose_device(device).type != "cpu", workers)
     found = find_footage(footage)
     found.refuse_output(folder)

@@ -12,7 +12,7 @@ from soundsight.exports.tables import Row, spreadsheet_safe_csv
 from soundsight.progress import count, printable
 
 if TYPE_CHECKING:
-    from soundsight.analysis.match import Match
+    from soundsight import Found, Match, Trail
 
 _TEXT_COLUMNS = {"basis": "", "name": "", "reason": ""}
 _VIDEO_COLUMNS = {"score": ".3f", "stillness": ".2f", **_TEXT_COLUMNS}
@@ -21,9 +21,13 @@ _SECOND_COLUMNS = {"score": ".3f", "still": "d", "start": ".1f", "end": ".1f", *
 
 def locate(
     path: Annotated[Path, Argument(metavar="VIDEO_OR_IMAGE", help="The picture to look in.")],
-    model: options.ModelName,
     out: Annotated[Path, Option(help="An MP4 for a video, a PNG for an image or one moment, or arrays as .npz.")],
-    sound: options.OtherSound = None,
+    model: options.ModelOrNone = None,
+    sound_model: options.SoundModel = None,
+    sound: Annotated[
+        list[Path] | None, Option(help="A sound to use instead of the video's own. Several are averaged.")
+    ] = None,
+    text: Annotated[str | None, Option(help="Words for a thing to light, in place of a sound.")] = None,
     at: Annotated[float | None, Option(help="One moment of the video, or of an image's sound, in seconds.")] = None,
     channel: options.Channel = None,
     offset: options.Offset = 0.0,
@@ -37,22 +41,31 @@ def locate(
         width, height = result.size
         print_json({"out": str(out), "width": width, "height": height, **result.as_json()})
         return
-    if isinstance(result, soundsight.Trail) and result.onsets is not None:
+    source = "the source of the sound" if text is None else f'"{text}"'
+    print(printable(f"{_describe_located(result, source)} Wrote {out}."))
+
+
+def _describe_located(result: "Found | Trail", source: str) -> str:
+    """Return one sentence on where `source` was found."""
+    moments = [found for _, found in result] if isinstance(result, soundsight.Trail) else [result]
+    if not moments[0].is_reliable:
+        return f"This model cannot tell whether {source} is in view."
+    if not any(found.score for found in moments):
+        return "There is only silence, so there is no source to look for."
+    if isinstance(result, soundsight.Found):
+        where = f"is at {result.peak}, within {result.box}" if result.present else "is not in view"
+        return f"{source[0].upper()}{source[1:]} {where} (score {result.score:.2f})."
+    if result.onsets is not None:
         seen = sum(found.present for _, found in result.events)
-        answer = f"{count(len(result.onsets), 'hit')} heard, and the source of {seen} is in view."
-    elif isinstance(result, soundsight.Trail):
-        share_in_view = sum(found.present for _, found in result) / len(result)
-        answer = f"The source of the sound is in view for {share_in_view:.0%} of the video."
-    elif result.present:
-        answer = f"The sound comes from {result.peak}, within {result.box} (score {result.score:.2f})."
-    else:
-        answer = f"Nothing in view makes the sound (score {result.score:.2f})."
-    print(printable(f"{answer} Wrote {out}."))
+        return f"{count(len(result.onsets), 'hit')} heard, and the source of {seen} is in view."
+    share = sum(found.present for found in moments) / len(moments)
+    return f"{source[0].upper()}{source[1:]} is in view for {share:.0%} of the video."
 
 
 def match(
     footage: Annotated[Path, Argument(help="A folder, file or manifest of footage, a store, or the output of `run`.")],
-    model: options.ModelName,
+    model: options.ModelOrNone = None,
+    sound_model: options.SoundModel = None,
     seconds: Annotated[bool, Option("--seconds", help="Give a row for each second, not each video.")] = False,
     as_csv: options.Csv = False,
     workers: options.Workers = None,
@@ -61,7 +74,7 @@ def match(
 ) -> None:
     """Score whether each video's sound belongs to its picture. Dubbed and off-screen sound comes first."""
     refuse_two_formats(as_csv, as_json)
-    matches = soundsight.match(footage, model, workers=workers, device=device)
+    matches = soundsight.match(footage, model, sound_model=sound_model, workers=workers, device=device)
     if as_json:
         print_json([found.as_json() for found in matches])
         return

@@ -15,9 +15,18 @@ RECIPES = "pretrained, scratch, contact, paper, paper-small, or a TOML file."
 
 Footage = Annotated[Path, Argument(help="A folder of videos, one file, or a manifest CSV.", show_default=False)]
 ModelName = Annotated[str, Option("--model", help="A model's folder, the output of `run`, or a Hugging Face id.")]
+ModelOrNone = Annotated[
+    str | None,
+    Option(
+        "--model", help="A model's folder, the output of `run`, or a Hugging Face id. The default needs no training."
+    ),
+]
 Recipe = Annotated[str, Option(help=RECIPES)]
 PictureModel = Annotated[str | None, Option(help="The pretrained picture trunk: a Hugging Face id or a folder.")]
-SoundModel = Annotated[str | None, Option(help="The pretrained sound trunk: a Hugging Face id or a folder.")]
+SoundModel = Annotated[
+    str | None,
+    Option(help="yamnet.h5, a Hugging Face id or a folder. The default is $SOUNDSIGHT_SOUND_MODEL or Whisper."),
+]
 Minutes = Annotated[float | None, Option(help="The most time that training may take. The default is 5.")]
 Seed = Annotated[int, Option(help="Decides every random choice.")]
 Retrain = Annotated[bool, Option("--retrain", help="Train again and replace the model that is there.")]

@@ -17,14 +17,15 @@ if TYPE_CHECKING:
 
 def index(
     footage_or_store: Annotated[Path, Argument(help="A folder, file or manifest of footage, or a store.")],
-    model: options.ModelName,
     out: Annotated[Path, Option(help="The index's folder. An index that is there is brought up to date.")],
+    model: options.ModelOrNone = None,
+    sound_model: options.SoundModel = None,
     workers: options.Workers = None,
     ray: options.Ray = None,
     device: options.Device = "auto",
     as_json: options.Json = False,
 ) -> None:
-    """Make footage searchable by sound and by picture."""
+    """Make footage searchable by words, by sound and by picture."""
     made = soundsight.index(**without_format(locals()))
     result = {"index": str(made.folder), "files": [video.as_json() for video in made.videos]}
     print_result(as_json, result, made.summary())
@@ -32,8 +33,11 @@ def index(
 
 def search(
     index: Annotated[Path, Argument(help="An index, or the output folder of `run`.")],
-    sound: Annotated[Path | None, Option(help="Search by this sound file, or this video's sound.")] = None,
-    image: Annotated[Path | None, Option(help="Search by this image, or a frame of this video.")] = None,
+    words: Annotated[
+        list[str] | None, Argument(help="What to look for, such as: dog barking", show_default=False)
+    ] = None,
+    sound: Annotated[list[Path] | None, Option(help="A sound file or a video. Several are averaged.")] = None,
+    image: Annotated[list[Path] | None, Option(help="An image, or a frame of a video. Several are averaged.")] = None,
     at: Annotated[float | None, Option(help="The moment of the query to use, in seconds.")] = None,
     find: Annotated[Literal["frames", "sounds"], Option(help="What to look through.")] = "frames",
     k: Annotated[int, Option("-k", help="How many hits to give.")] = 10,
@@ -43,10 +47,12 @@ def search(
     device: options.Device = "auto",
     as_json: options.Json = False,
 ) -> None:
-    """Find the moments that go with a sound or a picture."""
+    """Find the moments that go with some words, a sound or a picture."""
     refuse_two_formats(as_csv, as_json)
     opened = soundsight.open_index(index, device=device)
-    hits = opened.search(sound=sound, image=image, at=at, find=find, k=k)
+    hits = opened.search(
+        text=" ".join(words) if words else None, sound=sound or None, image=image or None, at=at, find=find, k=k
+    )
     if opened.unfinished:
         note(f"{opened.folder} is not finished, so some of the footage was not searched.")
     if not hits:

@@ -84,7 +84,11 @@ class EvalContext:
         for batch in self._decode("sound", (item.sound for item in self.items), self.models):
             rows.update({cut: len(rows) + number for number, (cut, _) in enumerate(batch)})
             for name, model in self.models.items():
-                windows = (as_windows(own[model.inputs], model.inputs, model.inputs.sample_rate) for _, own in batch)
+                inputs = model.inputs
+                windows = (
+                    as_windows(own[inputs], inputs, inputs.sample_rate) if cut.time is None else own[inputs]
+                    for cut, own in batch
+                )
                 for moments, _, sounds in encode_moments(model, (MomentInputs(windows=own) for own in windows)):
                     outputs[name] += [sounds] if sounds else []
                     audible[name] += [moment.is_audible for moment in moments]

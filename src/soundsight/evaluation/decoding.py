@@ -89,7 +89,7 @@ def decode_cuts(
         keep_shape: As for `Inputs.fit`.
 
     Returns:
-        For each cut, an array for each of `kinds`: a (frames, 3, height, width) stack, or (samples,) of sound.
+        For each cut, an array for each of `kinds`: a (frames, 3, height, width) stack, or what `_read_sound` gives.
     """
     media = _open(cuts[0])
     results: list[NetworkInputs] = []
@@ -120,9 +120,9 @@ def _read_picture(media: Recording | Clip, cut: Cut, inputs: Inputs) -> Pixels:
 
 
 def _read_sound(media: Recording | Clip, cut: Cut, inputs: Inputs) -> Samples:
-    """Return the window around the cut's time, or its whole stretch if it has no time."""
+    """Return what `Inputs.cut_windows` gives at the cut's time, or its whole stretch as (samples,) if it has none."""
     sound, end = partial(media.sound, sample_rate=inputs.sample_rate), cut.end or 0
-    samples = sound(cut.start, end) if cut.time is None else inputs.cut(sound, cut.time, cut.start, end)
+    samples = sound(cut.start, end) if cut.time is None else inputs.cut_windows(sound, cut.time, cut.start, end)
     if not samples.size:
         raise SoundsightError("its sound is empty")
     return samples

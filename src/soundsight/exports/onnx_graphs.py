@@ -19,6 +19,7 @@ from onnxscript import opset18 as op
 from torch import Tensor, nn
 
 from soundsight.media import SAMPLE_RATE, to_mono
+from soundsight.models.heads import MapScorer
 from soundsight.models.inputs import SILENCE
 from soundsight.models.model import Model
 from soundsight.models.network import EncoderOutput
@@ -51,20 +52,25 @@ class PictureGraph(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.encoder, self.inputs = model.picture_encoder, model.inputs
+        self.scores_whole = isinstance(model.scorer, MapScorer) and model.scorer.whole_weight > 0
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         """Encode pictures of shape (batch, [frames,] height, width, 3), in uint8.
 
         Returns:
             Unit embeddings (batch, dimensions) and cells (batch, rows, columns, dimensions). An encoder without a grid
-                gives its embedding as the only cell.
+                gives its embedding as the only cell. If the scorer needs the embedding too, it follows each cell's own.
         """
         frames, size = self.inputs.frames, self.inputs.picture_size
         planes = pictures.movedim(-1, -3).reshape(-1, 3, *pictures.shape[-3:-1]).float()
         for shape in ((planes.shape[2], size), (size, size)):  # like Pillow, one axis at a time, rounding after each
             planes = (F.interpolate(planes, shape, mode="bilinear", antialias=True) + 0.501).floor()  # ties go up
         output = self.encoder(planes.reshape(-1, frames, 3, size, size))
-        return F.normalize(output.embedding), output.embedding[:, None, None] if output.cells is None else output.cells
+        whole = output.embedding[:, None, None]
+        cells = whole if output.cells is None else output.cells
+        return F.normalize(output.embedding), torch.cat(
+            [cells, whole.expand_as(cells)], 3
+        ) if self.scores_whole else cells
 
 
 class SoundGraph(nn.Module):
@@ -119,7 +125,8 @@ class MatchGraph(nn.Module):
         Returns:
             Probabilities (pictures, sounds), and also maps (pictures, sounds, rows, columns) if the network locates.
         """
-        pictures, sounds = EncoderOutput(cells.mean((1, 2)), cells=cells), EncoderOutput(code)
+        size = code.shape[1]
+        pictures, sounds = EncoderOutput(cells[..., -size:].mean((1, 2)), cells=cells[..., :size]), EncoderOutput(code)
         probability = self.calibration(self.scorer(pictures, sounds)) * audible.float()
         return (probability, self.scorer.maps(pictures, sounds)) if self.locates else (probability,)
 

@@ -1,7 +1,7 @@
 """The schema of `model.json`: a model's architecture, its calibration and the record of its training."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from pydantic import Field, PositiveFloat, field_validator
@@ -9,18 +9,29 @@ from torch import Tensor
 
 from soundsight.models.architectures import Architecture
 from soundsight.models.spec import Spec
+from soundsight.models.trunks.yamnet import URL as YAMNET_URL
 
-Verdict = Literal["learned", "nothing learned", "too little footage", "too little time"]
+Verdict = Literal["learned", "nothing learned", "too little footage", "too little time", "untrained"]
+
+SOUND_MODEL_REMEDY = f"Download {YAMNET_URL} (15 MB) and give --sound-model yamnet.h5."
+CANNOT_PAIR = (
+    "Telling which picture goes with a sound takes a sound model, or a --model that `soundsight run` has trained. "
+    + SOUND_MODEL_REMEDY
+)
 
 
 class Calibration(Spec):
-    """A sigmoid that turns a score into the probability that a pair corresponds, given that half of all pairs do."""
+    """A sigmoid that turns a raw score into one from 0 to 1, which is 0.5 where a pair begins to count as a match."""
 
     scale: PositiveFloat = 1e-3  # the default gives about 0.5 for every score, but keeps their order
     bias: float = 0.0
-    # The highest probability. Even a perfect match may be a similar video's sound, and without a ceiling the fitted
-    # sigmoid would flatten to allow for that, and so underrate the sources that are in view.
+    # The highest probability. It is below 1 only in models of format version 1.
     ceiling: float = Field(default=1.0, gt=0.5, le=1)
+
+    @classmethod
+    def around(cls, threshold: float, scale: float) -> Self:
+        """Make the calibration that gives 0.5 at the raw score `threshold`, and whose log odds rise by `scale`."""
+        return cls(scale=scale, bias=-scale * threshold)
 
     @property
     def threshold(self) -> float:
@@ -30,6 +41,11 @@ class Calibration(Spec):
     def __call__(self, scores: Tensor) -> Tensor:
         """Return the probabilities for raw `scores` of any shape."""
         return self.ceiling * torch.sigmoid(scores * self.scale + self.bias)
+
+
+# For the general part alone and for typed words, which have no held-out footage to be fitted on. On web video, about
+# one in ten unrelated pairs passes the first, and fewer pass the second.
+GENERAL_CALIBRATION, TEXT_CALIBRATION = Calibration.around(0.37, 6.0), Calibration.around(0.08, 40.0)
 
 
 class Bin(Spec):
@@ -74,7 +90,11 @@ class TrainingRecord(Spec):
     trained_seconds: float  # the length of the training footage
     held_out_seconds: float
     frame_rate: float | None = None  # the median over the stored footage
-    held_out: HeldOut | None = None
+    held_out: HeldOut | None = None  # of the model as it is saved
+    # For a model with a general part: how much the learned parts count beside it, and the scores of each alone.
+    learned_share: float | None = None
+    general_alone: HeldOut | None = None
+    learned_alone: HeldOut | None = None
     steps: int = 0
     best_step: int = 0
     seconds: float = 0.0  # how long training took
@@ -91,8 +111,17 @@ class TrainingRecord(Spec):
     def summary(self) -> str:
         """Return a few sentences for the user, with the held-out metrics, the verdict and what to do about it."""
         scores = f"Held-out correspondence: {self.held_out}. " if self.held_out else ""
+        if self.general_alone and self.learned_alone:
+            scores += (
+                f"General knowledge alone gives AUC {self.general_alone.auc:.3f}, and learning alone "
+                f"{self.learned_alone.auc:.3f}; what was learned counts for {self.learned_share:.0%}. "
+            )
+        if self.learned_share == 0:
+            why = "" if self.verdict == "untrained" else ", since this footage did not show that learning adds to it"
+            return f"{scores}The model pairs pictures with sounds by general knowledge{why}."
         caveat = "Search within one modality still works; search across them and heatmaps are not to be trusted."
         verdicts = {
+            "untrained": f"The model has no training and no sound model. {caveat} {SOUND_MODEL_REMEDY}",
             "learned": "The model has learned which pictures go with which sounds.",
             "nothing learned": f"Nothing was learned: that is no better than chance. {caveat} "
             "Give it more time, or more footage in which the source of the sound is in view.",
@@ -114,3 +143,8 @@ class Card(Spec):
     folds: tuple[Calibration, ...] = ()  # one for each set of cross-validation heads
     training: TrainingRecord
     fingerprint: str = ""  # a digest of the network, by which an index knows its model
+
+    @property
+    def is_reliable(self) -> bool:
+        """Whether the model can tell which pictures go with which sounds, by learning or by general knowledge."""
+        return self.training.verdict == "learned" or self.architecture.has_general_part

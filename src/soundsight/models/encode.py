@@ -46,7 +46,7 @@ class MomentInputs(NamedTuple):
     """What the encoders get for one moment. Either half may be missing."""
 
     stack: Pixels | None = None  # (frames, 3, height, width), sized by `Inputs.fit`
-    windows: Samples | None = None  # (windows, samples): those of one sound, the loudest first
+    windows: Samples | None = None  # those of one sound, as `Model.encode_sounds` takes them
     repeats: bool = False  # there is no stack because the picture looks like the last one that had a stack
     thumbnail: Thumbnail | None = None  # of the picture, from `cut_picture`
     tag: Any = None  # anything by which the caller knows this moment
@@ -140,7 +140,7 @@ def cut_recording(
             stack = inputs.stack_at(recording, picture_time, min(run, len(picture_times) - number))
             moment = cut_picture(inputs, stack, last, keep_shape)
             last = last if moment.repeats else moment.thumbnail
-        yield moment if sound_time is None else moment._replace(windows=inputs.window_at(recording, sound_time)[None])
+        yield moment if sound_time is None else moment._replace(windows=inputs.windows_at(recording, sound_time))
 
 
 def encode_moments(

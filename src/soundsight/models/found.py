@@ -5,11 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
-
-from soundsight.models.card import Calibration
 
 Map = NDArray[np.float32]
 Box = tuple[int, int, int, int]
@@ -17,7 +14,7 @@ Box = tuple[int, int, int, int]
 PRESENCE_THRESHOLD = 0.5  # the score from which a sound counts as having its source in view
 _UPSAMPLING = 8  # a peak and a box are found on a grid this many times finer than the network's
 _BORDER_FALLOFF = 0.25  # the share of its height that the map loses just outside the picture
-_BOX_THRESHOLD = 0.45  # an object ends where the map has fallen to this share of its peak's height
+_BOX_THRESHOLD = 0.4  # an object ends where the map has fallen to this share of its peak's height
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,24 +25,25 @@ class Found:
 
     Attributes:
         size: The image's width and height.
-        score: The probability that the sound's source is in view.
-        present: Whether `score` is at least 0.5 and the model's training ended with the verdict "learned".
+        score: From 0 to 1, how sure the model is that the sound's source is in view. It is 0 for silence.
+        is_reliable: Whether the model can tell at all. It cannot if it has neither learned nor a sound model.
         cells: The network's raw scores on its own coarse grid, (rows, columns).
-        calibration: Turns raw scores into probabilities. It is None if the sound is silent.
     """
 
     size: tuple[int, int]
     score: float
-    present: bool
+    is_reliable: bool = field(repr=False)
     cells: Map = field(repr=False)
-    calibration: Calibration | None = field(repr=False)
+
+    @property
+    def present(self) -> bool:
+        """Whether the source is in view: `score` is at least 0.5, and the model is one that can tell."""
+        return self.is_reliable and self.score >= PRESENCE_THRESHOLD
 
     @cached_property
     def heatmap(self) -> Map:
-        """The probability that each pixel makes the sound, as float32 (height, width). It is all zero for silence."""
-        if self.calibration is None:
-            return np.zeros(self.size[::-1], np.float32)
-        return self.calibration(torch.from_numpy(resize_map(self._upsampled, self.size))).numpy()
+        """float32 (height, width), which is `score` at the peak and falls to 0 on the background."""
+        return resize_map(self.relief * self.score, self.size)
 
     @property
     def peak(self) -> tuple[int, int]:
@@ -69,9 +67,7 @@ class Found:
     @cached_property
     def relief(self) -> Map:
         """The map on a finer grid than `cells`, rescaled to be 0 on the background and 1 at the peak."""
-        background = min(float(np.median(self.cells)), 0.0)  # an object may fill most of the picture
-        height = self._upsampled.max() - background
-        return ((self._upsampled - background) / height).clip(0, 1) if height > 0 else np.ones_like(self._upsampled)
+        return to_relief(self._upsampled, self.cells)
 
     def as_json(self) -> dict[str, object]:
         """Return a dict with the keys "peak", "box" and "score", ready to be written as JSON."""
@@ -89,6 +85,13 @@ class Found:
     @property
     def _peak_cell(self) -> tuple[int, int]:
         return divmod(int(self._upsampled.argmax()), self._upsampled.shape[1])
+
+
+def to_relief(values: Map, cells: Map) -> Map:
+    """Rescale a map to be 1 at its peak, and 0 at the lower quartile of its raw `cells` and below. A flat map is 1."""
+    background = float(np.quantile(cells, 0.25))  # an object may fill most of the picture
+    height = float(values.max()) - background
+    return ((values - background) / height).clip(0, 1) if height > 0 else np.ones_like(values)
 
 
 def contains(box: Box, point: tuple[int, int]) -> bool:

@@ -1,5 +1,6 @@
 """The projection heads and the scorer that give a model both embeddings and heatmaps, on top of any trunks."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
@@ -11,6 +12,9 @@ from soundsight.models.network import EMBEDDING_SIZE, BaseArchitecture, EncoderO
 from soundsight.models.spec import Spec
 
 _FEWEST_FOR_STATISTICS = 16
+# For each modality, how many principal axes the correlation uses, and the power of their variances that divides them.
+_PICTURE_WHITENING, _SOUND_WHITENING = (128, 0.25), (256, 0.5)
+_RIDGE_AXIS = 32  # the variance of this axis is added to all, so that small ones are not blown up
 
 
 class HeadSpec(Spec):
@@ -56,16 +60,16 @@ class Standardise(nn.Module):
 
 
 class _Head(nn.Module):
-    def __init__(self, channels: int, spec: HeadSpec) -> None:
+    def __init__(self, channels: int, spec: HeadSpec, size: int = EMBEDDING_SIZE) -> None:
         super().__init__()
         self.dropout = spec.dropout
         hidden = [nn.Linear(channels, spec.hidden), nn.GELU()] if spec.hidden else []
-        self.layers = nn.Sequential(*hidden, nn.Linear(spec.hidden or channels, EMBEDDING_SIZE, bias=False))
+        self.layers = nn.Sequential(*hidden, nn.Linear(spec.hidden or channels, size, bias=False))
         # Uncentred, all embeddings share one large direction, and the loss is slow to find what tells them apart.
-        self.centre = nn.BatchNorm1d(EMBEDDING_SIZE, affine=False)
+        self.centre = nn.BatchNorm1d(size, affine=False)
 
     def project(self, values: Tensor) -> Tensor:
-        """Project (batch, ..., channels) to (batch, ..., 128), with batch normalisation."""
+        """Project (batch, ..., channels) to (batch, ..., size), with batch normalisation."""
         if self.training and self.dropout:
             # A channel is dropped for the whole picture; if dropped cell by cell, its neighbours would reveal it.
             shape = (len(values), *[1] * (values.dim() - 2), values.shape[-1])
@@ -90,16 +94,69 @@ class PictureHead(_Head):
         projected = self.project(grid)
         # Cells are kept short of unit length. Fully normalised, a cell with nothing in it would be blown up into
         # some sound's direction; this way background stays near zero, in the map and in the mean.
-        cells = projected * (weights * (projected.square().sum(-1, keepdim=True) + 2 * EMBEDDING_SIZE).rsqrt())
+        cells = projected * (weights * (projected.square().sum(-1, keepdim=True) + 2 * projected.shape[-1]).rsqrt())
         return EncoderOutput(F.normalize(cells.mean((1, 2)), dim=-1), cells=cells)
 
 
-class MapScorer(Scorer):
-    """Compares the sound with every cell of the picture, and pools the map."""
+class LinearMap(nn.Module):
+    """Subtracts a mean and multiplies by a matrix. `fit_correlation` sets both, and until then it gives zeros."""
 
-    def __init__(self, pooling: Pooling) -> None:
+    def __init__(self, channels: int, size: int) -> None:
         super().__init__()
-        self.pooling = pooling
+        self.mean = nn.Buffer(torch.zeros(channels))
+        self.matrix = nn.Buffer(torch.zeros(channels, size))
+
+    def forward(self, values: Tensor, first: int = 0) -> Tensor:
+        """Map (..., channels) to (..., size). With `first`, `values` lack that many channels at the start."""
+        return (values - self.mean[first:]) @ self.matrix[first:]
+
+
+def fit_correlation(
+    picture_map: LinearMap, views: Sequence[Tensor], sound_map: LinearMap, sounds: Tensor, files: Tensor
+) -> None:
+    """Fit two maps under which pictures and their sounds agree best, by regularised canonical correlation.
+
+    Args:
+        picture_map: Is set to take the concatenated views.
+        views: Several descriptions of the pictures, each (pairs, any). They are scaled to count alike.
+        sound_map: Is set to take `sounds`.
+        sounds: (pairs, channels), standardised.
+        files: (pairs,) the number of each pair's video. Every video weighs the same, however long it is.
+    """
+    views, sounds, files = [view.cpu() for view in views], sounds.cpu(), files.cpu().long()
+    weights = F.normalize(1 / files.bincount()[files], p=1, dim=0)[:, None]
+    means = [view.mean(0) for view in views]
+    lengths = [(view - mean).norm(dim=1).mean().clamp(min=1e-3) for view, mean in zip(views, means, strict=True)]
+    gains = torch.cat([(1 / length).expand(len(mean)) for length, mean in zip(lengths, means, strict=True)])
+    pictures = (torch.cat(views, 1) - torch.cat(means)) * gains
+    to_picture, to_sound = (
+        _whitening(pictures, *_PICTURE_WHITENING),
+        _whitening(sounds * weights.sqrt(), *_SOUND_WHITENING),
+    )
+    left, strength, right = torch.linalg.svd(
+        (sounds @ to_sound * weights).T @ (pictures @ to_picture), full_matrices=False
+    )
+    size = picture_map.matrix.shape[1]
+    picture_map.mean.copy_(torch.cat(means))
+    for target, matrix in ((picture_map, gains[:, None] * to_picture @ right.T), (sound_map, to_sound @ left)):
+        target.matrix.copy_(F.pad(matrix * strength.sqrt(), (0, size))[:, :size])
+
+
+def _whitening(rows: Tensor, axes: int, power: float) -> Tensor:
+    """Return (channels, axes): the leading principal axes of `rows`, each divided by a `power` of its variance."""
+    _, spread, directions = torch.svd_lowrank(rows, min(axes, *rows.shape))
+    return directions / (spread.square() + spread[:_RIDGE_AXIS][-1].square()).clamp(min=1e-6) ** power
+
+
+class MapScorer(Scorer):
+    """Compares the sound with every cell of the picture, and pools the map.
+
+    Outside training, `whole_weight` times the cosine of the two embeddings is added. The loss has its own term for it.
+    """
+
+    def __init__(self, pooling: Pooling, whole_weight: float = 0.0) -> None:
+        super().__init__()
+        self.pooling, self.whole_weight = pooling, whole_weight
 
     def maps(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
         """Return the dot product of each sound with each cell of each picture, (pictures, sounds, rows, columns)."""
@@ -107,7 +164,10 @@ class MapScorer(Scorer):
 
     def forward(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
         """Return the pooled maps, (pictures, sounds)."""
-        return self.pooling(self.maps(pictures, sounds))
+        scores = self.pooling(self.maps(pictures, sounds))
+        if self.whole_weight and not self.training:
+            return scores + self.whole_weight * pictures.embedding @ sounds.embedding.T
+        return scores
 
 
 class ProjectionArchitecture(BaseArchitecture):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import Annotated, Protocol
 
 import numpy as np
 from PIL import Image
@@ -32,6 +32,8 @@ class Inputs(Spec):
     frames: int = Field(default=1, gt=0, le=256)  # in a stack
     frame_rate: float = Field(default=1.0, gt=0, le=1000)  # within a stack
     window: float = Field(default=1.0, gt=0, le=60)  # seconds of sound
+    # The weights of the windows that lie one, two or more windows before and after a moment's own, whose weight is 1.
+    context: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field(default=(), max_length=8)
     sample_rate: int = Field(default=16000, gt=0, le=192_000)
     events: bool = False  # how a recipe or a saved model chooses `EventTask`
 
@@ -64,6 +66,27 @@ class Inputs(Spec):
     def window_at(self, recording: Recording, time: float) -> Samples:
         """Return the `window_samples` of sound that `cut` takes around `time` in a recording."""
         return self.cut(partial(recording.sound, sample_rate=self.sample_rate), time, recording.start, recording.end)
+
+    def windows_at(self, recording: Recording, time: float) -> Samples:
+        """Return what `cut_windows` takes around `time` in a recording."""
+        sound = partial(recording.sound, sample_rate=self.sample_rate)
+        return self.cut_windows(sound, time, recording.start, recording.end)
+
+    @property
+    def context_weights(self) -> list[float]:
+        """The weight of each window that `cut_windows` gives."""
+        return [1.0, *self.context, *self.context]
+
+    def cut_windows(self, sound: Callable[[float, float], Samples], time: float, start: float, end: float) -> Samples:
+        """Return what a model hears at `time`, for `Model.encode_sounds`. The arguments are those of `cut`.
+
+        The shape is (1, samples). With `context` it is (1, windows, samples), and the moment's own window comes first.
+        """
+        if not self.context:
+            return self.cut(sound, time, start, end)[None]
+        steps = range(1, len(self.context) + 1)
+        offsets = [0, *steps, *(-step for step in steps)]
+        return np.stack([self.cut(sound, time + offset * self.window, start, end) for offset in offsets])[None]
 
     def cut(self, sound: Callable[[float, float], Samples], time: float, start: float, end: float) -> Samples:
         """Return `window_samples` of sound around `time`.
@@ -101,5 +124,5 @@ class Inputs(Spec):
 
 
 def is_silent(window: Samples) -> bool:
-    """Return whether the samples are digital silence, as opposed to a quiet room."""
-    return float(window.std()) < SILENCE
+    """Return whether a window is digital silence, as opposed to a quiet room. Any context after it is ignored."""
+    return float(np.atleast_2d(window)[0].std()) < SILENCE

@@ -1,7 +1,7 @@
 """`Model`, the public interface to a trained model, and `load`, which opens one."""
 
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +17,13 @@ from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE
 from soundsight.media.types import Pixels, Samples
 from soundsight.models import hub, saved
+from soundsight.models.card import CANNOT_PAIR, TEXT_CALIBRATION
 from soundsight.models.devices import choose_device, fast_precision
 from soundsight.models.encode import MomentInputs, batched, encode_moments
-from soundsight.models.found import PRESENCE_THRESHOLD, Found, Map
+from soundsight.models.found import Found, Map
+from soundsight.models.general import TextEncoder
 from soundsight.models.inputs import is_silent
-from soundsight.models.network import EMBEDDING_SIZE, Encoder, EncoderOutput, Scorer, join
+from soundsight.models.network import EMBEDDING_SIZE, Encoder, EncoderOutput, Scorer, join, weighted_mean
 from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows, require_list
 from soundsight.progress import note
 
@@ -78,7 +80,7 @@ class Model:
     def __init__(self, folder: Path, device: str = "auto") -> None:
         self.folder = folder
         self.card = saved.read_card(folder)
-        self.architecture = self.card.architecture
+        self.architecture = saved.locate_trunks(self.card.architecture, folder)
         self.inputs = self.architecture.inputs
         self.device = choose_device(device)
         self.batch_size = self.inputs.task.batch_size(self.device.type)
@@ -102,6 +104,24 @@ class Model:
     def scorer(self) -> Scorer:
         """The module that compares the outputs of the two encoders, on the model's device."""
         return saved.build_part(self.architecture.scorer, "scorer", self.weights, self.folder).to(self.device)
+
+    @cached_property
+    def text_encoder(self) -> TextEncoder:
+        """What turns typed words into vectors. It loads the text tower and neither encoder.
+
+        Raises:
+            SoundsightError: If the model's picture trunk has no text tower.
+        """
+        if (spec := self.architecture.text_trunk) is None:
+            remedy = "Use a model of the default recipe, or leave --model out."
+            raise SoundsightError(f"{self.folder} knows no words, since it has no text tower. {remedy}")
+        vocabulary = saved.under("picture.vocabulary", self.weights)
+        return TextEncoder(spec, vocabulary["mean"], vocabulary["tags"], self.device)
+
+    @property
+    def is_reliable(self) -> bool:
+        """Whether the model can tell what is in view, by learning or by general knowledge."""
+        return self.card.is_reliable
 
     def embed_images(self, images: Iterable[ImageLike]) -> NDArray[np.float32]:
         """Compute an embedding for each image.
@@ -139,7 +159,7 @@ class Model:
     def match(
         self, images: Iterable[ImageLike], sounds: Iterable[SoundLike], sample_rate: int = SAMPLE_RATE
     ) -> NDArray[np.float32]:
-        """Estimate how likely each image is to go with each sound.
+        """Score how well each image goes with each sound.
 
         Args:
             images: N images.
@@ -147,11 +167,12 @@ class Model:
             sample_rate: The sample rate in Hz of the sounds that are given as arrays.
 
         Returns:
-            An (N, M) array of probabilities, which suppose that half of all pairs correspond. A silent sound gets 0.
+            An (N, M) array of scores from 0 to 1, of which 0.5 or more is a match. A silent sound gets 0.
 
         Raises:
             SoundsightError: In the same cases as `embed_images` and `embed_sounds`.
         """
+        self.require_pairing()
         encoded = list(self._encode_sounds(sounds, sample_rate))
         audible = torch.tensor([flag for _, flags in encoded for flag in flags])
         groups = [join([out for out, _ in some]) for some in batched(encoded, _SOUNDS_PER_SCORING // self.batch_size)]
@@ -161,40 +182,54 @@ class Model:
         ]
         return (self.card.calibration(torch.cat([torch.empty(0, len(audible)), *rows])) * audible).numpy()
 
-    def locate(self, image: ImageLike, sound: SoundLike, sample_rate: int = SAMPLE_RATE) -> Found:
-        """Find where in an image a sound comes from.
+    def locate(
+        self,
+        image: ImageLike,
+        sound: SoundLike | None = None,
+        sample_rate: int = SAMPLE_RATE,
+        *,
+        text: str | None = None,
+    ) -> Found:
+        """Find where in an image a sound comes from, or where the thing that some words describe is.
 
         Args:
             image: One image.
             sound: One sound.
             sample_rate: The sample rate in Hz of a sound that is given as an array.
+            text: The words to look for, such as "dog", in place of a sound.
 
         Returns:
-            The heatmap, its peak, a box around the source, and the probability that the source is in view.
+            The heatmap, its peak, a box around the source, and how sure the model is that the source is in view.
 
         Raises:
-            SoundsightError: If the network makes no heatmaps, or the image or the sound cannot be used.
+            SoundsightError: If the model makes no heatmaps or knows no words, or the image or the sound cannot be used.
         """
-        self.require_maps()
-        return self.locate_windows(as_stack(image, self.inputs), as_windows(sound, self.inputs, sample_rate))
+        if (sound is None) == (text is None):
+            raise SoundsightError("`locate` looks for one thing. Give either a sound or a text.")
+        stack = as_stack(image, self.inputs)
+        if sound is not None:
+            return self.locate_windows(stack, as_windows(sound, self.inputs, sample_rate))
+        model, query = self.for_text(str(text))
+        return model.locate_encoded(stack, query)
 
     def locate_windows(self, stack: Pixels, windows: Samples) -> Found:
-        """Do what `locate` does, for a picture and a sound that have already been cut.
+        """Do what `locate` does, for a (frames, height, width, 3) stack and a sound as `encode_sounds` takes it."""
+        return self.locate_encoded(stack, self.encode_sounds([windows]), not is_silent(windows[0]))
 
-        Args:
-            stack: uint8 (frames, height, width, 3), of any height and width.
-            windows: float32 (windows, samples) of one sound at the model's sample rate, with the loudest first.
+    def locate_encoded(self, stack: Pixels, query: EncoderOutput, audible: bool = True) -> Found:
+        """Do what `locate` does, for a (frames, height, width, 3) stack and one encoded sound or text."""
+        self.require_maps()
+        (cells,), (score,) = self.map_pairs(self.encode_stacks([self.inputs.fit(stack, keep_shape=True)]), query)
+        return self.found(cells, float(score), audible, (stack.shape[2], stack.shape[1]))
 
-        Returns:
-            The result, in the pixel coordinates of `stack`.
+    def for_text(self, text: str) -> tuple["Model", EncoderOutput]:
+        """Return a view of this model whose pictures are encoded to be compared with words, and `text` encoded.
 
         Raises:
-            SoundsightError: If the network makes no heatmaps.
+            SoundsightError: If the model knows no words, or the text is empty.
         """
-        self.require_maps()
-        picture = self.encode_stacks([self.inputs.fit(stack, keep_shape=True)])
-        (cells,), (score,) = self.map_pairs(picture, self.encode_sounds([windows]))
-        return self.found(cells, float(score), not is_silent(windows[0]), (stack.shape[2], stack.shape[1]))
+        query = EncoderOutput(self.text_encoder.for_pictures(text)[None].to(self.device))
+        return _TextView(self), query
 
     @torch.no_grad()
     def map_pairs(self, pictures: EncoderOutput, sounds: EncoderOutput) -> tuple[Map, Map]:
@@ -224,13 +259,10 @@ class Model:
             size: The image's width and height in pixels.
 
         Returns:
-            The result. Its source counts as present only if the model's training ended with the verdict "learned".
+            The result. Its source counts as present only if the model `is_reliable`.
         """
-        if not audible:
-            return Found(size, 0.0, False, cells, None)
-        probability = float(self.card.calibration(torch.tensor(score)))
-        present = probability >= PRESENCE_THRESHOLD and self.card.training.verdict == "learned"
-        return Found(size, probability, present, cells, self.card.calibration)
+        calibrated = float(self.card.calibration(torch.tensor(score))) if audible else 0.0
+        return Found(size, calibrated, self.is_reliable, cells)
 
     def model_without(self, video: Video) -> "Model | None":
         """Return a model that was not trained on a video, so that its scores for that video are unbiased.
@@ -260,7 +292,7 @@ class Model:
         _ = self.picture_encoder, self.sound_encoder, self.scorer
 
     def warn_unless_reliable(self, consequence: str, frame_rate: float | None = None) -> bool:
-        """Print a warning if the model has not learned, or if the footage has too few frames a second for it.
+        """Print a warning unless the model `is_reliable`, or if the footage has too few frames a second for it.
 
         Args:
             consequence: What that means for the user. The warning ends with "so <consequence>."
@@ -271,7 +303,7 @@ class Model:
         """
         record = self.card.training
         expected = self.inputs.task.lowest_frame_rate(record.frame_rate)
-        if record.verdict != "learned":
+        if not self.is_reliable:
             note(f"{self.folder} ended its training with the verdict '{record.verdict}', so {consequence}.")
         elif frame_rate and frame_rate < _MIN_FRAME_RATE_SHARE * expected:
             note(f"{self.folder} expects {expected:.0f} frames a second, not {frame_rate:.3g}, so {consequence}.")
@@ -288,6 +320,16 @@ class Model:
         if not self.architecture.locates:
             problem = f"{self.folder} cannot locate: its network pools the picture before it meets the sound."
             raise SoundsightError(f"{problem} Use --network avol, or another recipe.")
+        self.require_pairing()
+
+    def require_pairing(self) -> None:
+        """Check that the model has some means of pairing pictures with sounds.
+
+        Raises:
+            SoundsightError: If it has neither training nor a sound model.
+        """
+        if self.card.training.verdict == "untrained" and not self.is_reliable:
+            raise SoundsightError(CANNOT_PAIR)
 
     def encode_stacks(self, stacks: list[Pixels]) -> EncoderOutput:
         """Run the picture encoder on one batch.
@@ -315,20 +357,30 @@ class Model:
         """Encode sounds that may each have several windows.
 
         Args:
-            sounds: A float32 (windows, samples) array for each sound.
+            sounds: For each sound, float32 (windows, samples), or one moment with its context from
+                `Inputs.cut_windows`.
 
         Returns:
-            The encoder output, with a row for each sound: the mean over its windows, weighted by their loudness.
+            The encoder output, with a row for each sound. Several windows give their mean, weighted by loudness.
         """
-        windows = [window for sound in sounds for window in sound]
+        flat = [sound.reshape(-1, sound.shape[-1]) for sound in sounds]
+        windows = [window for own in flat for window in own]
         output = join([self.encode_windows(some) for some in batched(windows, 4 * self.batch_size)])
         if len(windows) == len(sounds):
             return output
-        ends = np.cumsum([len(sound) for sound in sounds])
-        outputs = (output.take(slice(end - len(sound), end)) for sound, end in zip(sounds, ends, strict=True))
-        return join(list(map(_mean_of_windows, outputs, sounds)))
+        ends = np.cumsum([len(own) for own in flat])
+        outputs = (output.take(slice(end - len(own), end)) for own, end in zip(flat, ends, strict=True))
+        return join(list(map(self._mean_of_windows, outputs, sounds)))
 
-    def _run(self, encoder: Encoder, arrays: list[Pixels] | list[Samples]) -> EncoderOutput:
+    def _mean_of_windows(self, output: EncoderOutput, sound: Samples) -> EncoderOutput:
+        levels = torch.from_numpy(sound.std(-1))
+        if sound.ndim == 2:
+            return weighted_mean(output, levels)
+        # Quiet context counts less. Loud context counts no more, or it would drown a moment for seconds after it ends.
+        weights = torch.tensor(self.inputs.context_weights) * levels[0].clamp(max=levels[0, 0])
+        return weighted_mean(output, weights)._replace(features=output.take([0]).features)
+
+    def _run(self, encoder: Callable[[Tensor], EncoderOutput], arrays: list[Pixels] | list[Samples]) -> EncoderOutput:
         with torch.no_grad(), fast_precision(self.device):
             output = encoder(torch.from_numpy(np.stack(arrays)).to(self.device))
         return output.map(Tensor.float)
@@ -347,10 +399,20 @@ class Model:
         return ((batch.sounds, [moment.is_audible for moment in batch.moments]) for batch in batches if batch.sounds)
 
 
-def _mean_of_windows(output: EncoderOutput, windows: Samples) -> EncoderOutput:
-    """Average the rows of one sound's windows by loudness, and rescale the result to their mean length."""
-    weights = F.normalize(torch.from_numpy(windows.std(1)).to(output.embedding) + 1e-12, p=1, dim=0, eps=0)[None]
-    return output.map(lambda part: F.normalize(weights @ part) * (weights @ part.norm(dim=1)))
+class _TextView(Model):
+    """A model whose pictures are encoded in the space of its text tower. It shares the picture encoder's weights."""
+
+    def __init__(self, model: Model) -> None:
+        vars(self).update(vars(model), picture_encoder=model.picture_encoder, scorer=model.scorer)
+        self.card = model.card.model_copy(update={"calibration": TEXT_CALIBRATION})
+
+    @property
+    def is_reliable(self) -> bool:
+        """Words need neither training nor a sound model."""
+        return True
+
+    def encode_stacks(self, stacks: list[Pixels]) -> EncoderOutput:
+        return self._run(partial(self.picture_encoder, for_text=True), stacks)
 
 
 def _unit_rows(batches: list[Tensor]) -> NDArray[np.float32]:

@@ -1,16 +1,17 @@
 """The parts that every network has: a picture encoder, a sound encoder, and a scorer that compares their outputs."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from soundsight.errors import SoundsightError
 from soundsight.models.inputs import Inputs
 from soundsight.models.spec import Spec
-from soundsight.models.trunks.base import Trunk
+from soundsight.models.trunks.base import Trunk, TrunkSpec
 
 EMBEDDING_SIZE = 128
 
@@ -29,6 +30,17 @@ class EncoderOutput(NamedTuple):
     def take(self, rows: slice | list[int]) -> "EncoderOutput":
         """Return the given rows of the batch."""
         return self.map(lambda part: part[rows])
+
+
+def weighted_mean(output: EncoderOutput, weights: Tensor) -> EncoderOutput:
+    """Average a batch without cells into one row, which is as long as its rows are on average."""
+    weights = F.normalize(weights.to(output.embedding) + 1e-12, p=1, dim=0, eps=0)[None]
+    return output.map(lambda part: F.normalize(weights @ part) * (weights @ part.norm(dim=1)))
+
+
+def average(examples: Sequence[EncoderOutput]) -> EncoderOutput:
+    """Average several examples of one query, each one row, into one row without cells. All count alike."""
+    return weighted_mean(join([example._replace(cells=None) for example in examples]), torch.ones(len(examples)))
 
 
 def join(outputs: Sequence[EncoderOutput]) -> EncoderOutput:
@@ -89,6 +101,16 @@ class BaseArchitecture(Spec):
         """Whether the network can make heatmaps."""
         return True
 
+    @property
+    def has_general_part(self) -> bool:
+        """Whether the network pairs pictures with sounds before any training."""
+        return False
+
+    @property
+    def text_trunk(self) -> TrunkSpec | None:
+        """The trunk whose text tower serves typed queries, if there is one."""
+        return None
+
     def with_trunks(self, picture_model: str | None = None, sound_model: str | None = None) -> Self:
         """Return this architecture ready to be built, with the sizes of its trunks read from their sources.
 
@@ -103,6 +125,18 @@ class BaseArchitecture(Spec):
             remedy = "Leave --picture-model and --sound-model out, or use --recipe pretrained."
             raise SoundsightError(f"This recipe learns from random weights and uses no pretrained trunk. {remedy}")
         return self
+
+    def add_general_knowledge(self, network: "Network", device: torch.device) -> None:
+        """Set the parts of a new `network` that follow from its trunks alone. Any work on them is done on `device`."""
+
+    def fit_closed_form(self, network: "Network", batches: Iterable[tuple[Tensor, Tensor, Tensor]]) -> None:
+        """Fit the parts of `network` that need no gradient steps, after `Encoder.adapt`.
+
+        Each batch holds extracted pictures, the extracted sounds that go with them, and each pair's video number.
+        """
+
+    def set_learned_share(self, network: "Network", share: float, is_fitted: bool = True) -> None:
+        """Set how much the learned parts of `network` count, from 0 to 1, if it has a general part beside them."""
 
     @abstractmethod
     def picture_encoder(self) -> Encoder:
@@ -130,6 +164,12 @@ class Network(nn.Module):
     def trunks(self) -> list[Trunk]:
         """The frozen, published trunks within both encoders."""
         return [module for module in self.modules() if isinstance(module, Trunk)]
+
+    def load_published_trunks(self, only_unstored: bool = False) -> None:
+        """Load the trunks' published weights, or only those that a saved model does not hold."""
+        for trunk in self.trunks:
+            if not (only_unstored and trunk.is_stored):
+                trunk.load_published()
 
     def learned_state(self) -> dict[str, Tensor]:
         """Return a copy, on the CPU, of the state dict without its frozen parameters."""

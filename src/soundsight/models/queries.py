@@ -4,8 +4,9 @@ import heapq
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from numbers import Number
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,8 +71,8 @@ def as_windows(
 ) -> Samples:
     """Return a sound as float32 (windows, samples), at the model's sample rate.
 
-    With `at`, there is one window, centred on that time. Without it, a scene model gets up to `MAX_WINDOWS` of the
-    loudest windows, loudest first, and an event model gets the middle one.
+    With `at`, it is what `Inputs.cut_windows` gives for that time. Without it, a scene model gets up to
+    `MAX_WINDOWS` of the loudest windows, loudest first, and an event model gets the middle one.
 
     Args:
         sound: A path, an array of samples or a `Clip`.
@@ -116,7 +117,19 @@ def as_windows(
     if time is None and length > size:
         return np.stack(heapq.nlargest(MAX_WINDOWS, _overlapping_windows(samples, length, size), key=np.var))
     time = duration / 2 if time is None else time
-    return inputs.cut(lambda start, end: samples(round(start * rate), round(end * rate)), time, 0, duration)[None]
+    return inputs.cut_windows(lambda start, end: samples(round(start * rate), round(end * rate)), time, 0, duration)
+
+
+def sound_examples(sound: SoundLike | Sequence[SoundLike]) -> Sequence[SoundLike]:
+    """Return a query's sounds as a list. A list of numbers is one sound, and a list of anything else is several."""
+    is_several = isinstance(sound, list | tuple) and sound and not isinstance(sound[0], Number | list | tuple)
+    return cast(Sequence[SoundLike], sound if is_several else [sound])
+
+
+def image_examples(image: ImageLike | Sequence[ImageLike], inputs: Inputs) -> Sequence[ImageLike]:
+    """Return a query's pictures as a list. A list as long as the model's stack of frames is one picture."""
+    is_several = isinstance(image, list | tuple) and image and not len(image) == inputs.frames > 1
+    return cast(Sequence[ImageLike], image if is_several else [image])
 
 
 def require_list(things: Iterable[Item], name: Literal["image", "sound"], frames: int = 1) -> Iterable[Item]:

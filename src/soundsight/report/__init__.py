@@ -43,6 +43,7 @@ def write_report(path: PathLike, store: Store, model: Model, index: Index, *, sy
         store=store,
         architecture=model.architecture,
         training=model.card.training,
+        reliable=model.is_reliable,
         charts=list(learning_curves(model.card.training)),
         audit=audit(store, model, quick=True),
         summary=f"{summarise(index.videos)}\n{store.summary()}" if store.is_sample else store.summary(),
@@ -66,10 +67,11 @@ def _next_commands(examples: Examples, model: Model, index: Index) -> dict[str, 
         "Find frames like a picture": [*search, "--image", video, "--at", at],
         "Find sounds like a sound": [*search, "--sound", video, "--at", at, "--find", "sounds"],
     }
-    learned = model.card.training.verdict == "learned"
-    if learned and model.architecture.shares_space:
+    if model.architecture.text_trunk:
+        commands = {"Find frames by words": [*search, "a person"], **commands}
+    if model.is_reliable and model.architecture.shares_space:
         commands["Find what makes a sound"] = [*search, "--sound", video, "--at", at]
-    if learned and model.architecture.locates:
+    if model.is_reliable and model.architecture.locates:
         commands["Paint the heatmap onto a video"] = [*locate, "--out", "heatmap.mp4"]
         commands["Swap in another sound"] = [*locate, "--sound", "SOUND", "--out", "swapped.mp4"]
     return {purpose: _shell_command(words) for purpose, words in commands.items()}

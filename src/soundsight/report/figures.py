@@ -1,5 +1,6 @@
 """Draws the paper's two kinds of figure: a query with its best hits, and one picture under several sounds."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -27,8 +28,8 @@ def draw_search(
     index: PathLike | Index,
     out: PathLike,
     *,
-    sound: PathLike | None = None,
-    image: PathLike | None = None,
+    sound: PathLike | Sequence[PathLike] | None = None,
+    image: PathLike | Sequence[PathLike] | None = None,
     at: float | None = None,
     find: Modality = "frames",
     k: int = 5,
@@ -41,7 +42,7 @@ def draw_search(
     Args:
         index: An index, its folder, or the output folder of `run`.
         out: The PNG file to write.
-        sound: A sound file or a video whose sound is the query. Give either this or `image`.
+        sound: A sound file or a video whose sound is the query. Give either this or `image`. Several are averaged.
         image: An image or a video whose picture is the query.
         at: The moment of the query file to use, in seconds.
         find: Whether to find "frames" or "sounds".
@@ -54,11 +55,13 @@ def draw_search(
     Raises:
         SoundsightError: The search fails, or `out` is not a .png, is an input, or was not written by soundsight.
     """
-    _check_output(Path(out), [sound, image])
+    given = sound or image or []
+    queries = [Path(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
+    _check_output(Path(out), queries)
     index = index if isinstance(index, Index) else open_index(index, device=device)
     hits = index.search(sound=sound, image=image, at=at, find=find, k=k)
-    query = Path(sound or image or "")
-    panels = [(_frame_or_spectrogram(read(query), at), f"query {'sound' if sound else 'picture'}: {query.name}")]
+    kind = "sound" if sound else "picture"
+    panels = [(_frame_or_spectrogram(read(query), at), f"query {kind}: {query.name}") for query in queries]
     for hit in hits:
         pixels = _frame_or_spectrogram(Clip(index.video(hit.name).source), hit.time)
         panels.append((pixels, f"{hit.video.name} {hit.time:.0f} s: {hit.score:.2f}"))

@@ -35,6 +35,7 @@ from soundsight.progress import track
 from soundsight.search import shards
 from soundsight.search.embedding import Embedder, FileVectors, cost_of_a_second, sampling_for
 from soundsight.search.index import FORMAT_VERSION, MODEL, Index, read_fingerprint, wrong_model_error
+from soundsight.training.train import load_or_pretrained
 
 _DECODING = ".decoding"
 _DECODING_A_SECOND = 0.02  # seconds that one core takes to decode a second of usual footage
@@ -42,9 +43,10 @@ _DECODING_A_SECOND = 0.02  # seconds that one core takes to decode a second of u
 
 def index(
     footage_or_store: PathLike | Store,
-    model: PathLike | Model,
-    out: PathLike,
+    model: PathLike | Model | None = None,
+    out: PathLike | None = None,
     *,
+    sound_model: PathLike | None = None,
     workers: int | None = None,
     device: str = "auto",
     replace: bool = False,
@@ -54,8 +56,10 @@ def index(
 
     Args:
         footage_or_store: A folder, a file, a manifest or a store.
-        model: A model or its folder. The index keeps its own copy.
-        out: The index's folder.
+        model: A model or its folder. The index keeps its own copy, which is the default when it is updated. The
+            default for a new index is the untrained model of `pretrained`.
+        out: The index's folder. It must be given.
+        sound_model: The sound model of that untrained model, as for `pretrained`.
         workers: How many processes decode. The default suits the machine.
         device: A torch device such as "cpu" or "cuda", or "auto".
         replace: Whether to rebuild an index that another model made.
@@ -68,9 +72,14 @@ def index(
         SoundsightError: If another model made the index and `replace` is false, the store does not suit the model, or
             `out` cannot be written.
     """
+    if out is None:
+        raise SoundsightError("An index needs a folder. Give `out`.")
     given, folder = store_or_path(footage_or_store), Path(out)
-    source, model = open_footage_or_store(given), load(model, device if ray is None else "cpu")
+    source = open_footage_or_store(given)
     source.refuse_output(folder)
+    if model is None and sound_model is None and folders.has_header(folder / MODEL, "model"):
+        model = folder / MODEL
+    model = load_or_pretrained(model, sound_model, device if ray is None else "cpu")
     if isinstance(source, Store):
         source.require_usable(model.inputs.task.sampling(), model.inputs.picture_size, model.folder, "Index")
     with connect(ray, workers, device) as cluster, folders.claim(folder, "index"), _disk_errors(folder):

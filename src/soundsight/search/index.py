@@ -1,5 +1,6 @@
-"""Opening an index and searching it by a sound, an image, an indexed moment or an embedding."""
+"""Opening an index and searching it by words, a sound, an image, an indexed moment or an embedding."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -19,11 +20,12 @@ from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, Clip
 from soundsight.media.types import Modality
+from soundsight.models.card import SOUND_MODEL_REMEDY
 from soundsight.models.devices import choose_device
 from soundsight.models.inputs import is_silent
 from soundsight.models.model import Model, load
-from soundsight.models.network import EMBEDDING_SIZE, EncoderOutput
-from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows
+from soundsight.models.network import EMBEDDING_SIZE, EncoderOutput, average, join, weighted_mean
+from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows, image_examples, sound_examples
 from soundsight.progress import count, note
 from soundsight.search.hits import Hit
 from soundsight.search.rows import IndexRows
@@ -34,6 +36,7 @@ FORMAT_VERSION = 1
 MODEL = "model"
 MISSING_REMEDY = "Connect its drive, or, if it has moved or been deleted, index the footage again."
 _MOST_MISSING_NAMED = 5
+_FRAMES_FOR_WORDS = 5
 _REACH = 0.51  # seconds by which a moment may lie outside its file
 
 
@@ -144,19 +147,21 @@ class Index:
     def search(
         self,
         *,
-        sound: SoundLike | None = None,
-        image: ImageLike | None = None,
+        text: str | None = None,
+        sound: SoundLike | Sequence[SoundLike] | None = None,
+        image: ImageLike | Sequence[ImageLike] | None = None,
         at: float | None = None,
         find: Modality = "frames",
         k: int = 10,
         sample_rate: int = SAMPLE_RATE,
     ) -> list[Hit]:
-        """Find the moments that go best with one sound or one image.
+        """Find the moments that go best with some words, a sound or an image. Give one of the three.
 
         Args:
-            sound: A file, a clip or an array of samples.
-            image: A file, a clip or an array of pixels. Give either this or `sound`.
-            at: The time in seconds to use within the query.
+            text: A few words, such as "dog barking".
+            sound: A file, a clip or an array of samples. A list of several is averaged.
+            image: A file, a clip or an array of pixels. A list of several is averaged.
+            at: The time in seconds to use within each sound or video.
             find: The modality to search, "frames" or "sounds".
             k: The most hits to return.
             sample_rate: That of a sound given as an array.
@@ -165,14 +170,20 @@ class Index:
             The hits, best first.
 
         Raises:
-            SoundsightError: If there is not exactly one query, it is silent or unreadable, or the model cannot search
-                from its modality to `find`.
+            SoundsightError: If there is not exactly one kind of query, it is empty, silent or unreadable, or the model
+                cannot search from it to `find`.
         """
-        if sound is not None and image is None:
-            return self.search_encoded(self.encode_sound(sound, at, sample_rate), "sounds", find, k)
-        if image is not None and sound is None:
-            return self.search_encoded(self.encode_image(image, at), "frames", find, k)
-        raise SoundsightError("A search takes one query. Give either --sound or --image.")
+        if sum(query is not None for query in (text, sound, image)) != 1:
+            raise SoundsightError("A search takes one kind of query. Give some words, or --sound, or --image.")
+        if text is not None:
+            if at is not None:
+                raise SoundsightError("--at is a time within a sound or a video, and words have none. Leave it out.")
+            return self._search_text(text, find, k)
+        if sound is not None:
+            examples = [self.encode_sound(one, at, sample_rate) for one in sound_examples(sound)]
+        elif image is not None:
+            examples = [self.encode_image(one, at) for one in image_examples(image, self.model.inputs)]
+        return self.search_encoded(average(examples), "frames" if sound is None else "sounds", find, k)
 
     def search_moment(
         self, name: str, time: float, *, by: Modality = "frames", find: Modality = "frames", k: int = 10
@@ -193,18 +204,13 @@ class Index:
             SoundsightError: If there is no such file, or it has nothing of that modality at `time`.
         """
         _check_modality("by", by)
-        video, vectors = self.video(name), self.vectors(name, by)
-        what = "picture" if by == "frames" else "sound"
-        if vectors is None:
-            raise SoundsightError(f"{name} has no {what} in the index. Search by another file.")
+        video, (found, encoded) = self.video(name), self._row_at(name, by, time)
         if not video.start - _REACH <= time <= video.end + _REACH:
             raise SoundsightError(f"{name} has nothing at {time:g} s. Give {video.start:g} to {video.end:g} s.")
-        row = int(nearest(vectors.times.numpy(), time))
-        times, embedding, features = vectors.take(slice(row, row + 1))
-        found, inside = float(times), min(max(time, video.start + 0.5), video.end - 0.5)  # a last sliver has no row
+        inside = min(max(time, video.start + 0.5), video.end - 0.5)  # a last sliver has no row
         if by == "sounds" and min(abs(found - time), abs(found - inside)) > self.model.inputs.task.row_reach:
             raise SoundsightError(f"{name} is silent at {time:g} s. Its nearest sound is at {found:g} s.")
-        return self.search_encoded(EncoderOutput(embedding, features), by, find, k)
+        return self.search_encoded(encoded, by, find, k)
 
     def search_embedding(self, vector: ArrayLike, *, by: Modality, find: Modality = "frames", k: int = 10) -> list[Hit]:
         """Search by an embedding, such as that of one cell of a picture.
@@ -234,13 +240,10 @@ class Index:
         """
         _check_modality("--find", find)
         find = self.model.inputs.task.modality_to_search(by, find)
-        if k < 1:
-            raise SoundsightError(f"-k is {k}. Give 1 or more.")
         encoded = encoded._replace(cells=None).map(lambda part: F.normalize(part.float())[0].cpu())
-        query = self._same_modality_query(encoded) if by == find else self._cross_modal_query(encoded)
-        hits = find_hits(self._rows(find), query, k, self.model.inputs.task.row_span)
-        _note_missing(hits)
-        return hits
+        return self._find(
+            self._same_modality_query(encoded) if by == find else self._cross_modal_query(encoded), find, k
+        )
 
     def encode_sound(self, sound: SoundLike, at: float | None, sample_rate: int) -> EncoderOutput:
         """Encode a query sound, with arguments as for `search`. Silence raises a `SoundsightError`."""
@@ -265,6 +268,39 @@ class Index:
             lines.append(f"Not finished: repeat `soundsight index` to add {count(self.unfinished, 'more file')}.")
         return "\n".join(lines)
 
+    def _find(self, query: Query, find: Modality, k: int) -> list[Hit]:
+        if k < 1:
+            raise SoundsightError(f"-k is {k}. Give 1 or more.")
+        hits = find_hits(self._rows(find), query, k, self.model.inputs.task.row_span)
+        _note_missing(hits)
+        return hits
+
+    def _search_text(self, text: str, find: Modality, k: int) -> list[Hit]:
+        _check_modality("--find", find)
+        model, encoder = self.model, self.model.text_encoder
+        if find == "frames":
+            return self._find({"features": encoder.for_pictures(text).numpy()}, find, k)
+        if model.architecture.has_general_part:
+            return self._find({"features": encoder.for_tags(text).numpy()}, find, k)
+        if not model.is_reliable:
+            problem = "Finding sounds by words takes a sound model, or a model that has learned from the footage."
+            raise SoundsightError(f"{problem} {SOUND_MODEL_REMEDY}")
+        # Without tags, words reach sounds through the frames that they describe.
+        query = {"features": encoder.for_pictures(text).numpy()}
+        frames = find_hits(self._rows("frames"), query, _FRAMES_FOR_WORDS, model.inputs.task.row_span)
+        examples = [self._row_at(hit.name, "frames", hit.time)[1] for hit in frames]
+        ranks = torch.arange(1, len(examples) + 1)
+        return self.search_encoded(weighted_mean(join(examples), 1 / ranks), "frames", find, k) if frames else []
+
+    def _row_at(self, name: str, modality: Modality, time: float) -> tuple[float, EncoderOutput]:
+        """Return the time and the vectors of the row of the file `name` that is nearest to `time`."""
+        if (vectors := self.vectors(name, modality)) is None:
+            what = "picture" if modality == "frames" else "sound"
+            raise SoundsightError(f"{name} has no {what} in the index. Search by another file.")
+        row = int(nearest(vectors.times.numpy(), time))
+        times, embedding, features = vectors.take(slice(row, row + 1))
+        return float(times), EncoderOutput(embedding, features).map(torch.Tensor.float)
+
     def _file_number(self, name: str) -> int:
         if (file := self._listing.find(name)) is None:
             raise SoundsightError(f"{self.folder} holds no file named {name!r}. Give a name from its list of videos.")
@@ -282,7 +318,9 @@ class Index:
         remedy = "Search sounds by sound, or frames by picture."
         if not self.model.architecture.shares_space:
             raise SoundsightError(f"The model of {self.folder} gives pictures and sounds no common space. {remedy}")
-        if (verdict := self.model.card.training.verdict) != "learned":
+        self.model.require_pairing()
+        if not self.model.is_reliable:
+            verdict = self.model.card.training.verdict
             note(f"The model's training ended with '{verdict}', so these hits may be no better than chance. {remedy}")
         return {"embeddings": encoded.embedding.numpy()}
 

@@ -174,14 +174,13 @@ def extract(encoder: Encoder, arrays: list[Pixels] | list[Samples], device: torc
 class Extraction:
     """Fills the cache in `folder` with the features of `moments`, carrying on from what it already holds.
 
-    If `held_out` is true, the number of moments is limited and their sounds are not augmented.
+    If `held_out` is true, the number of moments is limited, and each sound has its context in place of augmentation.
     """
 
     def __init__(self, moments: Moments, folder: Path, recipe: Recipe, seed: int, held_out: bool) -> None:
         self.moments, self.cache = moments, Cache(folder)
         self.total = min(len(moments), recipe.sampler.held_out_moments) if held_out else len(moments)
-        self._recipe, self._seed = recipe, seed
-        self._versions = 1 if held_out else recipe.sampler.sounds_per_moment
+        self._recipe, self._seed, self._held_out = recipe, seed, held_out
         self._run = 1 if held_out else recipe.sampler.run
         self._to_visit = islice(moments.breadth_first(seed), self.cache.visited, self.total)
         # For each segment, the row of its latest picture and the time that picture was taken from.
@@ -228,9 +227,11 @@ class Extraction:
 
     def _windows(self, moment: Moment) -> list[Samples]:
         inputs, recording = self._recipe.architecture.inputs, self.moments.recording(moment.video)
-        rng = np.random.default_rng([self._seed, self.cache.visited])
+        if self._held_out:
+            return list(inputs.windows_at(recording, moment.time).reshape(-1, inputs.window_samples))
+        rng, versions = np.random.default_rng([self._seed, self.cache.visited]), self._recipe.sampler.sounds_per_moment
         times = [moment.time + number / inputs.frame_rate for number in range(self._run)]
-        varied = [self._recipe.augmentation.sound(inputs, recording, t, rng) for t in times * (self._versions - 1)]
+        varied = [self._recipe.augmentation.sound(inputs, recording, t, rng) for t in times * (versions - 1)]
         return [inputs.window_at(recording, time) for time in times] + varied
 
 

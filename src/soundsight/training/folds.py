@@ -53,5 +53,6 @@ def with_new_heads(network: Network) -> Network:
 
 
 def heads_of(network: Network) -> dict[str, torch.Tensor]:
-    """Return the part of the network's state dict that belongs to its heads."""
-    return {name: value for name, value in network.state_dict().items() if ".head." in name}
+    """Return the part of the network's state dict that is fitted anew for each fold."""
+    fitted = (".head.", ".linear.", ".footage_mean")
+    return {name: value for name, value in network.state_dict().items() if any(part in name for part in fitted)}

@@ -3,23 +3,26 @@
 import math
 import time
 from statistics import median
+from typing import Any
 
 import numpy as np
 import torch
 
 from soundsight.data.split import Split, seconds_of
-from soundsight.metrics import Floats, PairScores
-from soundsight.models.card import Bin, Calibration, Card, HeldOut, TrainingRecord, Verdict
+from soundsight.metrics import PairScores
+from soundsight.models.card import GENERAL_CALIBRATION, Bin, Calibration, Card, HeldOut, TrainingRecord, Verdict
 from soundsight.models.devices import fast_precision
-from soundsight.models.network import Network, join
+from soundsight.models.network import EncoderOutput, Network, join, weighted_mean
 from soundsight.progress import note
 from soundsight.training.cache import CachedFeatures, negative_pairs
 from soundsight.training.job import LoopState, Request, footage_digest
 from soundsight.training.recipe import Recipe
 
 _BINS = 10
-_PRIOR = 0.05  # pulls the calibration towards a gentle slope and no ceiling when there are few videos
-_LOWEST_CEILING = 0.65
+_FALSE_ALARMS, _SPREADS_ABOVE_CHANCE = 0.1, 2.5
+_TYPICAL_LOG_ODDS = 3.0  # the most that the median true pair gets, which is a score of 0.95
+_LEARNED_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
+_SAME_AUC = 0.002  # of shares that score this alike, the smallest is taken
 _FEWEST_SECONDS, _FEWEST_HELD_OUT_SEGMENTS = 120, 5  # with less, finding nothing says nothing about the footage
 _FEWEST_STEPS = 50
 _STRETCHES_TO_RECALIBRATE = 8
@@ -36,6 +39,7 @@ class HeldOutSet:
 
     def __init__(self, cached: CachedFeatures, recipe: Recipe, device: torch.device) -> None:
         self._cached, self._device = cached, device
+        self._context = torch.tensor(recipe.architecture.inputs.context_weights)
         self._batch_size, self._count_is_fixed = recipe.architecture.inputs.task.batch_size(device.type), False
         self._negatives = negative_pairs(cached.rows, cached.rows, recipe.sampler.apart).numpy()
         self._groups = files = cached.rows["file"]
@@ -56,10 +60,11 @@ class HeldOutSet:
         with torch.no_grad():
             seen, heard = [], []
             for some in np.split(np.arange(count), range(self._batch_size, count, self._batch_size)):
-                pictures, sounds = (part.to(self._device) for part in self._cached.take(some))
+                pictures, sounds = (part.to(self._device) for part in self._cached.take(some, run=len(self._context)))
                 with fast_precision(self._device):
                     seen.append(network.picture.encode(pictures).map(torch.Tensor.float))
-                    heard.append(network.sound.encode(sounds).map(torch.Tensor.float))
+                    windows = network.sound.encode(sounds).map(torch.Tensor.float)
+                heard.append(self._with_context(windows))
                 scored = self._negatives[: some[-1] + 1, : some[-1] + 1]
                 if time.monotonic() > deadline and scored.any():
                     self._negatives = scored
@@ -68,28 +73,27 @@ class HeldOutSet:
             scores = torch.cat([network.scorer(output, all_heard) for output in seen]).cpu().numpy()
         return PairScores.of_matrix(scores, self._negatives, self._groups[: len(scores)])
 
+    def _with_context(self, windows: EncoderOutput) -> EncoderOutput:
+        """Average the successive rows of each moment's window and its context, as a model does when it is used."""
+        if (size := len(self._context)) == 1:
+            return windows
+        firsts = range(0, len(windows.embedding), size)
+        return join([weighted_mean(windows.take(slice(first, first + size)), self._context) for first in firsts])
+
 
 def calibrate(pairs: PairScores) -> Calibration:
-    """Fit the map from scores to probabilities.
+    """Fit the map from raw scores to 0..1, so that about one mismatched pair in ten reaches 0.5.
 
-    It is a logistic regression with a ceiling, in which the positives together weigh as much as the negatives.
+    Where many videos show the same kind of thing, many negatives are true lookalikes. The threshold then comes from
+    the spread of the lower half of the negatives, so that sources in view are not rejected along with them.
     """
-    from scipy.optimize import minimize
-    from scipy.special import expit
-
-    negatives = np.quantile(pairs.negatives, (np.arange(2000) + 0.5) / 2000)
-    centre, spread = float(negatives.mean()), float(np.concatenate([pairs.positives, negatives]).std()) or 1.0
-    positives, negatives = (pairs.positives.astype(float) - centre) / spread, (negatives - centre) / spread
-    prior = _PRIOR / pairs.group_count
-
-    def loss(line: Floats) -> float:
-        slope, bias, ceiling = line
-        for_positives, for_negatives = (ceiling * expit(slope * scores + bias) for scores in (positives, negatives))
-        likelihood = np.log(for_positives + 1e-9).mean() + np.log(1 - for_negatives + 1e-9).mean()
-        return prior * (slope**2 - 10 * np.log(ceiling)) - likelihood
-
-    slope, bias, ceiling = minimize(loss, (1.0, 0.0, 0.9), bounds=[(1e-3, None), (None, None), (_LOWEST_CEILING, 1)]).x
-    return Calibration(scale=slope / spread, bias=bias - slope * centre / spread, ceiling=ceiling)
+    positives, negatives = pairs.positives.astype(float), pairs.negatives.astype(float)
+    low, middle, high = np.quantile(negatives, [0.16, 0.5, 1 - _FALSE_ALARMS])
+    threshold = min(high, middle + _SPREADS_ABOVE_CHANCE * (middle - low))
+    # This is the slope of the log odds between two Gaussians. It is held down so that good matches stay distinct.
+    slope = (positives.mean() - negatives.mean()) / max((positives.var() + negatives.var()) / 2, 1e-12)
+    slope = min(slope, _TYPICAL_LOG_ODDS / max(float(np.median(positives)) - threshold, 1e-6))
+    return Calibration.around(float(threshold), max(float(slope), 1e-3))
 
 
 def summarise_held_out(pairs: PairScores, calibration: Calibration) -> HeldOut:
@@ -119,28 +123,56 @@ def _reliability(pairs: PairScores, calibration: Calibration) -> tuple[Bin, ...]
 
 
 def make_card(
-    recipe: Recipe, request: Request, split: Split, state: LoopState, calibration: Calibration, scores: HeldOut | None
+    network: Network, recipe: Recipe, request: Request, split: Split, state: LoopState, held_out: HeldOutSet | None
 ) -> Card:
-    """Return the model card of a finished run. `scores` is None if there was no held-out evaluation."""
-    verdict = _verdict(scores, split, state.step)
+    """Judge a trained network on the held-out footage, set the share of its learned parts, and return its card.
+
+    `held_out` is None if there is nothing to score.
+    """
+    architecture, pairs = recipe.architecture, {}
+    if held_out:
+        for share in _LEARNED_SHARES if architecture.has_general_part else (1.0,):
+            architecture.set_learned_share(network, share)
+            pairs[share] = held_out.score(network)
+    scores = {share: summarise_held_out(own, calibrate(own)) for share, own in pairs.items()}
+    verdict = _verdict(scores.get(1.0), split, state.step)
+    share, calibration, parts = 1.0, calibrate(pairs[1.0]) if pairs else Calibration(), dict[str, Any]()
+    if architecture.has_general_part:
+        # Without enough evidence the model is left exactly as it was before training, so training cannot harm it.
+        has_evidence = bool(scores) and scores[0.0].stretches >= _FEWEST_HELD_OUT_SEGMENTS
+        allowed = scores if has_evidence and verdict == "learned" else {}
+        best = max((own.auc for own in allowed.values()), default=0.0)
+        share = min((share for share, own in allowed.items() if own.auc >= best - _SAME_AUC), default=0.0)
+        architecture.set_learned_share(network, share, is_fitted=has_evidence or request.start is not None)
+        calibration = calibrate(pairs[share]) if has_evidence else GENERAL_CALIBRATION
+        if held_out and not has_evidence:
+            scores[0.0] = summarise_held_out(held_out.score(network), calibration)
+        parts = {"learned_share": share, "general_alone": scores.get(0.0), "learned_alone": scores.get(1.0)}
     record = TrainingRecord(
-        settings={"request": request.model_dump(), "recipe": recipe.model_dump(mode="json", exclude={"architecture"})},
+        settings=describe_settings(recipe, request),
         footage=footage_digest(split.videos),
         verdict=verdict,
         split=split.by,
         trained_seconds=seconds_of(split.train),
         held_out_seconds=seconds_of(split.held_out),
         frame_rate=median([video.frame_count / video.duration for video in split.videos] or [0]) or None,
-        held_out=scores,
+        held_out=scores.get(share),
         steps=state.step,
         best_step=state.best_step,
         waiting=state.waiting / state.stepping if state.stepping else 0.0,
         history=tuple(state.history),
+        **parts,
     )
-    # In a search within one modality, the learned embedding gets more weight the better its held-out AUC.
-    share = 2 * (scores.auc - scores.margin - 0.5) if scores and verdict == "learned" else 0.0
-    share = min(share, recipe.architecture.inputs.task.max_embedding_share)
-    return Card(architecture=recipe.architecture, calibration=calibration, embedding_share=share, training=record)
+    # In a search within one modality, the embedding gets more weight the better its held-out AUC.
+    own = record.held_out
+    weight = max(2 * (own.auc - own.margin - 0.5), 0) if own and verdict == "learned" else 0.0
+    weight = min(weight, architecture.inputs.task.max_embedding_share)
+    return Card(architecture=architecture, calibration=calibration, embedding_share=weight, training=record)
+
+
+def describe_settings(recipe: Recipe, request: Request) -> dict[str, Any]:
+    """Return the `settings` of a model's training record."""
+    return {"request": request.model_dump(), "recipe": recipe.model_dump(mode="json", exclude={"architecture"})}
 
 
 def _verdict(scores: HeldOut | None, split: Split, steps: int) -> Verdict:
@@ -165,6 +197,9 @@ def inherit_calibration(adapted: Card, start: Card) -> Card:
     if start.training.verdict != "learned" or proven or verdict == "nothing learned":
         return adapted
     note("There is too little held-out evidence to judge the adapted model. It keeps the original's calibration.")
-    training = adapted.training.model_copy(update={"verdict": "learned", "held_out": None})
+    training = adapted.training.model_copy(
+        update={"verdict": "learned", "learned_share": start.training.learned_share}
+        | dict.fromkeys(("held_out", "general_alone", "learned_alone"))
+    )
     kept = {"calibration": start.calibration, "embedding_share": start.embedding_share, "training": training}
     return adapted.model_copy(update=kept)

@@ -5,6 +5,7 @@ request, the list of videos, the feature caches and a `Checkpoint`.
 """
 
 import json
+import os
 import shutil
 import zlib
 from collections import defaultdict
@@ -33,6 +34,7 @@ from soundsight.progress import note
 from soundsight.training.recipe import Recipe
 from soundsight.training.recipe_files import built_in_names, read_recipe
 
+SOUND_MODEL_VARIABLE = "SOUNDSIGHT_SOUND_MODEL"
 WORK, CHECKPOINT = "unfinished", "checkpoint.safetensors"
 _JOB = "job.json"
 _CHECKSUM = "checksum"
@@ -100,10 +102,17 @@ def make_request(recipe: Recipe, given_as: PathLike | None, **options: object) -
     return request if request.minutes or request.steps else request.model_copy(update={"minutes": default})
 
 
-def name_trunks(picture_model: PathLike | None, sound_model: PathLike | None) -> dict[str, str | None]:
-    """Return the two options as text. A local path is made absolute, so that it holds from any working folder."""
-    given = {"picture_model": picture_model, "sound_model": sound_model}
-    return {key: str(Path(own).resolve() if Path(own).exists() else own) if own else None for key, own in given.items()}
+def name_trunks(
+    picture_model: PathLike | None, sound_model: PathLike | None, recipe: Recipe | None
+) -> dict[str, str | None]:
+    """Return the two options as text. A local path is made absolute, so that it holds from any working folder.
+
+    If `recipe` builds on pretrained trunks, the variable SOUNDSIGHT_SOUND_MODEL is the default of `sound_model`.
+    """
+    if recipe and recipe.architecture.kind == "pretrained":
+        sound_model = sound_model or os.environ.get(SOUND_MODEL_VARIABLE)
+    paths = {"picture_model": picture_model, "sound_model": sound_model}
+    return {key: str(Path(own).resolve() if Path(own).exists() else own) if own else None for key, own in paths.items()}
 
 
 def footage_digest(videos: Sequence[Video]) -> str:

@@ -30,7 +30,7 @@ from soundsight.training.recipe import Recipe
 Examples = TypeVar("Examples")
 
 _NOISE_KINDS = 64
-_MOMENTS_FOR_STATISTICS = 512
+_MOMENTS_FOR_STATISTICS, _MOMENTS_FOR_CLOSED_FORM = 512, 4096
 _MOST_DRAWS = 10_000
 _MOST_THREADS = 8
 
@@ -116,6 +116,18 @@ class CachedLoader(Loader[CachedFeatures]):
         pictures, sounds = self.examples.take(self._usable[:_MOMENTS_FOR_STATISTICS])
         self.network.picture.adapt(pictures.to(self.device))
         self.network.sound.adapt(sounds.to(self.device))
+        self.fit_closed_form()
+
+    def fit_closed_form(self) -> None:
+        """Fit the network's parts that need no gradient steps, on every version of the first moments' sounds."""
+        examples, moments = self.examples, self._usable[:_MOMENTS_FOR_CLOSED_FORM]
+        batches = (
+            (*examples.take(some, version), torch.from_numpy(examples.rows["file"][some]))
+            for some in np.array_split(moments, math.ceil(len(moments) / self.batch_size))
+            for version in range(examples.sounds.shape[1])
+        )
+        on_device = ((pictures.to(self.device), sounds.to(self.device), files) for pictures, sounds, files in batches)
+        self.recipe.architecture.fit_closed_form(self.network, on_device)
 
     def finish(self, batch: Batch) -> Batch:
         """Augment the pictures. The sounds were augmented when they were cached."""
@@ -160,6 +172,8 @@ class StoreLoader(Loader[Moments]):
         batch = self.finish(self.read(0, 0).to(self.device))
         self.network.picture.adapt(batch.pictures)
         self.network.sound.adapt(batch.sounds)
+        pairs = batch.pictures, batch.sounds, torch.arange(len(batch.sounds))
+        self.recipe.architecture.fit_closed_form(self.network, [pairs])
 
     def batches(self, first_step: int) -> Generator[Batch, None, None]:
         """Yield the micro-batches of each step from `first_step` on, reading ahead in threads."""

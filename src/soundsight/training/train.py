@@ -1,25 +1,33 @@
-"""`train`: it checks the options, decides whether to start, resume or do nothing, and saves the model."""
+"""From a recipe to a saved model: `train` starts, resumes or skips training, and `pretrained` needs none."""
 
-from contextlib import ExitStack
+import os
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 
 import torch
+from filelock import FileLock
 
 from soundsight import folders
+from soundsight.data.entry import digest, stamps_of
 from soundsight.data.split import Split, seconds_of, split_footage, videos_to_train_on
 from soundsight.data.store import Store
 from soundsight.errors import SoundsightError, out_of_memory
 from soundsight.folders import PathLike
+from soundsight.models import hub
+from soundsight.models.card import CANNOT_PAIR, GENERAL_CALIBRATION, Card, TrainingRecord
 from soundsight.models.devices import choose_device
 from soundsight.models.model import Model, load
-from soundsight.models.saved import fold_of, read_card, require_intact, save_model
+from soundsight.models.network import Network
+from soundsight.models.saved import fold_of, pack_folds, read_card, require_intact, save_model
 from soundsight.progress import count, note
 from soundsight.training import job
 from soundsight.training.distributed import Distributed, join
+from soundsight.training.held_out import describe_settings
 from soundsight.training.recipe import Recipe, load_recipe, recipe_to_adapt
 from soundsight.training.recipe_files import DEFAULT_RECIPE
-from soundsight.training.trainer import Trainer
+from soundsight.training.trainer import Trainer, stored_weights
 
 
 def train(
@@ -48,7 +56,7 @@ def train(
         recipe: A built-in recipe's name or a TOML file. The default is "pretrained".
         network: One of the recipe's networks, for a recipe that has several.
         picture_model: The Hugging Face id or folder of a picture trunk to use in place of the recipe's.
-        sound_model: The same for the sound trunk.
+        sound_model: The same for the sound trunk, or YAMNet's file. The default is SOUNDSIGHT_SOUND_MODEL.
         minutes: The time limit. The default is the recipe's.
         steps: The exact number of steps to take, in place of a time limit.
         batch_size: Overrides the recipe's batch size.
@@ -73,10 +81,11 @@ def train(
 
     def recipe_for(hours: float, minutes: float | None) -> Recipe:
         if start:
-            return recipe_to_adapt(start, recipe, network)
+            adapted = recipe_to_adapt(start, recipe, network)
+            return adapted.model_copy(update={"architecture": start.architecture})  # with any local copies of trunks
         return load_recipe(recipe or DEFAULT_RECIPE, network, hours, minutes, gpu=torch_device.type != "cpu")
 
-    trunks = job.name_trunks(picture_model, sound_model)
+    trunks = job.name_trunks(picture_model, sound_model, None if start else recipe_for(0, None))
     if start and any(trunks.values()):
         raise SoundsightError("--from keeps that model's trunks. Leave --picture-model and --sound-model out.")
 
@@ -111,6 +120,76 @@ def train(
             _run_and_save(trainer, folder)
         note(distributed.from_main(lambda: read_card(folder).training.summary()))
     return Model(folder, device)
+
+
+def pretrained(
+    sound_model: PathLike | None = None, *, picture_model: PathLike | None = None, device: str = "auto"
+) -> Model:
+    """Return a model that needs no footage and no training. It is made once, and then kept in Hugging Face's cache.
+
+    With a sound model that has tags, it can do all that a trained model can. Without one, it serves typed search for
+    frames and search within one modality.
+
+    Args:
+        sound_model: YAMNet's file, or the Hugging Face id or folder of an audio classifier. The default is the variable
+            SOUNDSIGHT_SOUND_MODEL, or else Whisper, which has no tags.
+        picture_model: The id or folder of a picture trunk, in place of SigLIP 2.
+        device: A torch device such as "cpu" or "cuda", or "auto".
+
+    Raises:
+        SoundsightError: If a trunk cannot be downloaded or read, or the device does not exist.
+    """
+    torch_device, recipe = choose_device(device), load_recipe(DEFAULT_RECIPE)
+    recipe = recipe.with_trunks(**(trunks := job.name_trunks(picture_model, sound_model, recipe)))
+    # A file is known by its size and date too, since the model holds a copy of its weights.
+    stamps = [stamps_of(Path(source)) for source in trunks.values() if source and Path(source).is_file()]
+    key = digest(version("soundsight"), recipe.architecture.model_dump_json(), stamps)
+    folder = hub.cache_folder() / f"untrained-{key}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):  # another command may be making the same model
+        with suppress(SoundsightError):  # one that is missing or damaged is made again
+            return load(folder, device)
+        save_model(folder, *_untrained(recipe, torch_device))
+    return Model(folder, device)
+
+
+def _untrained(recipe: Recipe, device: torch.device) -> tuple[Card, dict[str, torch.Tensor]]:
+    """Return the card and the weights of the recipe's network with its general knowledge alone."""
+    architecture = recipe.architecture
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        network = Network(architecture)
+    network.load_published_trunks()
+    architecture.add_general_knowledge(network, device)
+    architecture.set_learned_share(network, 0)
+    record = TrainingRecord(
+        settings=describe_settings(recipe, job.make_request(recipe, None)),
+        footage="",
+        verdict="untrained",
+        split="none",
+        trained_seconds=0,
+        held_out_seconds=0,
+        learned_share=0 if architecture.has_general_part else None,
+    )
+    card = Card(architecture=architecture, calibration=GENERAL_CALIBRATION, training=record)
+    return card, stored_weights(network) | pack_folds({}, [], {})
+
+
+def load_or_pretrained(
+    model: PathLike | Model | None, sound_model: PathLike | None, device: str, must_pair: bool = False
+) -> Model:
+    """Return `model` loaded, or if it is None the untrained model with `sound_model`.
+
+    `must_pair` says that the caller pairs pictures with sounds, which then takes a sound model or a trained one.
+
+    Raises:
+        SoundsightError: If both are given, neither is given though one is needed, or the model cannot be had.
+    """
+    if model is not None and sound_model is not None:
+        raise SoundsightError("A model has its own sound model. Give either --model or --sound-model.")
+    if must_pair and model is None and not (sound_model or os.environ.get(job.SOUND_MODEL_VARIABLE)):
+        raise SoundsightError(CANNOT_PAIR)  # before the download of a picture trunk that would not help
+    return pretrained(sound_model, device=device) if model is None else load(model, device)
 
 
 def _run_and_save(trainer: Trainer, folder: Path) -> None:

@@ -18,7 +18,7 @@ from soundsight.progress import count, format_duration, note
 from soundsight.training import folds, job
 from soundsight.training.cache import Cache, CachedFeatures, Extraction, fill_caches
 from soundsight.training.distributed import SINGLE_PROCESS, Distributed
-from soundsight.training.held_out import HeldOutSet, calibrate, inherit_calibration, make_card, summarise_held_out
+from soundsight.training.held_out import HeldOutSet, calibrate, inherit_calibration, make_card
 from soundsight.training.job import Checkpoint, LoopState
 from soundsight.training.loaders import CachedLoader, Loader, StoreLoader
 from soundsight.training.loop import Budget, Loop, make_optimiser
@@ -61,7 +61,7 @@ class Trainer:
         held_out, cached = self._extract(network, deadline)
         loader = self._loader(network, cached, self.distributed)
         if loader and state.first_step_at is None:
-            if self.start is None:
+            if self.start is None or not self.start.card.training.steps:
                 loader.adapt()
             state.seconds = state.first_step_at = budget.spent
             checkpoint.save()
@@ -72,16 +72,16 @@ class Trainer:
 
         card = self._make_card(network, held_out if loader else None, state)
         fold_heads = []
-        if self._wants_folds and cached and card.training.verdict == "learned":
+        uses_footage = card.training.learned_share != 0
+        if self._wants_folds and cached and card.training.verdict == "learned" and uses_footage:
             fold_heads = self._fit_fold_heads(network, cached, held_out, state.best_step, self._seconds - budget.spent)
         record = card.training.model_copy(update={"seconds": budget.spent})
         card = card.model_copy(update={"training": record, "folds": tuple(fitted for _, fitted in fold_heads)})
+        trained_on = folds.assign_folds(self.split) if uses_footage else {}
         fold_tensors = saved.pack_folds(
-            folds.assign_folds(self.split), [heads for heads, _ in fold_heads], self.start.weights if self.start else {}
+            trained_on, [heads for heads, _ in fold_heads], self.start.weights if self.start else {}
         )
-        unstored = saved.unstored_weights(network)
-        weights = {name: value for name, value in network.state_dict().items() if name not in unstored}
-        return card, weights | fold_tensors
+        return card, stored_weights(network) | fold_tensors
 
     def run_worker(self) -> None:
         """Take a share of each step, in a process other than the main one. It writes no files."""
@@ -110,22 +110,23 @@ class Trainer:
         return checkpoint
 
     def _make_card(self, network: Network, held_out: HeldOutSet | None, state: LoopState) -> Card:
-        calibration, scores = Calibration(), None
-        if held_out and held_out.usable and (state.step or self.start):
-            pairs = held_out.score(network)
-            scores = summarise_held_out(pairs, calibration := calibrate(pairs))
-        card = make_card(self.recipe, self.request, self.split, state, calibration, scores)
-        return inherit_calibration(card, self.start.card) if self.start else card
+        can_score = held_out and held_out.usable and (state.step or self.start)
+        card = make_card(network, self.recipe, self.request, self.split, state, held_out if can_score else None)
+        if self.start:
+            card = inherit_calibration(card, self.start.card)
+            self.recipe.architecture.set_learned_share(network, card.training.learned_share or 0.0)
+        return card
 
     def _network(self) -> Network:
         torch.manual_seed(self.request.seed)
         network = Network(self.recipe.architecture)
+        network.load_published_trunks(only_unstored=self.start is not None)
         if self.start is None:
-            for trunk in network.trunks:
-                trunk.load_published()
+            self.recipe.architecture.add_general_knowledge(network, self.device)
         else:
             weights = self.start.weights
             network.load_state_dict({name: weights.get(name, own) for name, own in network.state_dict().items()})
+        self.recipe.architecture.set_learned_share(network, 1)  # checkpoints are judged by what they have learned
         return network.to(self.device)
 
     def _moments(self, held_out: bool) -> Moments:
@@ -170,8 +171,9 @@ class Trainer:
             torch.manual_seed(self.request.seed + fold)
             clone = folds.with_new_heads(network)
             loader = self._loader(clone, folds.without_fold(cached, self.split, fold))
-            if loader is None:
+            if not isinstance(loader, CachedLoader):
                 return []
+            loader.fit_closed_form()
             checkpoint = Checkpoint(None, clone, make_optimiser(clone, self.recipe.schedule))
             budget = Budget((seconds - 1) / folds.FOLDS, steps, saving_seconds=0)
             Loop(checkpoint, loader, None, budget, quiet=True).run()
@@ -192,3 +194,9 @@ class Trainer:
         )
         others = f" and {count(self.distributed.size - 1, 'more device')}" if self.distributed.size > 1 else ""
         note(f"Training `{self.recipe.name}` on {footage}: {limit} on {self.device}{others}.")
+
+
+def stored_weights(network: Network) -> dict[str, Tensor]:
+    """Return the network's state dict, less the large trunks that a saved model only names."""
+    unstored = saved.unstored_weights(network)
+    return {name: value for name, value in network.state_dict().items() if name not in unstored}

@@ -71,7 +71,7 @@ class DubbedScan:
 
     def start(self) -> None:
         """Start the scan, unless it has been started. Raises `SoundsightError` if the model has not learned."""
-        if self._library.model.card.training.verdict != "learned":
+        if not self._library.model.is_reliable:
             raise SoundsightError("The model has not learned which sounds go with which pictures, so it cannot tell.")
         if self._thread.ident is None:
             self._thread.start()

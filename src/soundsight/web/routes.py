@@ -51,6 +51,8 @@ async def library(state: State) -> Json:
         "model": {
             "verdict": model.card.training.verdict,
             "summary": model.card.training.summary(),
+            "reliable": model.is_reliable,
+            "knows_words": model.architecture.text_trunk is not None,
             "locates": model.architecture.locates,
             "shares_space": model.architecture.shares_space,
         },
@@ -150,6 +152,7 @@ async def clip(request: Request, state: State, video_id: str, start: Time, end: 
 async def find_hits(
     request: Request,
     state: State,
+    text: str | None = None,
     video: str | None = None,
     time: TimeOrNone = None,
     x: Share = None,
@@ -159,15 +162,17 @@ async def find_hits(
     find: Modality = "frames",
     k: Annotated[int, Query(ge=1, le=500)] = 10,
 ) -> list[Hit]:
-    """Search by an upload, by a moment of an indexed video, or by the object at (`x`, `y`) in that moment.
+    """Search by words, by an upload, by a moment of an indexed video, or by the object at (`x`, `y`) in that moment.
 
     Raises `SoundsightError` unless the parameters give exactly one of these queries.
     """
     index, limiters = state.library.index, state.limiters
-    if upload is not None and video is None:
+    if text is not None and upload is None and video is None:
+        return await limiters.queries.run(request, index.search, text=text, find=find, k=k)
+    if upload is not None and video is None and text is None:
         return await limiters.search.run(request, index.search_encoded, state.uploaded(upload, by), by, find, k)
-    if upload is not None or video is None or time is None or (x is None) != (y is None):
-        raise SoundsightError("Give one query: upload; or video and time; or video, time, x and y.")
+    if upload is not None or text is not None or video is None or time is None or (x is None) != (y is None):
+        raise SoundsightError("Give one query: text; or upload; or video and time; or video, time, x and y.")
     indexed = state.library.video(video)
     if x is None:
         return await limiters.search.run(request, index.search_moment, indexed.name, time, by=by, find=find, k=k)

@@ -19,7 +19,7 @@ export function showLibrary({ name, indexed, seconds, stale, unfinished, model }
   put(document.querySelector("#library"), h("b", {}, name), `${count(indexed, "file")} · ${length(seconds)}`);
   put(
     document.querySelector("#notices"),
-    model.verdict !== "learned" && notice(model.summary),
+    !model.reliable && notice(model.summary),
     stale &&
       notice("The index has been updated. ", h("button", { class: "text", onclick: reopen }, "Show the new one")),
     unfinished > 0 && notice(`The index is not finished: ${count(unfinished, "more file")} to go.`),

@@ -55,7 +55,7 @@ function dubbedStatus({ done, candidates, screened, shortlisted, scored, failed,
 }
 
 async function dubbedList(library, signal) {
-  if (library.model.verdict !== "learned") {
+  if (!library.model.reliable) {
     return state("alert", "This model cannot tell", "It has not learned which sounds go with which pictures.");
   }
   const [status, grid] = [h("div", { class: "intro", role: "status" }), h("div", { class: "grid" })];

@@ -129,7 +129,7 @@ export function search(library, life) {
     await showQuery(params, signal);
     const { hits } = await get("search", asked, signal);
     if (!hits.length) return state("search", `The index holds no ${find}`, "Try finding the other kind.");
-    const isGuess = by !== find && library.model.verdict !== "learned";
+    const isGuess = by !== find && !library.model.reliable;
     const more = link("search", { ...params, k: Math.min(asked.k + STEP, MOST) });
     const keepPlace = (event) => {
       event.preventDefault();

@@ -19,7 +19,7 @@ const NEAR = 0.2; // seconds within which the playhead counts as being at a mome
 function whyNoMaps({ model }, video) {
   if (!video.has_picture) return "This file has sound and no picture.";
   if (!model.locates) return "This model cannot locate: its network pools the picture before it meets the sound.";
-  return model.verdict === "learned" ? null : "This model has not learned which sounds go with which pictures.";
+  return model.reliable ? null : "This model has not learned which sounds go with which pictures.";
 }
 
 function screen(library, video, life) {
