@@ -109,7 +109,7 @@ def test_training_videos_are_scored_by_the_other_heads(store, scene_model, match
     sibling = soundsight.load(scene_model.folder)
     sibling.card = sibling.card.model_copy(update={"calibration": Calibration(scale=1e-9)})
     judges = {"true-0.mp4": sibling, "true-1.mp4": None}
-    monkeypatch.setattr(scene_model, "model_without", lambda video: judges.get(video.name, scene_model))
+    monkeypatch.setattr(scene_model, "model_without", lambda video, _: judges.get(video.name, scene_model))
     found = {found.video.name: found for found in soundsight.match(store, scene_model)}
     assert (found["true-0.mp4"].basis, found["true-0.mp4"].score) == ("other heads", pytest.approx(0.5))
     assert found["true-1.mp4"].basis == "optimistic"

@@ -262,6 +262,6 @@ def test_learning_counts_where_general_knowledge_is_wrong(desk, tmp_path):
     assert record.held_out.auc >= max(record.general_alone.auc, record.learned_alone.auc) - 0.002
     assert record.held_out.auc > record.general_alone.auc + 0.2
     assert f"{record.general_alone.auc:.3f}" in record.summary()
-    video = next(video for video in store.videos if trained.model_without(video) is not trained)
-    linear = [one.weights["sound.linear.matrix"] for one in (trained, trained.model_without(video))]
+    video = next(video for video in store.videos if trained.model_without(video, store.open(video)) is not trained)
+    linear = [one.weights["sound.linear.matrix"] for one in (trained, trained.model_without(video, store.open(video)))]
     assert not torch.equal(*linear)

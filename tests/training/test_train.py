@@ -136,9 +136,9 @@ def test_a_few_long_unrelated_videos_are_not_told_apart_by_luck(tmp_path):
 def test_spare_heads_serve_the_training_videos_and_never_saw_them(scene_model, scene_store):
     split = split_footage(scene_store.videos)
     trained = [split.videos[segment.video] for segment in split.train]
-    siblings = {scene_model.model_without(video) for video in trained}
+    siblings = {scene_model.model_without(video, scene_store.open(video)) for video in trained}
     assert len(siblings - {None, scene_model}) == 3
-    assert scene_model.model_without(replace(trained[0], size=1)) is scene_model
+    assert scene_model.model_without(replace(trained[0], size=1), scene_store.open(trained[0])) is scene_model
     rng = np.random.default_rng(0)
     assert all(pointing(sibling, 10, rng)[0] > 0.7 for sibling in siblings)
 

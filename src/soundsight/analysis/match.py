@@ -145,7 +145,7 @@ def match(
 @torch.no_grad()
 def score_video(model: Model, video: Video, recording: Recording, advance: Advance) -> Match:
     """Score a video that has both picture and sound, and call `advance` with each fraction of it that is done."""
-    unbiased = model.model_without(video)
+    unbiased = model.model_without(video, recording)
     basis: Basis = "unseen" if unbiased is model else "other heads" if unbiased else "optimistic"
     scoring = unbiased or model
     times, counted = model.inputs.task.scoring_times(recording, moment_times(video.start, video.end))

@@ -20,7 +20,7 @@ _ENOUGH_SECONDS = 600  # this much held-out footage suffices, however small its 
 _PLENTY_SECONDS, _PLENTY_GROUPS = 3600, 100
 _LONGEST_SEGMENT = 15.0
 _MAX_BLOCKS, _SHORTEST_BLOCK = 8, 10.0
-_GAP = 1.0  # seconds dropped on either side of a held-out block, so that no window straddles the cut
+_SHORTEST_GAP = 1.0
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,14 @@ class Segment:
         start: The time at which it begins, in seconds.
         end: The time at which it ends.
         file: A number that is shared by all the videos that a manifest cuts from one file.
+        group: A number that is shared by all the videos of one take. Only different groups are independent evidence.
     """
 
     video: int
     start: float
     end: float
     file: int = 0
+    group: int = 0
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,11 @@ class Split:
     by: Literal["video", "time", "none"]
 
 
-def split_footage(videos: Sequence[Video]) -> Split:
+def split_footage(videos: Sequence[Video], span: float = _SHORTEST_GAP) -> Split:
     """Hold out whole videos, keeping groups together. Footage that is nearly all one video is split by time.
 
     The choice depends on names and not on a seed, so that all models trained on a store hold out the same footage.
+    In a split by time, a model's `span` is dropped on either side of a held-out block, so that no window straddles it.
     """
     held = _held_out_videos(videos)
     files = defaultdict(list)
@@ -70,10 +73,12 @@ def split_footage(videos: Sequence[Video]) -> Split:
     for file, numbers in enumerate(files.values()):
         whole = min(videos[number].start for number in numbers), max(videos[number].end for number in numbers)
         for number in numbers:
-            for start, end, is_held in [(*whole, number in held)] if held else _cut_by_time(*whole):
+            for start, end, is_held in (
+                [(*whole, number in held)] if held else _cut_by_time(*whole, max(span, _SHORTEST_GAP))
+            ):
                 start, end = max(start, videos[number].start), min(end, videos[number].end)
                 edges = np.linspace(start, end, max(math.ceil((end - start) / _LONGEST_SEGMENT), 0) + 1).tolist()
-                spans[is_held] += [Segment(number, *pair, file) for pair in pairwise(edges)]
+                spans[is_held] += [Segment(number, *pair, file, file) for pair in pairwise(edges)]
     return Split(videos, spans[False], spans[True], "video" if held else "time" if spans[True] else "none")
 
 
@@ -121,15 +126,15 @@ def _shuffle_key(name: str) -> bytes:
     return hashlib.sha256(name.encode(errors="surrogatepass")).digest()
 
 
-def _cut_by_time(start: float, end: float) -> list[tuple[float, float, bool]]:
+def _cut_by_time(start: float, end: float, gap: float) -> list[tuple[float, float, bool]]:
     """Return `(start, end, is_held_out)` spans. The end of each of a few equal parts of the video is held out."""
     held_seconds = (end - start) * _HELD_OUT_SHARE
-    if held_seconds < _GAP:
+    if held_seconds < _SHORTEST_GAP:
         return [(start, end, False)]
     blocks = min(max(int(held_seconds / _SHORTEST_BLOCK), 1), _MAX_BLOCKS)
     part, parts = (end - start) / blocks, []
     for number in range(blocks):
         first, last = start + number * part, start + (number + 1) * part
         cut = last - held_seconds / blocks
-        parts += [(first + (_GAP if number else 0), cut - _GAP, False), (cut, last, True)]
+        parts += [(first + (gap if number else 0), cut - gap, False), (cut, last, True)]
     return parts

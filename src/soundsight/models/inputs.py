@@ -47,6 +47,11 @@ class Inputs(Spec):
         """The length of one window, in samples."""
         return round(self.window * self.sample_rate)
 
+    @property
+    def span(self) -> float:
+        """How many seconds of footage one moment takes in. Two moments that are this far apart share nothing."""
+        return max(self.window * len(self.context_weights), (self.frames - 1) / self.frame_rate)
+
     def frame_times(self, time: float, run: int = 1) -> Times:
         """Return the times of the frames in the stack for `time`. Frame `frames // 2` is at `time` itself.
 

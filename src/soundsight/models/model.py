@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from soundsight import folders
+from soundsight.data.recording import Recording
+from soundsight.data.split import Segment, Split
+from soundsight.data.store import Store
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
@@ -264,11 +267,16 @@ class Model:
         calibrated = float(self.card.calibration(torch.tensor(score))) if audible else 0.0
         return Found(size, calibrated, self.is_reliable, cells)
 
-    def model_without(self, video: Video) -> "Model | None":
+    def unseen(self, store: Store, split: Split, segments: list[Segment]) -> list[Segment]:
+        """Return those of a split's `segments` whose videos this model never trained on."""
+        return [part for part in segments if saved.fold_of(split.videos[part.video].size, self.weights) is None]
+
+    def model_without(self, video: Video, recording: Recording) -> "Model | None":
         """Return a model that was not trained on a video, so that its scores for that video are unbiased.
 
         Args:
             video: The video to score. It is recognised by the size of its file.
+            recording: Its decoded picture and sound.
 
         Returns:
             This model if it never trained on the video. Otherwise a copy with the cross-validation heads that were

@@ -74,7 +74,7 @@ class Examples:
         readable = [video for video in store.videos if video.readable]
         self.is_one_video = len({video.path for video in index.videos if video.readable}) == 1
 
-        split = split_footage(videos_to_train_on(store))
+        split = split_footage(videos_to_train_on(store), model.inputs.span)
         self.are_held_out = bool(split.held_out) and footage_digest(split.videos) == model.card.training.footage
         videos = split.videos or readable
         segments = split.held_out or [Segment(n, video.start, video.end) for n, video in enumerate(videos)]

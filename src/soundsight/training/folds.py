@@ -8,9 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from soundsight.data.split import Split
+from soundsight.data.store import Store
+from soundsight.models import saved
+from soundsight.models.model import Model
 from soundsight.models.network import Network
 from soundsight.training.cache import CachedFeatures
 
@@ -31,6 +34,11 @@ def assign_folds(split: Split) -> dict[int, int]:
         video = split.videos[number]
         folds.setdefault(video.size, by_group.setdefault(video.group or video.path, len(by_group) % FOLDS))
     return folds
+
+
+def pack(store: Store, split: Split, heads: list[dict[str, Tensor]], start: Model | None) -> dict[str, Tensor]:
+    """Return the tensors that record what a model and its `start` trained on, and its cross-validation `heads`."""
+    return saved.pack_folds(assign_folds(split), heads, start.weights if start else {})
 
 
 def without_fold(cached: CachedFeatures, split: Split, fold: int) -> CachedFeatures:

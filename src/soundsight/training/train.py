@@ -20,7 +20,7 @@ from soundsight.models.card import CANNOT_PAIR, GENERAL_CALIBRATION, Card, Train
 from soundsight.models.devices import choose_device
 from soundsight.models.model import Model, load
 from soundsight.models.network import Network
-from soundsight.models.saved import fold_of, pack_folds, read_card, require_intact, save_model
+from soundsight.models.saved import pack_folds, read_card, require_intact, save_model
 from soundsight.progress import count, note
 from soundsight.training import job
 from soundsight.training.distributed import Distributed, join
@@ -106,10 +106,10 @@ def train(
             job.discard_leftovers(folder)
             note(f"{folder} is already trained.")
             return None
-        split = split_footage(job.begin_or_resume(folder, request, videos, retrain))
+        span = recipe_for(0, None).architecture.inputs.span
+        split = split_footage(job.begin_or_resume(folder, request, videos, retrain), span)
         if start:  # videos that the original model trained on cannot serve as held-out ones
-            unseen = [s for s in split.held_out if fold_of(split.videos[s.video].size, start.weights) is None]
-            return replace(split, held_out=unseen)
+            return replace(split, held_out=start.unseen(opened, split, split.held_out))
         return split
 
     with join(torch_device) as (distributed, torch_device), ExitStack() as locks:

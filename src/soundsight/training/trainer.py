@@ -77,10 +77,8 @@ class Trainer:
             fold_heads = self._fit_fold_heads(network, cached, held_out, state.best_step, self._seconds - budget.spent)
         record = card.training.model_copy(update={"seconds": budget.spent})
         card = card.model_copy(update={"training": record, "folds": tuple(fitted for _, fitted in fold_heads)})
-        trained_on = folds.assign_folds(self.split) if uses_footage else {}
-        fold_tensors = saved.pack_folds(
-            trained_on, [heads for heads, _ in fold_heads], self.start.weights if self.start else {}
-        )
+        trained_on = self.split if uses_footage else replace(self.split, train=[])
+        fold_tensors = folds.pack(self.store, trained_on, [heads for heads, _ in fold_heads], self.start)
         return card, stored_weights(network) | fold_tensors
 
     def run_worker(self) -> None:

@@ -20,7 +20,6 @@ from soundsight.evaluation.audit.fingerprint import shared_fingerprint
 from soundsight.evaluation.audit.sample import FEWEST_UNITS, AuditSample
 from soundsight.folders import PathLike
 from soundsight.models.model import Model, load
-from soundsight.models.saved import fold_of
 from soundsight.progress import count
 from soundsight.training.job import footage_digest
 
@@ -70,12 +69,12 @@ def audit(
 
 def _audit(store: Store, model: Model | None, quick: bool, seed: int) -> Audit:
     to_encode, to_measure, to_search = _QUICK if quick else _FULL
-    split = split_footage(videos_to_train_on(store))
+    split = split_footage(videos_to_train_on(store), model.inputs.span if model else 0)
     everything = split.train + split.held_out
     is_new = model is not None and model.card.training.footage != footage_digest(split.videos)
     untrained = split.held_out
     if model and is_new:  # videos may have been added to those that the model trained on
-        untrained = [part for part in everything if fold_of(split.videos[part.video].size, model.weights) is None]
+        untrained = model.unseen(store, split, everything)
     unseen = AuditSample.draw(store, split, untrained, to_encode, seed)
     responses = _responses(model, unseen)
 
