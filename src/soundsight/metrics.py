@@ -1,6 +1,7 @@
 """The measures that training, evaluation and the audit report, with their confidence intervals.
 
 Moments of one video rise and fall together, so every interval counts groups (videos or scenes) and not single items.
+All intervals come from `interval`, and `benchmarks/intervals.py` measures how often they hold the truth.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,29 +20,60 @@ NDCG_DEPTH = 30  # as in the paper
 GOOD_IOU = 0.5  # cIoU is the share of samples that reach this
 _IOU_THRESHOLDS = np.arange(21) / 20
 _BOOTSTRAP_DRAWS = 1000
+_UNSEEN_WEIGHT = 0.75  # in groups; 1 gives Clopper and Pearson's interval, which is wider than it needs to be
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A value in 0..1 with its confidence interval, or the `reason` why it could not be measured."""
+    """A value in 0..1 with its confidence interval. If either is missing, `reason` says why."""
 
     value: float | None = None
     low: float | None = None
     high: float | None = None
     reason: str | None = None
 
-    @classmethod
-    def rounded(cls, value: float, low: float, high: float) -> Self:
-        """Make a metric whose numbers are clipped to 0..1 and rounded to five places."""
-        return cls(*np.array([value, low, high], float).clip(0, 1).round(5).tolist())
-
-    @classmethod
-    def around(cls, value: float, margin: float) -> Self:
-        """Make a metric whose interval reaches `margin` either way."""
-        return cls.rounded(value, value - margin, value + margin)
+    @property
+    def margin(self) -> float:
+        """The distance from the value to the further end of its interval. With no interval, that end is 0 or 1."""
+        assert self.value is not None
+        low, high = (0.0, 1.0) if self.low is None or self.high is None else (self.low, self.high)
+        return max(self.value - low, high - self.value)
 
     def __str__(self) -> str:
-        return "-" if self.value is None else f"{self.value:.3f} [{self.low:.3f}, {self.high:.3f}]"
+        if self.value is None:
+            return "-"
+        return f"{self.value:.3f}" + ("" if self.low is None else f" [{self.low:.3f}, {self.high:.3f}]")
+
+
+def interval(value: float, variance: float, sizes: ArrayLike, confidence: float = 0.95) -> Metric:
+    """Return a `value` in 0..1 with its confidence interval. One group gives no interval.
+
+    A few groups may agree by luck, and a rare kind of video may be missing altogether, so their spread is not enough.
+    As in Clopper and Pearson's interval for a share, each end allows for an unseen group at 0 or at 1. The end is a
+    quantile of the beta distribution that has the mean and the variance of the Bayesian bootstrap with that group.
+
+    Args:
+        value: The measurement.
+        variance: The square of its standard error, estimated over the groups.
+        sizes: The number of items in each group.
+        confidence: The share of samples whose interval should hold the truth.
+    """
+    from scipy.special import betaincinv
+
+    value = min(max(value, 0.0), 1.0)  # a rounding error may have taken it outside
+    if np.count_nonzero(sizes) < 2:
+        return Metric(value, reason="an interval needs two videos or scenes, and a figure has only one")
+    count = _effective_count(sizes)
+    total = count + _UNSEEN_WEIGHT
+
+    def lower_end(share: float) -> float:
+        mean, square = count / total * np.array([share, share**2 + variance * (count - 1)])
+        concentration = mean * (1 - mean) * (total + 1) / (square - mean**2) - 1 if share > 0 else 0
+        if concentration <= 0:
+            return 0.0
+        return float(betaincinv(mean * concentration, (1 - mean) * concentration, (1 - confidence) / 2))
+
+    return Metric(value, lower_end(value), 1 - lower_end(1 - value))
 
 
 @dataclass(frozen=True)
@@ -76,59 +108,82 @@ class PairScores:
         return float((self.positives.mean() - self.negatives.mean()) / max(self.negatives.std(), 1e-6))
 
     def auc(self, confidence: float = 0.95) -> tuple[float, float]:
-        """Return the ROC AUC, with ties counting half, and the margin of its interval. Chance is 0.5."""
-        wins, losses = _share_below(self.negatives, self.positives), 1 - _share_below(self.positives, self.negatives)
-        return float(wins.mean()), self._margin(wins, losses, confidence)
+        """Return the value and the margin of `auc_metric`."""
+        return _value_and_margin(self.auc_metric(confidence))
 
     def accuracy(self, threshold: float, confidence: float = 0.95) -> tuple[float, float]:
-        """Return the balanced accuracy of taking scores above `threshold` for positives, and its margin."""
-        accepted, rejected = (self.positives > threshold) / 2, (self.negatives <= threshold) / 2
-        return float(accepted.mean() + rejected.mean()), self._margin(accepted, rejected, confidence)
+        """Return the value and the margin of `accuracy_metric`."""
+        return _value_and_margin(self.accuracy_metric(threshold, confidence))
 
-    def _margin(self, of_positives: Floats, of_negatives: Floats, confidence: float) -> float:
+    def auc_metric(self, confidence: float = 0.95) -> Metric:
+        """Return the ROC AUC, with ties counting half. Chance is 0.5."""
+        wins, losses = _share_below(self.negatives, self.positives), 1 - _share_below(self.positives, self.negatives)
+        return self._metric(float(wins.mean()), wins, losses, confidence)
+
+    def accuracy_metric(self, threshold: float, confidence: float = 0.95) -> Metric:
+        """Return the balanced accuracy of taking scores above `threshold` for positives."""
+        accepted, rejected = (self.positives > threshold) / 2, (self.negatives <= threshold) / 2
+        return self._metric(float(accepted.mean() + rejected.mean()), accepted, rejected, confidence)
+
+    def _metric(self, value: float, of_positives: Floats, of_negatives: Floats, confidence: float) -> Metric:
         """Add up how far each group moves the two means, and take the spread of those sums as the error."""
         size = int(max(self.positive_groups.max(), self.negative_groups.max())) + 1
-        parts = [(self.positive_groups, of_positives), *((groups, of_negatives) for groups in self.negative_groups)]
-        influence = np.sum([np.bincount(groups, (own - own.mean()) / len(own), size) for groups, own in parts], 0)
-        count = self.group_count
-        if count < 2:
-            return 0.5
-        return min(t_margin(np.sqrt(np.square(influence).sum() * count / (count - 1)), count, confidence), 0.5)
-
-
-def t_margin(standard_error: float, groups: int, confidence: float) -> float:
-    """Return half the width of Student's interval, for a standard error that was estimated from so many groups."""
-    from scipy.special import stdtrit
-
-    return float(standard_error * stdtrit(groups - 1, (1 + confidence) / 2))
+        first, last = self.negative_groups[0], self.negative_groups[-1]
+        moves, sizes = [], []
+        # The last part is the second group of each negative that has two. A pair within one group counts once.
+        for groups, values, counts in (
+            (self.positive_groups, of_positives, True),
+            (first, of_negatives, True),
+            (last, of_negatives, first != last),
+        ):
+            sizes.append(np.bincount(groups, minlength=size))
+            moves.append(_influence(np.bincount(groups, (values - values.mean()) * counts, size), sizes[-1]))
+        # The side that has the fewest groups sets how much can be known.
+        return interval(value, float(np.square(np.sum(moves, 0)).sum()), min(sizes, key=_effective_count), confidence)
 
 
 class Bootstrap:
-    """Gives 95% intervals by drawing whole groups with replacement. Every metric meets the same draws.
+    """Gives 95% intervals from how much a figure varies when whole groups are drawn with replacement.
 
     Args:
         groups: The name of each item's group.
-        seed: Decides the draws.
+        seed: Decides the draws, which are the same for every figure.
     """
 
     def __init__(self, groups: Sequence[str], seed: int) -> None:
-        names, self.groups = np.unique(groups, return_inverse=True)
-        chances = np.full(len(names), 1 / len(names))
-        draws = np.random.default_rng(seed).multinomial(len(names), chances, _BOOTSTRAP_DRAWS)
-        self._counts = np.vstack([np.ones(len(names)), draws], dtype=np.float32)  # first, the data as they are
+        self.groups, self._seed = np.unique(groups, return_inverse=True)[1], seed
 
     def mean(self, values: ArrayLike) -> Metric:
         """Return the mean of one value for each item. An item whose value is NaN does not count."""
         values = np.asarray(values, float)
-        sums, sizes = (np.bincount(self.groups, part) for part in (np.nan_to_num(values), ~np.isnan(values)))
-        totals, weights = (self._counts @ np.array([sums, sizes], np.float32).T).T
-        with np.errstate(invalid="ignore"):
-            return _with_percentiles(totals / weights)
+        mean = float(np.nanmean(values))
+        sums, sizes = (np.bincount(self.groups, part) for part in (np.nan_to_num(values - mean), ~np.isnan(values)))
+        return interval(mean, float(np.square(_influence(sums, sizes)).sum()), sizes)  # a mean needs no draws
 
-    def of(self, statistic: Callable[[Floats], float]) -> Metric:
-        """Return any `statistic`, which is called with the number of times that each item was drawn."""
+    def of(self, statistic: Callable[[Floats], float], counted: Mask | None = None) -> Metric:
+        """Return any `statistic` in 0..1, which is called with the number of times that each item was drawn.
+
+        If the statistic rests on only some of the items, such as those with a source in view, `counted` marks them.
+        """
+        sizes, count = np.bincount(self.groups, counted), self.groups.max() + 1
+        draws = np.random.default_rng(self._seed).multinomial(count, np.full(count, 1 / count), _BOOTSTRAP_DRAWS)
         with np.errstate(invalid="ignore"):
-            return _with_percentiles(np.array([statistic(draw[self.groups].astype(float)) for draw in self._counts]))
+            value, *drawn = (statistic(draw[self.groups].astype(float)) for draw in (np.ones(count), *draws))
+        effective = _effective_count(sizes)
+        return interval(value, float(np.nanvar(drawn)) * effective / max(effective - 1, 1e-9), sizes)
+
+
+def jackknife(statistic: Callable[[Mask], float], groups: Groups, lowest: float = 0.0) -> tuple[float, float]:
+    """Return a statistic and the margin of its 95% interval, from leaving out one group at a time.
+
+    Args:
+        statistic: Is called with a mask of the items to count, and returns a value from `lowest` to 1.
+        groups: The number of each item's group, counting from 0.
+        lowest: The lowest value possible, such as -1 for a correlation.
+    """
+    value, sizes, span = statistic(np.ones(len(groups), bool)), np.bincount(groups), 1 - lowest
+    variance = np.var([statistic(groups != group) for group in range(len(sizes))]) * (len(sizes) - 1)
+    return value, span * interval((value - lowest) / span, float(variance) / span**2, sizes).margin
 
 
 def best_first(scores: Floats, k: int) -> NDArray[np.intp]:
@@ -224,6 +279,20 @@ def _share_below(others: Floats, values: Floats) -> Floats:
     return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(ordered))
 
 
-def _with_percentiles(values: Floats) -> Metric:
-    """Take the first value as the measurement, and the others as its bootstrap draws."""
-    return Metric.rounded(values[0], *np.nanquantile(values[1:], [0.025, 0.975]))
+def _influence(sums: Floats, sizes: ArrayLike) -> Floats:
+    """Return how far each group moves a mean, from the `sums` of its items' differences from that mean.
+
+    A large group pulls the mean towards itself, which hides part of its difference. That part is put back.
+    """
+    total = np.sum(sizes)
+    return sums / np.sqrt(total * (total - np.asarray(sizes)).clip(min=1))
+
+
+def _effective_count(sizes: ArrayLike) -> float:
+    """Return the number of equal groups that would tell as much as groups of these sizes, by Kish's formula."""
+    return float(np.sum(sizes) ** 2 / np.square(sizes, dtype=float).sum())
+
+
+def _value_and_margin(metric: Metric) -> tuple[float, float]:
+    assert metric.value is not None
+    return metric.value, metric.margin

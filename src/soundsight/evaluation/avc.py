@@ -51,9 +51,9 @@ def avc(context: EvalContext) -> Result:
     for name, threshold in (thresholds | {name: one.threshold for name, one in context.arrays.items()}).items():
         block = np.concatenate(scores[name])  # column 0 is each picture's own sound, and the rest are its partners
         pairs = PairScores(block[:, 0], block[:, 1:][is_negative], *groups)
-        table[name] = {"accuracy": Metric(reason="accuracy needs a `threshold`"), "AUC": Metric.around(*pairs.auc())}
+        table[name] = {"accuracy": Metric(reason="accuracy needs a `threshold`"), "AUC": pairs.auc_metric()}
         if threshold is not None:
-            table[name]["accuracy"] = Metric.around(*pairs.accuracy(threshold))
+            table[name]["accuracy"] = pairs.accuracy_metric(threshold)
     counts = {"videos": len(set(videos[rows])), "seconds": len(rows), "other pairs": int(is_negative.sum())}
     return context.result("avc", counts, table)
 

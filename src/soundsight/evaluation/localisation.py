@@ -179,8 +179,9 @@ def _metrics(items: Sequence[Item], scores: Sequence[MapScores], bootstrap: Boot
         detections, groups = Detections(confidence, present, iou >= GOOD_IOU), bootstrap.groups
         metrics["absent unboxed"] = bootstrap.mean(np.where(present, np.nan, 1 - has_box))
         pairs = PairScores(presence[present], presence[~present], groups[present], groups[None, ~present])
-        metrics["present/absent AUC"] = Metric.around(*pairs.auc())
-        metrics |= {"AP": bootstrap.of(detections.average_precision), "max-F1": bootstrap.of(detections.max_f1)}
+        metrics["present/absent AUC"] = pairs.auc_metric()
+        metrics["AP"] = bootstrap.of(detections.average_precision, present)
+        metrics["max-F1"] = bootstrap.of(detections.max_f1, present)
     by_picture = defaultdict(list)
     for row in np.flatnonzero(present).tolist():
         by_picture[items[row].picture].append(row)

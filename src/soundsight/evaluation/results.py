@@ -34,8 +34,12 @@ class Result:
     notes: list[str]
 
     def as_json(self) -> dict[str, Any]:
-        """Return the attributes as plain values that `json.dumps` accepts."""
-        return asdict(self)
+        """Return the attributes as plain values that `json.dumps` accepts, with figures to five places."""
+
+        def rounded(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {key: round(value, 5) if isinstance(value, float) else value for key, value in fields}
+
+        return asdict(self, dict_factory=rounded)
 
     def table(self) -> str:
         """Return the result as a text table, followed by the reasons for any gaps in it."""

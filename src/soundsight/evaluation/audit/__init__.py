@@ -24,7 +24,7 @@ from soundsight.progress import count
 from soundsight.training.job import footage_digest
 
 # The most moments to encode, to measure for a fingerprint, and to search for copies of held-out videos.
-_FULL, _QUICK = (128, 256, 20_000), (24, 96, 1000)
+_FULL, _QUICK = (128, 256, 20_000), (32, 96, 1000)
 
 
 def audit(
@@ -105,6 +105,6 @@ def _responses(model: Model | None, sample: AuditSample) -> ModelResponses | Fin
     if (verdict := model.card.training.verdict) in ("too little footage", "too little time"):
         return Finding("not applicable", f"The model had {verdict} to learn anything, a shortcut included.")
     if sample.unit_count < FEWEST_UNITS:
-        why = f"This check needs {FEWEST_UNITS} videos, or stretches of up to 15 s, that the model has not seen."
+        why = f"This check needs {FEWEST_UNITS} videos that the model has not seen, or such stretches from every video."
         return Finding("too little evidence", why)
     return ModelResponses(model, sample)

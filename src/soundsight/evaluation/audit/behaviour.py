@@ -71,7 +71,7 @@ def single_modality_cue(responses: ModelResponses) -> Finding:
     name = "share of the scores' variance that the {} alone explains"
     axes = enumerate(("sound", "picture"))
     return finding_from(
-        [sample.measure(name.format(kind), partial(share, across=axis), honest=0, limit=0.6) for axis, kind in axes],
+        [sample.measure(name.format(kind), partial(share, across=axis), limit=0.6) for axis, kind in axes],
         passed="A score depends on the picture and the sound together.",
         flagged="The picture or the sound alone decides most of a score, whatever it is paired with.",
         remedy="Train with `--recipe pretrained` or `scratch`, in which every picture and sound is both a positive and "
@@ -119,7 +119,7 @@ def maps_ignoring_sound(responses: ModelResponses) -> Finding:
 
     name = "correlation of a picture's maps for its own sound and another"
     return finding_from(
-        [sample.measure(name, mean_correlation, honest=0, limit=0.7)],
+        [sample.measure(name, mean_correlation, limit=0.7, lowest=-1)],
         passed="Another sound gives another map.",
         flagged="A picture gets much the same map whatever the sound: it shows what stands out, not the source.",
         remedy="Add footage with several kinds of sound, and with things in view that are not heard. Where all the "

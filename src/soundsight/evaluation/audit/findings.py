@@ -17,7 +17,7 @@ class Measure:
     Attributes:
         name: What was measured, in words.
         value: The measurement.
-        margin: Half the width of its 99% confidence interval, which counts videos and not moments.
+        margin: How far its 95% confidence interval reaches either way. The interval counts videos and not moments.
         honest: The value to expect with no trace of the shortcut.
         limit: The highest value that passes. It allows for real footage never being quite free of shortcuts.
     """
@@ -30,8 +30,8 @@ class Measure:
 
     @property
     def verdict(self) -> Verdict:
-        """The verdict: "passed" up to the limit, "flagged" beyond it by more than the margin, and undecided between."""
-        if self.value <= self.limit:
+        """The verdict: "passed" or "flagged" if the whole interval is on one side of the limit, or else undecided."""
+        if self.value + self.margin <= self.limit:
             return "passed"
         return "flagged" if self.value - self.margin > self.limit else "too little evidence"
 
@@ -70,6 +70,9 @@ def finding_from(measures: Sequence[Measure], passed: str, flagged: str, remedy:
     if "flagged" in verdicts:
         return Finding("flagged", flagged, measures, remedy)
     if "too little evidence" in verdicts:
+        if all(measure.value <= measure.limit for measure in measures):
+            why = "No measure is over its limit, but with so few videos one could be. Audit more footage to be sure."
+            return Finding("too little evidence", why, measures)
         why = "A measure is over its limit, but with so few videos that could be chance."
         return Finding("too little evidence", why, measures, f"Audit more footage. If it stays as high: {remedy}")
     return Finding("passed", passed, measures)

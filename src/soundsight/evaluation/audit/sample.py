@@ -13,10 +13,9 @@ from soundsight.data.recording import Recording
 from soundsight.data.split import Segment, Split
 from soundsight.data.store import Store
 from soundsight.evaluation.audit.findings import Measure
-from soundsight.metrics import Floats, Mask, PairScores, t_margin
+from soundsight.metrics import Floats, Mask, PairScores, jackknife
 
 FEWEST_UNITS = 8  # videos or stretches; fewer give no useful confidence interval
-_CONFIDENCE = 0.99  # high, because an audit makes several tests and clean footage must pass them all
 
 
 @dataclass(frozen=True)
@@ -26,17 +25,20 @@ class AuditSample:
     Attributes:
         source: All the moments that the sample was drawn from.
         moments: The moments that were drawn.
+        has_every_video: Whether `source` takes in every video of the footage, and so need not speak for any other.
     """
 
     source: Moments
     moments: list[Moment]
+    has_every_video: bool
 
     @classmethod
     def draw(cls, store: Store, split: Split, segments: Sequence[Segment], size: int, seed: int) -> "AuditSample":
         """Draw up to `size` audible moments of `segments`, taking one from every video before a second from any."""
         source = Moments(store, split, segments, per_second=1)
         moments = (source.at(*place) for place in islice(source.breadth_first(seed), size))
-        return cls(source, sorted(filter(None, moments), key=lambda moment: moment.row))
+        has_every_video = {one.group for one in segments} >= {one.group for one in split.train + split.held_out}
+        return cls(source, sorted(filter(None, moments), key=lambda moment: moment.row), has_every_video)
 
     @property
     def places(self) -> Iterator[tuple[Recording, float]]:
@@ -45,13 +47,18 @@ class AuditSample:
 
     @cached_property
     def videos(self) -> int:
-        """The number of videos in the sample."""
-        return len({moment.file for moment in self.moments})
+        """The number of videos in the sample. The files of one take count as one."""
+        return len({self.source.segments[moment.segment].group for moment in self.moments})
 
     @cached_property
     def units(self) -> NDArray[np.intp]:
-        """The number of each moment's independent unit: its video, or its segment if there are too few videos."""
-        names = [moment.file if self.videos >= FEWEST_UNITS else moment.segment for moment in self.moments]
+        """The number of each moment's independent unit: its video, or its segment if the footage has few videos.
+
+        The segments of a video say how the rest of that video goes, but nothing of videos outside the sample.
+        """
+        names = [moment.segment for moment in self.moments]
+        if self.videos >= FEWEST_UNITS or not self.has_every_video:
+            names = [self.source.segments[number].group for number in names]
         return np.unique(names, return_inverse=True)[1]
 
     @property
@@ -64,15 +71,10 @@ class AuditSample:
         """A (pictures, sounds) mask of the pairs that come from different units, and so do not correspond."""
         return self.units[:, None] != self.units
 
-    def measure(self, name: str, statistic: Callable[[Mask], float], honest: float, limit: float) -> Measure:
-        """Measure a statistic, with a jackknife margin that leaves out one unit at a time.
-
-        `statistic` is called with a (moments,) mask of the moments to count. The other arguments are as in `Measure`.
-        """
-        count = self.unit_count
-        error = np.std([statistic(self.units != unit_rows) for unit_rows in range(count)]) * np.sqrt(count - 1)
-        margin = t_margin(error, count, _CONFIDENCE)
-        return Measure(name, round(statistic(np.ones(len(self.units), bool)), 4), round(margin, 4), honest, limit)
+    def measure(self, name: str, statistic: Callable[[Mask], float], limit: float, lowest: float = 0.0) -> Measure:
+        """Measure a statistic that is 0 without a shortcut. See `Measure` and `jackknife` for the arguments."""
+        value, margin = jackknife(statistic, self.units, lowest)
+        return Measure(name, round(value, 4), round(margin, 4), 0, limit)
 
     def correspondence(self, name: str, scores: Floats, limit: float) -> Measure:
         """Measure the AUC with which (pictures, sounds) `scores` tell true pairs from others. NaNs do not count."""
@@ -81,5 +83,5 @@ class AuditSample:
 
 def auc_measure(name: str, pairs: PairScores, limit: float) -> Measure:
     """Return the AUC of `pairs` as a measure that is 0.5 without a shortcut, and may reach `limit`."""
-    auc, margin = pairs.auc(_CONFIDENCE)
+    auc, margin = pairs.auc()
     return Measure(name, round(auc, 4), round(margin, 4), 0.5, limit)
