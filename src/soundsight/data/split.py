@@ -4,13 +4,15 @@ import hashlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 
+from soundsight.data.fingerprint import Hashes, HashTable, peak_times, sound_hashes
 from soundsight.data.store import Store
+from soundsight.data.takes import find_takes
 from soundsight.data.video import Video
 
 _HELD_OUT_SHARE = 0.15
@@ -21,6 +23,13 @@ _PLENTY_SECONDS, _PLENTY_GROUPS = 3600, 100
 _LONGEST_SEGMENT = 15.0
 _MAX_BLOCKS, _SHORTEST_BLOCK = 8, 10.0
 _SHORTEST_GAP = 1.0
+
+
+@dataclass(frozen=True)
+class StoredVideo(Video):
+    """A video with the `store` that holds its recording, so that a split can compare its content with others'."""
+
+    store: Store | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -60,12 +69,15 @@ class Split:
 
 
 def split_footage(videos: Sequence[Video], span: float = _SHORTEST_GAP) -> Split:
-    """Hold out whole videos, keeping groups together. Footage that is nearly all one video is split by time.
+    """Hold out whole takes. Footage that is nearly all one take is split by time.
 
-    The choice depends on names and not on a seed, so that all models trained on a store hold out the same footage.
+    Takes are found by content if the `videos` come from `videos_to_train_on`, and otherwise by file and `group` alone.
+    The choice does not depend on a seed, so that all models trained on a store hold out the same footage.
     In a split by time, a model's `span` is dropped on either side of a held-out block, so that no window straddles it.
     """
-    held = _held_out_videos(videos)
+    store = next((video.store for video in videos if isinstance(video, StoredVideo)), None)
+    takes = find_takes(videos, store)
+    held = _held_out_videos(videos, takes)
     files = defaultdict(list)
     for number, video in enumerate(videos):
         files[video.path].append(number)
@@ -78,8 +90,11 @@ def split_footage(videos: Sequence[Video], span: float = _SHORTEST_GAP) -> Split
             ):
                 start, end = max(start, videos[number].start), min(end, videos[number].end)
                 edges = np.linspace(start, end, max(math.ceil((end - start) / _LONGEST_SEGMENT), 0) + 1).tolist()
-                spans[is_held] += [Segment(number, *pair, file, file) for pair in pairwise(edges)]
-    return Split(videos, spans[False], spans[True], "video" if held else "time" if spans[True] else "none")
+                spans[is_held] += [Segment(number, *pair, file, takes[number]) for pair in pairwise(edges)]
+    train, held_out = spans[False], spans[True]
+    if store and not held and len(files) > 1:  # the files of one take may overlap, and each is cut by its own clock
+        held_out = _without_repeats(store, videos, held_out, train)
+    return Split(videos, train, held_out, "video" if held else "time" if held_out else "none")
 
 
 def videos_to_train_on(store: Store) -> list[Video]:
@@ -93,7 +108,7 @@ def videos_to_train_on(store: Store) -> list[Video]:
             recording = store.open(video)
             identity = hashlib.sha256(recording.jpeg(video.frame_count // 2) + recording.loudness.tobytes()).digest()
         originals.setdefault(identity, video)
-    return list(originals.values())
+    return [StoredVideo(**vars(video), store=store) for video in originals.values()]
 
 
 def seconds_of(segments: Sequence[Segment]) -> float:
@@ -101,12 +116,11 @@ def seconds_of(segments: Sequence[Segment]) -> float:
     return sum(segment.end - segment.start for segment in segments)
 
 
-def _held_out_videos(videos: Sequence[Video]) -> set[int]:
-    """Return the indices of the videos to hold out. There are none if whole videos would give too little."""
+def _held_out_videos(videos: Sequence[Video], takes: list[int]) -> set[int]:
+    """Return the indices of the videos to hold out. There are none if whole takes would give too little."""
     groups = defaultdict(list)
-    for number, video in enumerate(videos):
-        # A manifest may cut one file many ways, and those cuts are still one video.
-        groups[video.group or video.path].append(number)
+    for number, take in enumerate(takes):
+        groups[take].append(number)
     total = sum(video.duration for video in videos)
     held: set[int] = set()
     seconds, count = 0.0, 0
@@ -122,6 +136,21 @@ def _held_out_videos(videos: Sequence[Video]) -> set[int]:
     return held if grouped or seconds >= min(_MIN_SHARE * total, _ENOUGH_SECONDS) else set()
 
 
+def _without_repeats(
+    store: Store, videos: Sequence[Video], held_out: list[Segment], train: list[Segment]
+) -> list[Segment]:
+    """Return the `held_out` segments of which no sound is also in a `train` segment of another file."""
+    peaks = [peak_times(store.open(video)) for video in videos]
+
+    def hashes_of(segment: Segment) -> Hashes:
+        times = peaks[segment.video]
+        return sound_hashes(store.open(videos[segment.video]), times[(segment.start <= times) & (times < segment.end)])
+
+    trained = list(map(hashes_of, train))
+    table, files = HashTable(np.concatenate(trained)), np.repeat([part.file for part in train], list(map(len, trained)))
+    return [part for part in held_out if (files[table.matches(hashes_of(part))[:, 1]] == part.file).all()]
+
+
 def _shuffle_key(name: str) -> bytes:
     return hashlib.sha256(name.encode(errors="surrogatepass")).digest()
 
@@ -129,9 +158,9 @@ def _shuffle_key(name: str) -> bytes:
 def _cut_by_time(start: float, end: float, gap: float) -> list[tuple[float, float, bool]]:
     """Return `(start, end, is_held_out)` spans. The end of each of a few equal parts of the video is held out."""
     held_seconds = (end - start) * _HELD_OUT_SHARE
-    if held_seconds < _SHORTEST_GAP:
-        return [(start, end, False)]
     blocks = min(max(int(held_seconds / _SHORTEST_BLOCK), 1), _MAX_BLOCKS)
+    if held_seconds < _SHORTEST_GAP or held_seconds + (2 * blocks - 1) * gap > _MAX_SHARE * (end - start):
+        return [(start, end, False)]  # too short to leave enough on both sides
     part, parts = (end - start) / blocks, []
     for number in range(blocks):
         first, last = start + number * part, start + (number + 1) * part

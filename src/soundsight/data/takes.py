@@ -1,0 +1,176 @@
+"""Finds the videos that belong to one take, so that a split can keep them on one side.
+
+Two kinds of evidence join videos. Copies and overlapping cuts share their sound, which fingerprints prove. The
+consecutive parts of a take share only a look: their pictures and their timbre are far closer to each other than to the
+rest of the footage. A look that most of the footage has, such as that of a fixed rig, therefore joins nothing.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import scipy  # loads its parts on first use
+from numpy.typing import NDArray
+
+from soundsight.data.fingerprint import SAMPLE_RATE, Hashes, HashTable, peak_times, sound_hashes, thumbnail
+from soundsight.data.recording import Recording
+from soundsight.data.store import Store
+from soundsight.data.video import Video
+from soundsight.progress import track
+
+Features = NDArray[np.int8]  # whole numbers, so that distances are exact and alike on every machine
+
+_SHARED_SOUND = 0.25  # of the shorter video's peaks; less may be a jingle that many videos have
+_VIDEOS_AT_ONCE = 512
+
+# Distances are relative to that of a video's 64th neighbour, or of its median one in little footage.
+_NEIGHBOUR = 64
+_SURE, _LIKELY = 0.55, 0.68
+_MOST_LIKELY_JOINED = 8  # so that videos which are merely similar cannot form a long chain
+_WEIGHT_OF_TIMBRE, _CLOSEST_TIMBRE = 0.35, 0.5  # unrelated videos may sound alike, so timbre alone never decides
+_NOISE = 4.0  # a distance between features that re-encoding may cause
+
+_FRAMES = 5  # including the first and the last, which adjoin the neighbouring parts of a take
+_CELLS = 6
+_FLAT = 4  # of 255; a frame with no larger standard deviation is a fade or a lens cap
+_SPECTRA, _WINDOW = 48, np.hanning(1024).astype(np.float32)
+_BAND_EDGES = np.unique(np.rint(np.geomspace(2, 500, 49)).astype(int))
+
+
+class _Groups:
+    """Disjoint sets of videos. At first, those with one `group` from a manifest, or else of one file, are together."""
+
+    def __init__(self, videos: Sequence[Video]) -> None:
+        firsts: dict[object, int] = {}
+        self._parents = [firsts.setdefault(video.group or video.path, number) for number, video in enumerate(videos)]
+        self.sizes = Counter(firsts.values())  # how many of those first sets each now holds
+
+    def root(self, video: int) -> int:
+        while (parent := self._parents[video]) != video:
+            self._parents[video], video = self._parents[parent], parent
+        return video
+
+    def roots(self) -> list[int]:
+        return [self.root(video) for video in range(len(self._parents))]
+
+    def join(self, first: int, second: int, largest: float = np.inf) -> None:
+        kept, other = sorted((self.root(first), self.root(second)))
+        if kept != other and self.sizes[kept] + self.sizes[other] <= largest:
+            self._parents[other] = kept
+            self.sizes[kept] += self.sizes.pop(other)
+
+
+def find_takes(videos: Sequence[Video], store: Store | None) -> list[int]:
+    """Return the number of each video's take, counting from 0. Without a `store`, no content is compared.
+
+    Two videos that both have a `group` from a manifest are joined only if they share their sound.
+    """
+    groups = _Groups(videos)
+    if store and (count := len(groups.sizes)) > 1:
+        hashes, pictures, timbres = _describe(store, videos)
+        for first, second in _sharing_sound(hashes):
+            groups.join(first, second)
+        most_sure = min((count + 1) // 2, _NEIGHBOUR)
+        most_likely = min(max(count // 4, 3), _MOST_LIKELY_JOINED)
+        for distance, first, second in sorted(_alike(pictures, timbres, np.array(groups.roots()))):
+            if not (videos[first].group and videos[second].group):
+                groups.join(first, second, most_sure if distance < _SURE else most_likely)
+    return np.unique(groups.roots(), return_inverse=True)[1].tolist()
+
+
+def _describe(store: Store, videos: Sequence[Video]) -> tuple[list[Hashes], Features, Features]:
+    """Return each video's hashes of sound, and the (videos, samples, features) of the pictures and of the timbres."""
+    described = []
+    with track("Finding takes", len(videos)) as advance:
+        for recording in map(store.open, videos):
+            described.append((sound_hashes(recording, peak_times(recording)), _pictures(recording), _timbre(recording)))
+            advance(1)
+    hashes, pictures, timbres = zip(*described, strict=True)
+    return list(hashes), np.array(pictures), np.array(timbres)
+
+
+def _pictures(recording: Recording) -> Features:
+    """Return the coarse layout and the histogram of colours of a few frames, with shape (frames, features)."""
+    chosen = np.rint(np.linspace(0, len(recording.frame_times) - 1, _FRAMES)).astype(int)
+    distinct, places = np.unique(chosen, return_inverse=True)
+    frames = np.array([thumbnail(recording, frame) for frame in distinct], np.float32)[places]
+    contrast = frames.std((1, 2)).max(1)
+    frames[contrast <= _FLAT] = frames[contrast.argmax()]
+
+    cell = frames.shape[1] // _CELLS
+    cells = frames.reshape(_FRAMES, _CELLS, cell, _CELLS, cell, 3).mean((2, 4))
+    layout = (cells - cells.mean((1, 2), keepdims=True)).reshape(_FRAMES, -1)
+    layout /= np.linalg.norm(layout, axis=1, keepdims=True).clip(min=1)
+
+    red, green, blue = frames.reshape(_FRAMES, -1, 3).transpose(2, 0, 1)
+    brightness = _soft_bins((red + green + blue) / 3 / 51, 6)
+    reds, blues = (_soft_bins(3 + 1.2 * np.arcsinh((own - green) / 12), 7) for own in (red, blue))  # finest near grey
+    tints = (reds[..., None] * blues[..., None, :]).reshape(*red.shape, -1)
+    histogram = (brightness.mT @ tints).reshape(_FRAMES, -1) / red.shape[1]
+    return np.rint(127 * np.hstack([layout / 2, np.sqrt(histogram)])).astype(np.int8)
+
+
+def _soft_bins(values: NDArray[np.floating], bins: int) -> NDArray[np.floating]:
+    """Share each value between the two nearest of the bins 0, 1, 2 and so on, along a new last axis."""
+    return (1 - np.abs(values.clip(0, bins - 1)[..., None] - np.arange(bins, dtype=np.float32))).clip(min=0)
+
+
+def _timbre(recording: Recording) -> Features:
+    """Return the quiet, usual and loud level of each band of the sound in decibels, with shape (1, features)."""
+    length = len(_WINDOW) / SAMPLE_RATE
+    starts = np.linspace(recording.start, max(recording.end - length, recording.start), _SPECTRA)
+    windows = np.array([recording.sound(start, start + length, SAMPLE_RATE) for start in starts])
+    power = np.square(np.abs(scipy.fft.rfft(windows * _WINDOW)))
+    levels = 10 * np.log10(np.add.reduceat(power, _BAND_EDGES, axis=1)[:, :-1].clip(1e-7, 1e12))
+    return np.rint(np.quantile(levels, (0.2, 0.5, 0.9), axis=0)).astype(np.int8).reshape(1, -1)
+
+
+def _sharing_sound(hashes: list[Hashes]) -> Iterator[tuple[int, int]]:
+    """Yield each pair of videos of which the second has a good share of the first's sound."""
+    counts = np.array([len(own) for own in hashes])
+    owners, table = np.repeat(np.arange(len(hashes)), counts), HashTable(np.concatenate(hashes))
+    for video, own in enumerate(hashes):
+        peaks, found = table.matches(own).T
+        distinct = np.unique(peaks * len(hashes) + owners[found])  # a peak counts once, though the other repeats it
+        others, shared = np.unique(distinct % len(hashes), return_counts=True)
+        yield from ((video, other) for other in others[shared >= _SHARED_SOUND * len(own)].tolist())
+
+
+def _alike(pictures: Features, timbres: Features, groups: NDArray[np.intp]) -> Iterator[tuple[float, int, int]]:
+    """Yield the relative distance and the numbers of each pair of videos that look alike and are in different `groups`.
+
+    In much footage, a video is compared only with those whose names are near its own and with those most like it.
+    """
+    videos = np.arange(len(groups))
+    blocks = np.array_split(videos, -(-len(videos) // _VIDEOS_AT_ONCE))
+    if len(blocks) > 1:
+        blocks += _similar_blocks(pictures[:, _FRAMES // 2], videos)
+    for block in blocks:
+        apart = groups[block, None] != groups[block]
+        if apart.any():
+            timbre = _relative_distances(timbres[block], apart).clip(min=_CLOSEST_TIMBRE)
+            both = (1 - _WEIGHT_OF_TIMBRE) * _relative_distances(pictures[block], apart) + _WEIGHT_OF_TIMBRE * timbre
+            rows, columns = np.nonzero(np.triu(apart & (both < _LIKELY)))
+            yield from zip(both[rows, columns].tolist(), block[rows].tolist(), block[columns].tolist(), strict=True)
+
+
+def _similar_blocks(features: Features, videos: NDArray[np.intp]) -> list[NDArray[np.intp]]:
+    """Halve `videos` along the line between two that are far apart, until every part is small enough to compare."""
+    if len(videos) <= _VIDEOS_AT_ONCE:
+        return [videos]
+    own = features[videos].astype(np.float32)
+    first = own[(own @ own[0]).argmin()]
+    order = np.argsort(own @ (first - own[(own @ first).argmin()]), kind="stable")
+    return [block for half in np.array_split(videos[order], 2) for block in _similar_blocks(features, half)]
+
+
+def _relative_distances(features: Features, apart: NDArray[np.bool_]) -> NDArray[np.floating]:
+    """Return the (videos, videos) distances between the closest samples, divided by what is usual for both videos."""
+    videos, samples, _ = features.shape
+    rows = features.reshape(videos * samples, -1).astype(np.float32)
+    norms = np.square(rows).sum(1)
+    squares = (norms[:, None] - 2 * rows @ rows.T + norms).reshape(videos, samples, -1).min(1)
+    distances = np.sqrt(squares.reshape(videos, videos, samples).min(2) + _NOISE**2)
+    ranks = np.minimum(apart.sum(1) // 2, _NEIGHBOUR)
+    usual = np.sort(np.where(apart, distances, np.inf), axis=1)[np.arange(videos), ranks]
+    return distances / np.sqrt(usual[:, None] * usual)
