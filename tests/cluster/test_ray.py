@@ -32,7 +32,8 @@ def address(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as sockets:
         for name, value in LOOPBACK.items():
             patch.setenv(name, value)
-        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())  # or else Ray leaves one in the home folder
+        patch.setenv("RAY_AUTH_MODE", "token")  # as the docs say
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
         assert not import_module("ray._private.ray_constants").ENABLE_RAY_CLUSTER  # set as Ray is first imported
         here = Path(__file__).parent
         with subprocess.Popen(

@@ -90,6 +90,7 @@ def desk(cut_down, page, monkeypatch):
 def servers(monkeypatch):
     """`serve` returns once its page has loaded, and goes on in the background. Gives the ports."""
     ports, run = [], uvicorn.Server.run
+    monkeypatch.setenv("SOUNDSIGHT_TOKEN", "secret")
 
     def run_aside(server, sockets):
         listener = sockets[0].dup()
@@ -98,7 +99,8 @@ def servers(monkeypatch):
         stops.callback(thread.join)
         stops.callback(setattr, server, "should_exit", True)
         ports.append(str(listener.getsockname()[1]))
-        assert "<title>" in httpx.get(f"http://127.0.0.1:{ports[-1]}/", timeout=60, trust_env=False).text
+        address = f"http://127.0.0.1:{ports[-1]}/?token=secret"
+        assert "<title>" in httpx.get(address, timeout=60, trust_env=False, follow_redirects=True).text
 
     monkeypatch.setattr(uvicorn.Server, "run", run_aside)
     with ExitStack() as stops:
@@ -176,7 +178,7 @@ def test_every_other_block_parses(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("JOB_ID", "JOB_NODELIST", "NNODES"):
         monkeypatch.setenv(f"SLURM_{name}", "1")
-    programs = dict.fromkeys(["ray", "srun", "torchrun", "scontrol", "head", "openssl", "hf"], parse_launched)
+    programs = dict.fromkeys(["ray", "srun", "torchrun", "scontrol", "head", "cat", "openssl", "hf"], parse_launched)
     programs |= {"soundsight": parse, "python": check_benchmark, "make": check_make}
     others = [block for block in blocks_of(PAGES[page]) if not is_run(page, block)]
     assert all(any(words in block.text for block in others) for words in NOT_RUN.get(page, ()))

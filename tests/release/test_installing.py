@@ -92,7 +92,9 @@ def test_a_git_url_installs_the_same_files_and_the_demo_and_the_page_work(from_g
     with subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE, text=True, env=environment()) as server:
         try:
             address = server.stdout.readline().removeprefix("Open ").strip()
-            with httpx.Client(base_url=address, timeout=60, trust_env=False) as browser:
+            with httpx.Client(base_url=address.partition("?")[0], timeout=60, trust_env=False) as browser:
+                assert browser.get("api/library").status_code == 401
+                browser.get(address)
                 for name, content in files_of(PACKAGE / "web/page").items():
                     assert browser.get(name.as_posix()).content == content
                 sound = (tmp_path / "soundsight-demo/examples/other-sound.wav").read_bytes()

@@ -97,7 +97,7 @@ def start_server():
 
 @pytest.fixture(scope="session")
 def address(archive, start_server):
-    with start_server(archive.out) as running:
+    with start_server(archive.out, "--no-token") as running:
         yield running
 
 

@@ -136,3 +136,14 @@ def test_a_failure_is_shown_with_its_remedy(page, address):
     page.goto(f"{address}#/search?upload=forgotten&by=sounds")
     expect(page.get_by_role("alert")).to_contain_text("Give it the file again")
     assert "404" in page.problems.pop()
+
+
+def test_by_default_only_the_printed_address_opens_the_page(page, archive, start_server):
+    with start_server(archive.out) as printed:
+        bare, _, token = printed.partition("?token=")
+        assert len(token) >= 32
+        assert page.request.get(f"{bare}api/videos").status == 401
+        page.goto(printed)
+        page.wait_for_load_state("networkidle")
+        assert page.url.partition("#")[0] == bare
+        assert page.request.get(f"{bare}api/videos").json()["videos"]

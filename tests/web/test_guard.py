@@ -61,7 +61,7 @@ def test_a_token_opens_the_page_and_the_api_and_nothing_else_does(archive, conne
 
 @pytest.mark.parametrize(("host", "token"), [("0.0.0.0", None), ("::", None), ("", None), ("0.0.0.0", "")])
 def test_any_other_address_needs_a_token(host, token):
-    with pytest.raises(soundsight.SoundsightError, match="--token"):
+    with pytest.raises(soundsight.SoundsightError, match="-token"):
         Access(host, token)
 
 

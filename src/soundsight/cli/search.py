@@ -76,8 +76,11 @@ def _hits_table(hits: list["Hit"]) -> str:
 def serve(
     folder: Annotated[Path, Argument(help="The output folder of `run`, or an index.", show_default=False)],
     port: Annotated[int, Option(help="0 takes any free port.")] = 8765,
-    host: Annotated[str, Option(help="The address to listen on. Any but this machine's needs --token.")] = "127.0.0.1",
-    token: Annotated[str | None, Option(envvar="SOUNDSIGHT_TOKEN", help="A secret that visitors must give.")] = None,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    token: Annotated[
+        str | None, Option(envvar="SOUNDSIGHT_TOKEN", help="The secret that visitors must give; random by default.")
+    ] = None,
+    no_token: Annotated[bool, Option("--no-token", help="Let in every account on this machine.")] = False,
     device: options.Device = "auto",
 ) -> None:
     """Browse, search and watch footage in a web browser."""

@@ -44,7 +44,7 @@ class Access:
         if not self.is_local and self.token is None:
             raise SoundsightError(
                 f"Listening on {self.host} lets other machines see the footage, so it needs a token. "
-                f"Add one, such as --token {secrets.token_hex(16)}"
+                "Leave --no-token out."
             )
 
     @property

@@ -2,6 +2,7 @@
 
 import errno
 import mimetypes
+import secrets
 import socket
 import tempfile
 from collections.abc import AsyncIterator
@@ -32,21 +33,28 @@ mimetypes.add_type("text/javascript", ".js")  # Windows often says text/plain, w
 
 
 def serve(
-    folder: PathLike, *, port: int = 8765, host: str = "127.0.0.1", token: str | None = None, device: str = "auto"
+    folder: PathLike,
+    *,
+    port: int = 8765,
+    host: str = "127.0.0.1",
+    token: str | None = None,
+    no_token: bool = False,
+    device: str = "auto",
 ) -> None:
     """Print the address of a web page for browsing and searching an index, and serve it until interrupted.
 
     Args:
         folder: An index, or the output folder of `run`.
         port: The port to listen on, or 0 for any free one.
-        host: The address to listen on. Any but a loopback address needs a `token`.
-        token: A secret that visitors must give. The printed address includes it.
+        host: The address to listen on.
+        token: A secret that visitors must give. The default is a new random one. The printed address includes it.
+        no_token: Whether to let in every account on this machine without a token. It needs a loopback `host`.
         device: Where the model runs: "auto", "cpu", "cuda", "cuda:N" or "mps".
 
     Raises:
-        SoundsightError: The index cannot be opened, the address cannot be used, or the token is missing or invalid.
+        SoundsightError: The index cannot be opened, the address cannot be used, or the token is invalid.
     """
-    access = Access(host, token)
+    access = Access(host, None if no_token else secrets.token_hex(24) if token is None else token)
     with _listen(host, port) as listener:
         app = create_app(Path(folder), access, device)
         config = uvicorn.Config(
