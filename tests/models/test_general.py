@@ -216,11 +216,8 @@ def test_without_a_sound_model_it_searches_and_says_what_else_needs(desk, deaf_i
 
 def test_the_variable_names_the_sound_model_and_spares_other_recipes(desk, model, scene_store, tmp_path, monkeypatch):
     monkeypatch.setenv("SOUNDSIGHT_SOUND_MODEL", str(desk / "yamnet.h5"))
-    (found,) = soundsight.match(desk / "videos/red ball.mp4", workers=1)
-    assert found.basis == "unseen"
-    assert found.score == pytest.approx(
-        model.match([picture_of(KINDS[0])], [voice_of(KINDS[0])], RATE).item(), abs=0.03
-    )
+    (found,), (named,) = (soundsight.match(desk / "videos/red ball.mp4", one, workers=1) for one in (None, model))
+    assert (found.basis, found.score) == ("unseen", named.score)
     scratch = soundsight.train(scene_store, tmp_path / "model", recipe="scratch", steps=1)
     with pytest.raises(SoundsightError, match="either --model or --sound-model"):
         soundsight.match(desk / "videos", scratch, sound_model=desk / "yamnet.h5")

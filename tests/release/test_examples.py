@@ -8,9 +8,9 @@ import sys
 import threading
 from contextlib import ExitStack, chdir, nullcontext
 from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import patch
 
+import h5py
 import httpx
 import numpy as np
 import pytest
@@ -121,7 +121,8 @@ def names_for(page, monkeypatch):
         return {}
     frames, samples = np.zeros((30, 48, 64, 3), np.uint8), np.random.default_rng(0).normal(0, 0.1, (48000, 2))
     file = {"data": {"demo_0": {"camera": frames, "mic": samples}}}
-    monkeypatch.setitem(sys.modules, "h5py", SimpleNamespace(File={"demos.hdf5": file}.get))
+    real = h5py.File
+    monkeypatch.setattr(h5py, "File", lambda name, *mode: file if name == "demos.hdf5" else real(name, *mode))
     return {"soundsight": soundsight, "frames": frames, "samples": samples}
 
 
