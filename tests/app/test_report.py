@@ -11,7 +11,7 @@ import soundsight
 from soundsight import report
 from soundsight.app.scenes import SAMPLE_RATE, SIZE, Scene, voice
 from soundsight.data.onsets import Onsets
-from soundsight.data.split import split_footage
+from soundsight.data.split import split_footage, videos_to_train_on
 from soundsight.data.video import Video
 from soundsight.media import Source, VideoWriter, decode_jpeg, write_wav
 from soundsight.report import write_report
@@ -71,7 +71,7 @@ def test_the_page_has_every_part_and_stands_alone(scenes, tmp_path):
 
 
 def test_queries_are_held_out_and_never_meet_their_own_video(scenes):
-    split, examples = split_footage(scenes[0].videos), Examples(*scenes)
+    split, examples = split_footage(videos_to_train_on(scenes[0])), Examples(*scenes)
     assert {query.video for query in examples.queries} <= {split.videos[segment.video] for segment in split.held_out}
     searches, heatmaps = examples.searches("picture", "frames"), examples.heatmaps()
     assert [len(hits) for _, hits in searches] == [4, 4, 4] and len(heatmaps) == 6

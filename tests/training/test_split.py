@@ -1,6 +1,8 @@
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -22,14 +24,24 @@ def sides(split):
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
-@given(st.lists(st.floats(0.1, 2000), min_size=1, max_size=30))
-def test_no_moment_is_on_both_sides(durations):
-    split = split_footage(videos(*durations))
+@given(st.lists(st.floats(0.1, 2000), min_size=1, max_size=30), st.floats(0, 60))
+def test_no_moment_is_on_both_sides(durations, span):
+    split, gap = split_footage(videos(*durations), span), max(span, 1) - 0.001
     assert seconds_of(split.train) >= 0.49 * sum(durations)
     for held in split.held_out:
         for trained in (segment for segment in split.train if segment.video == held.video):
             assert split.by == "time"
-            assert trained.end <= held.start - 0.999 or trained.start >= held.end + 0.999
+            assert trained.end <= held.start - gap or trained.start >= held.end + gap
+
+
+@pytest.mark.parametrize("span", [0.64, 5, 12, 60])
+@pytest.mark.parametrize("duration", [0.5, 6, 7, 15, 40, 140, 3600])
+def test_a_split_by_time_leaves_a_span_around_each_block_and_half_to_train_on(duration, span):
+    split, gap = split_footage(videos(duration), span), max(span, 1) - 0.001
+    assert seconds_of(split.train) >= duration / 2
+    assert split.by == ("time" if duration > max(6.7, 2.9 * span) else "none")
+    for held, trained in product(split.held_out, split.train):
+        assert trained.end <= held.start - gap or trained.start >= held.end + gap
 
 
 def test_many_videos_are_split_by_video():

@@ -7,6 +7,7 @@ changes only a few bits, and from which neither picture nor sound can be rebuilt
 
 import hashlib
 import io
+import math
 
 import numpy as np
 import scipy  # loads `ndimage` on first use
@@ -20,7 +21,8 @@ from soundsight.media.types import Pixels, Times
 Hashes = NDArray[np.uint8]  # one row of bytes for each peak
 
 SAMPLE_RATE = 16_000
-SOUND_BYTES, PICTURE_BYTES = 16, 8
+_SOUND_BYTES, _PICTURE_BYTES = 16, 8
+ROW_BYTES = _SOUND_BYTES + _PICTURE_BYTES
 _SAME_SOUND, _SAME_PICTURE = 24, 18  # the most bits that may differ; by chance, half of them do
 
 _STEP = 32  # samples in one step of the envelope
@@ -32,27 +34,26 @@ _REACH = (_WINDOW_STARTS[-1] + len(_WINDOW)) / 2 / SAMPLE_RATE  # seconds that a
 _BAND_EDGES = np.rint(np.geomspace(200, 4000, 18) * len(_WINDOW) / SAMPLE_RATE).astype(int)
 _THUMBNAIL_SIZE, _HASHED_SIZE = 24, 6
 # These signs come from a digest, since saved models need the same ones with every version of NumPy.
-_DIGEST = hashlib.shake_128(b"soundsight").digest(3 * _HASHED_SIZE**2 * PICTURE_BYTES)
-_PROJECTION = np.unpackbits(np.frombuffer(_DIGEST, np.uint8)).reshape(-1, 8 * PICTURE_BYTES) - 0.5
-_PARTS = SOUND_BYTES // 2
+_DIGEST = hashlib.shake_128(b"soundsight").digest(3 * _HASHED_SIZE**2 * _PICTURE_BYTES)
+_PROJECTION = np.unpackbits(np.frombuffer(_DIGEST, np.uint8)).reshape(-1, 8 * _PICTURE_BYTES) - 0.5
+_PARTS = _SOUND_BYTES // 2
 _MOST_CANDIDATES = 64  # for one part of one hash
 
 
-def fingerprint(recording: Recording, most: int | None = None) -> Hashes:
-    """Return a row for each peak, or for the `most` that are evenly spread: its sound's hash, then its picture's."""
-    times = peak_times(recording)
-    if most is not None and len(times) > most:
-        times = times[((np.arange(most) + 0.5) * len(times) / most).astype(int)]
+def fingerprint(recording: Recording, times: Times | None = None) -> Hashes:
+    """Return a row for each peak, or for those at `times`: the hash of its sound, and then that of its picture."""
+    times = peak_times(recording) if times is None else times
     frames = nearest(recording.frame_times, times)
     return np.hstack([sound_hashes(recording, times), _picture_hashes(recording, frames)])
 
 
-def peak_times(recording: Recording) -> Times:
-    """Return the times at which the sound is louder than at any other within half a second."""
+def peak_times(recording: Recording, start: float = 0.0, end: float = math.inf) -> Times:
+    """Return the times from `start` to `end` at which the sound is louder than at any other within half a second."""
+    start, end = max(start, recording.start), min(end, recording.end)
     per_second = SAMPLE_RATE // _STEP
     energies = []
-    for start in np.arange(recording.start, recording.end, _SECONDS_AT_ONCE):
-        sound = recording.sound(start, min(start + _SECONDS_AT_ONCE, recording.end), SAMPLE_RATE)
+    for first in np.arange(start, end, _SECONDS_AT_ONCE):
+        sound = recording.sound(first, min(first + _SECONDS_AT_ONCE, end), SAMPLE_RATE)
         steps = sound[: len(sound) // _STEP * _STEP].reshape(-1, _STEP)
         energies.append(np.einsum("ij,ij->i", steps, steps, dtype=float))
     envelope = scipy.ndimage.gaussian_filter1d(np.concatenate(energies), _SMOOTHING * per_second, mode="constant")
@@ -61,7 +62,7 @@ def peak_times(recording: Recording) -> Times:
     highest = scipy.ndimage.maximum_filter1d(envelope, 2 * round(_PEAKS_APART * per_second) + 1)
     peaks = np.flatnonzero((envelope == highest) & (envelope > 0))
     peaks = peaks[np.diff(peaks, prepend=-per_second) > _PEAKS_APART * per_second]  # a steady tone has many ties
-    return recording.start + (peaks + 0.5) / per_second
+    return start + (peaks + 0.5) / per_second
 
 
 def sound_hashes(recording: Recording, times: Times) -> Hashes:
@@ -69,7 +70,7 @@ def sound_hashes(recording: Recording, times: Times) -> Hashes:
 
     This is the hash of Haitsma and Kalker, "A Highly Robust Audio Fingerprinting System" (2002).
     """
-    hashes = np.empty((len(times), SOUND_BYTES), np.uint8)
+    hashes = np.empty((len(times), _SOUND_BYTES), np.uint8)
     places = _WINDOW_STARTS[:, None] + np.arange(len(_WINDOW))
     for row, time in enumerate(times):
         sound = recording.sound(time - _REACH, time + _REACH, SAMPLE_RATE)
@@ -91,7 +92,7 @@ def thumbnail(recording: Recording, frame: int) -> Pixels:
 
 def _picture_hashes(recording: Recording, frames: NDArray[np.intp]) -> Hashes:
     """Hash each frame with the signs of fixed projections of its coarse layout."""
-    hashes = np.empty((len(frames), PICTURE_BYTES), np.uint8)
+    hashes = np.empty((len(frames), _PICTURE_BYTES), np.uint8)
     for row, frame in enumerate(frames):
         cells = thumbnail(recording, frame).reshape(_HASHED_SIZE, -1, _HASHED_SIZE, _THUMBNAIL_SIZE // _HASHED_SIZE, 3)
         layout = cells.mean((1, 3))
@@ -123,11 +124,11 @@ class HashTable:
         asked = np.repeat(np.arange(len(wanted)) // _PARTS, counts)
         found = self._owners[np.arange(len(asked)) + np.repeat(first - counts.cumsum() + counts, counts)]
         differing = np.bitwise_count(rows[asked] ^ self._rows[found])
-        sound, picture = differing[:, :SOUND_BYTES].sum(1), differing[:, SOUND_BYTES:].sum(1)
+        sound, picture = differing[:, :_SOUND_BYTES].sum(1), differing[:, _SOUND_BYTES:].sum(1)
         pairs = (asked * len(self._rows) + found)[(sound <= _SAME_SOUND) & (picture <= _SAME_PICTURE)]
         return np.stack(np.divmod(np.unique(pairs), len(self._rows)), 1)
 
 
 def _parts(rows: Hashes) -> NDArray[np.uint32]:
     """Return the hashes of sound in parts of 16 bits, each marked with its place, with shape (rows, parts)."""
-    return np.ascontiguousarray(rows[:, :SOUND_BYTES]).view("<u2") + (np.arange(_PARTS, dtype=np.uint32) << 16)
+    return np.ascontiguousarray(rows[:, :_SOUND_BYTES]).view("<u2") + (np.arange(_PARTS, dtype=np.uint32) << 16)

@@ -92,7 +92,8 @@ def split_footage(videos: Sequence[Video], span: float = _SHORTEST_GAP) -> Split
                 edges = np.linspace(start, end, max(math.ceil((end - start) / _LONGEST_SEGMENT), 0) + 1).tolist()
                 spans[is_held] += [Segment(number, *pair, file, takes[number]) for pair in pairwise(edges)]
     train, held_out = spans[False], spans[True]
-    if store and not held and len(files) > 1:  # the files of one take may overlap, and each is cut by its own clock
+    # The files of one take may overlap, and each is cut by its own clock.
+    if store and held_out and not held and len(files) > 1:
         held_out = _without_repeats(store, videos, held_out, train)
     return Split(videos, train, held_out, "video" if held else "time" if held_out else "none")
 

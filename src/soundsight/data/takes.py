@@ -16,11 +16,13 @@ from soundsight.data.fingerprint import SAMPLE_RATE, Hashes, HashTable, peak_tim
 from soundsight.data.recording import Recording
 from soundsight.data.store import Store
 from soundsight.data.video import Video
+from soundsight.media.types import Times
 from soundsight.progress import track
 
 Features = NDArray[np.int8]  # whole numbers, so that distances are exact and alike on every machine
 
-_SHARED_SOUND = 0.25  # of the shorter video's peaks; less may be a jingle that many videos have
+_COMMON = 5  # a sound that this many videos have may be a jingle or a stock effect, which shows no overlap
+_JITTER = 0.02  # seconds by which re-encoding may move a peak
 _VIDEOS_AT_ONCE = 512
 
 # Distances are relative to that of a video's 64th neighbour, or of its median one in little footage.
@@ -67,26 +69,24 @@ def find_takes(videos: Sequence[Video], store: Store | None) -> list[int]:
     """
     groups = _Groups(videos)
     if store and (count := len(groups.sizes)) > 1:
-        hashes, pictures, timbres = _describe(store, videos)
-        for first, second in _sharing_sound(hashes):
-            groups.join(first, second)
+        times, hashes, pictures, timbres = zip(*_describe(store, videos), strict=True)
+        for first, second, is_copy in _sharing_sound(times, hashes):
+            groups.join(first, second, np.inf if is_copy else _NEIGHBOUR)
         most_sure = min((count + 1) // 2, _NEIGHBOUR)
         most_likely = min(max(count // 4, 3), _MOST_LIKELY_JOINED)
-        for distance, first, second in sorted(_alike(pictures, timbres, np.array(groups.roots()))):
+        for distance, first, second in sorted(_alike(np.array(pictures), np.array(timbres), np.array(groups.roots()))):
             if not (videos[first].group and videos[second].group):
                 groups.join(first, second, most_sure if distance < _SURE else most_likely)
     return np.unique(groups.roots(), return_inverse=True)[1].tolist()
 
 
-def _describe(store: Store, videos: Sequence[Video]) -> tuple[list[Hashes], Features, Features]:
-    """Return each video's hashes of sound, and the (videos, samples, features) of the pictures and of the timbres."""
-    described = []
+def _describe(store: Store, videos: Sequence[Video]) -> Iterator[tuple[Times, Hashes, Features, Features]]:
+    """Yield the times of each video's peaks, the hashes of their sound, and its pictures and timbre."""
     with track("Finding takes", len(videos)) as advance:
         for recording in map(store.open, videos):
-            described.append((sound_hashes(recording, peak_times(recording)), _pictures(recording), _timbre(recording)))
+            times = peak_times(recording)
+            yield times, sound_hashes(recording, times), _pictures(recording), _timbre(recording)
             advance(1)
-    hashes, pictures, timbres = zip(*described, strict=True)
-    return list(hashes), np.array(pictures), np.array(timbres)
 
 
 def _pictures(recording: Recording) -> Features:
@@ -125,15 +125,19 @@ def _timbre(recording: Recording) -> Features:
     return np.rint(np.quantile(levels, (0.2, 0.5, 0.9), axis=0)).astype(np.int8).reshape(1, -1)
 
 
-def _sharing_sound(hashes: list[Hashes]) -> Iterator[tuple[int, int]]:
-    """Yield each pair of videos of which the second has a good share of the first's sound."""
-    counts = np.array([len(own) for own in hashes])
-    owners, table = np.repeat(np.arange(len(hashes)), counts), HashTable(np.concatenate(hashes))
+def _sharing_sound(times: Sequence[Times], hashes: Sequence[Hashes]) -> Iterator[tuple[int, int, bool]]:
+    """Yield each pair of videos that overlap, and whether most of the first's peaks recur in step in the second."""
+    owners = np.repeat(np.arange(len(hashes)), [len(own) for own in hashes])
+    table, all_times = HashTable(np.concatenate(hashes)), np.concatenate(times)
+    beyond = 4 * all_times.max(initial=1)  # so that the offsets of different videos never mix
     for video, own in enumerate(hashes):
         peaks, found = table.matches(own).T
-        distinct = np.unique(peaks * len(hashes) + owners[found])  # a peak counts once, though the other repeats it
-        others, shared = np.unique(distinct % len(hashes), return_counts=True)
-        yield from ((video, other) for other in others[shared >= _SHARED_SOUND * len(own)].tolist())
+        offsets = owners[found] * beyond + all_times[found] - times[video][peaks]
+        in_order = np.sort(offsets)
+        in_step = in_order.searchsorted(offsets + _JITTER) - in_order.searchsorted(offsets - _JITTER)
+        yield from ((video, other, True) for other in np.unique(owners[found[in_step > len(own) / 2]]).tolist())
+        peaks, others = np.divmod(np.unique(peaks * len(hashes) + owners[found]), len(hashes))
+        yield from ((video, other, False) for other in np.unique(others[np.bincount(peaks)[peaks] < _COMMON]).tolist())
 
 
 def _alike(pictures: Features, timbres: Features, groups: NDArray[np.intp]) -> Iterator[tuple[float, int, int]]:

@@ -1,7 +1,7 @@
 """The state that all evaluation tasks share: the items, the models to score, and the means to encode the items."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
@@ -11,7 +11,7 @@ from soundsight.data.pool import Lost, Report, WorkerPool
 from soundsight.data.store import Store
 from soundsight.errors import SoundsightError
 from soundsight.evaluation.arrays import ExternalOutputs
-from soundsight.evaluation.decoding import NetworkInputs, decode_cuts, map_in_order
+from soundsight.evaluation.decoding import NetworkInputs, decode_cuts, fingerprint_cut, map_in_order
 from soundsight.evaluation.items import Cut, InputKind, Item, Missing
 from soundsight.evaluation.ontology import Ontology
 from soundsight.evaluation.results import Metrics, Result, describe_missing, metric_names
@@ -20,13 +20,13 @@ from soundsight.models.encode import Encoders, MomentInputs, batched, encode_mom
 from soundsight.models.model import Model
 from soundsight.models.network import EncoderOutput, join
 from soundsight.models.queries import as_windows
-from soundsight.models.saved import fold_of
 from soundsight.progress import count
 
 _Decode = Callable[[list[Cut], Report], list[NetworkInputs]]
 
 _MOMENTS_PER_TASK = 10
 _BATCH_WITHOUT_MODELS = 64
+_MOST_FINGERPRINTS = 100
 _PROBES, _FEWEST_NEIGHBOURS = 4096, 4  # how many nearby file sizes to try, in all and for each file
 _DEVIATIONS_ABOVE_CHANCE = 4  # standard deviations
 
@@ -135,7 +135,7 @@ class EvalContext:
         """Return a task's result, adding a row for each skipped model and any warning about training footage."""
         measures = metric_names(rows)
         skipped_rows = {name: dict.fromkeys(measures, Metric(reason=reason)) for name, reason in self.skipped.items()}
-        warnings = training_overlap_warnings(self.models, self.items)
+        warnings = training_overlap_warnings(self.pool, self.models, self.items)
         return Result(task, counts, rows | skipped_rows, self.missing, [*notes, *warnings])
 
     def _decode(
@@ -163,20 +163,30 @@ class EvalContext:
                 yield from zip(some, results, strict=True)
 
 
-def training_overlap_warnings(models: Mapping[str, Model], items: Iterable[Item]) -> Iterator[str]:
-    """Yield a warning for each model that seems to have trained on the videos of `items`.
-
-    A model remembers its training files only by their sizes, and among many files some sizes match by chance. The
-    number of such matches is estimated from sizes that are a few bytes larger.
-    """
-    sizes = {item.picture.file_size for item in items if item.picture.end}
-    neighbours = max(_PROBES // max(len(sizes), 1), _FEWEST_NEIGHBOURS)
+def training_overlap_warnings(pool: WorkerPool, models: Mapping[str, Model], items: Iterable[Item]) -> Iterator[str]:
+    """Yield a warning for each model that trained on the videos of `items`. Of many videos, a sample is checked."""
+    cuts = list({(cut.source, cut.start): cut for item in items if (cut := item.picture).end}.values())
+    sample = cuts[:: max(math.ceil(len(cuts) / _MOST_FINGERPRINTS), 1)]
+    fingerprints = []
+    if any(len(model.trained_on.rows) for model in models.values()):
+        results = map_in_order(pool, "Looking for training videos", fingerprint_cut, sample)
+        fingerprints = [rows for _, rows in results if not isinstance(rows, Lost)]
+    sizes = {cut.file_size for cut in cuts}
+    remedy = "so its scores are too high. Give footage that it has not seen."
     for name, model in models.items():
-        steps = range(1 + neighbours)
-        known, *nearby = (sum(fold_of(size + step, model.weights) is not None for size in sizes) for step in steps)
-        chance = sum(nearby) / neighbours
-        if known > chance + _DEVIATIONS_ABOVE_CHANCE * math.sqrt(chance):
-            yield (
-                f"Warning: going by their sizes, {name} trained on {known:,} of these {count(len(sizes), 'file')}, "
-                "so its scores are too high. Give footage that it has not seen."
-            )
+        if known := sum(model.trained_on.fold_of_fingerprint(rows) is not None for rows in fingerprints):
+            yield f"Warning: {name} trained on {known:,} of {count(len(sample), 'video')} checked, {remedy}"
+        elif known := _count_known_sizes(sizes, model.trained_on.sizes):
+            files = count(len(sizes), "file")
+            yield f"Warning: going by their sizes, {name} trained on {known:,} of these {files}, {remedy}"
+
+
+def _count_known_sizes(sizes: set[int], trained: Container[int]) -> int:
+    """Return how many `sizes` are those of `trained` files, or 0 if chance explains them.
+
+    Among many files some sizes match by chance. Their number is estimated from sizes that are a few bytes larger.
+    """
+    neighbours = max(_PROBES // max(len(sizes), 1), _FEWEST_NEIGHBOURS)
+    known, *nearby = (sum(size + step in trained for size in sizes) for step in range(1 + neighbours))
+    chance = sum(nearby) / neighbours
+    return known if known > chance + _DEVIATIONS_ABOVE_CHANCE * math.sqrt(chance) else 0

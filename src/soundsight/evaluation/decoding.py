@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from soundsight.data.entry import stamps_of
+from soundsight.data.fingerprint import Hashes, fingerprint, peak_times
 from soundsight.data.pool import Lost, Report, WorkerPool
-from soundsight.data.recording import Recording
+from soundsight.data.recording import Recording, Sampling, temporary_recording
 from soundsight.errors import SoundsightError
 from soundsight.evaluation.items import Cut, InputKind
 from soundsight.media import Clip, MediaError, Source, probe
@@ -29,6 +30,7 @@ NetworkInputs = dict[Inputs, NDArray[Any]]  # a resized frame stack, or sound sa
 
 NOT_MEDIA = "it is not a video, sound or image file"
 _MOST_AHEAD = 256  # limits how many results pile up in memory behind a task that hangs
+_FINGERPRINT_SECONDS = 30
 
 
 class FileInfo(NamedTuple):
@@ -100,6 +102,17 @@ def decode_cuts(
             results.append({inputs: inputs.fit(_read_picture(media, cut, inputs), keep_shape) for inputs in kinds})
         report(len(results) / len(cuts))
     return results
+
+
+def fingerprint_cut(cut: Cut, report: Report) -> Hashes:
+    """Return the fingerprint of a cut's own picture and sound. Of a long cut, only the start is read."""
+    assert cut.source and cut.end
+    end = min(cut.end, cut.start + _FINGERPRINT_SECONDS)
+    if cut.stored:
+        recording = Recording(cut.source.path)
+        return fingerprint(recording, peak_times(recording, cut.start, end))
+    with temporary_recording(cut.source, cut.start, end, Sampling()) as recording:
+        return fingerprint(recording)
 
 
 def _open(cut: Cut) -> Recording | Clip:

@@ -121,6 +121,11 @@ class Model:
         vocabulary = saved.under("picture.vocabulary", self.weights)
         return TextEncoder(spec, vocabulary["mean"], vocabulary["tags"], self.device)
 
+    @cached_property
+    def trained_on(self) -> saved.TrainedOn:
+        """The record by which the model recognises the videos that it trained on."""
+        return saved.TrainedOn(self.weights)
+
     @property
     def is_reliable(self) -> bool:
         """Whether the model can tell what is in view, by learning or by general knowledge."""
@@ -269,20 +274,22 @@ class Model:
 
     def unseen(self, store: Store, split: Split, segments: list[Segment]) -> list[Segment]:
         """Return those of a split's `segments` whose videos this model never trained on."""
-        return [part for part in segments if saved.fold_of(split.videos[part.video].size, self.weights) is None]
+        videos = {part.video: split.videos[part.video] for part in segments}
+        folds = {number: self.trained_on.fold_of(video, store.open(video)) for number, video in videos.items()}
+        return [part for part in segments if folds[part.video] is None]
 
     def model_without(self, video: Video, recording: Recording) -> "Model | None":
         """Return a model that was not trained on a video, so that its scores for that video are unbiased.
 
         Args:
-            video: The video to score. It is recognised by the size of its file.
-            recording: Its decoded picture and sound.
+            video: The video to score.
+            recording: Its decoded picture and sound, by which it is recognised.
 
         Returns:
             This model if it never trained on the video. Otherwise a copy with the cross-validation heads that were
             fitted without the video, or None if the model has no such heads.
         """
-        fold = saved.fold_of(video.size, self.weights)
+        fold = self.trained_on.fold_of(video, recording)
         if fold is None or not self.card.folds:
             return self if fold is None else None
         if fold not in self._fold_models:

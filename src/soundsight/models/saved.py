@@ -7,11 +7,12 @@ self-contained: then their files are under `trunks/`.
 
 import hashlib
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
@@ -20,6 +21,9 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from soundsight import folders
+from soundsight.data.fingerprint import ROW_BYTES, Hashes, HashTable, fingerprint
+from soundsight.data.recording import Recording
+from soundsight.data.video import Video
 from soundsight.errors import SoundsightError, is_out_of_memory
 from soundsight.models.card import Card
 from soundsight.models.hub import checksum, fetch
@@ -29,7 +33,8 @@ from soundsight.models.trunks.base import COPIES, Trunk, specs_of
 FORMAT_VERSION = 2
 WEIGHTS, HEADER = "model.safetensors", "model.json"
 GRAPHS = {part: f"{part}.onnx" for part in ("picture", "sound", "match")}  # the ONNX files that `export` adds
-_SIZES, _FOLDS = "trained_on.sizes", "trained_on.folds"
+_FINGERPRINTS, _FINGERPRINT_FOLDS = "trained_on.fingerprints", "trained_on.fingerprint_folds"
+_SIZES, _SIZE_FOLDS = "trained_on.sizes", "trained_on.folds"  # all that format version 1 knew of its training files
 
 Part = TypeVar("Part", bound=nn.Module)
 AnyArchitecture = TypeVar("AnyArchitecture", bound=BaseModel)
@@ -103,25 +108,59 @@ def save_model(folder: Path, card: Card, tensors: dict[str, Tensor]) -> None:
     folders.write_header(folder, "model", FORMAT_VERSION, card.model_dump(mode="json"))
 
 
-def pack_folds(folds: dict[int, int], heads: list[dict[str, Tensor]], earlier: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Return the tensors that record which files a model trained on, along with its cross-validation heads.
+def pack_folds(
+    folds: dict[bytes, int], heads: list[dict[str, Tensor]], earlier: dict[str, Tensor]
+) -> dict[str, Tensor]:
+    """Return the tensors that record which videos a model trained on, along with its cross-validation heads.
 
     Args:
-        folds: The fold of each training file, by the file's size in bytes.
+        folds: The fold of each training video, by rows of its `fingerprint`.
         heads: For each fold, the weights that were fitted without it.
-        earlier: The tensors of the model that training started from, or an empty dict. Its files go in fold 0.
+        earlier: The tensors of the model that training started from, or an empty dict. Its other videos go in fold 0.
     """
-    folds = dict.fromkeys(earlier[_SIZES].tolist() if earlier else [], 0) | folds
-    sizes = sorted(folds)
-    tensors = {_SIZES: torch.tensor(sizes, dtype=torch.int64), _FOLDS: torch.tensor([folds[s] for s in sizes]).byte()}
+    before = TrainedOn(earlier).rows
+    rows = _as_rows(folds)
+    repeated = HashTable(rows).matches(before)[:, 0]
+    folds = dict.fromkeys(map(bytes, np.delete(before, repeated, axis=0)), 0) | folds
+    in_order = sorted(folds)  # which hides the order of the videos, and which rows belong together
+    sizes = earlier.get(_SIZES, torch.empty(0, dtype=torch.int64))
+    tensors = {
+        _FINGERPRINTS: torch.tensor(_as_rows(in_order)),
+        _FINGERPRINT_FOLDS: torch.tensor([folds[row] for row in in_order]).byte(),
+        _SIZES: sizes,
+        _SIZE_FOLDS: torch.zeros_like(sizes).byte(),
+    }
     return tensors | {f"fold{fold}.{name}": value for fold, head in enumerate(heads) for name, value in head.items()}
 
 
-def fold_of(size: int, tensors: dict[str, Tensor]) -> int | None:
-    """Return the fold of the training file of `size` bytes, or None if the model trained on no such file."""
-    sizes = tensors[_SIZES]
-    place = int(torch.searchsorted(sizes, size))
-    return int(tensors[_FOLDS][place]) if place < len(sizes) and sizes[place] == size else None
+def _as_rows(rows: Iterable[bytes]) -> Hashes:
+    return np.frombuffer(b"".join(rows), np.uint8).reshape(-1, ROW_BYTES)
+
+
+class TrainedOn:
+    """What a model's `tensors` record of the videos that it trained on.
+
+    Attributes:
+        rows: Some rows of each video's `fingerprint`.
+        sizes: The fold of each file by its size in bytes, if the model or its start is of format version 1.
+    """
+
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        self.rows = tensors[_FINGERPRINTS].numpy() if _FINGERPRINTS in tensors else _as_rows([])
+        self._tensors, self._table = tensors, HashTable(self.rows)
+        self.sizes: dict[int, int] = {}
+        if _SIZES in tensors:
+            self.sizes = dict(zip(tensors[_SIZES].tolist(), tensors[_SIZE_FOLDS].tolist(), strict=True))
+
+    def fold_of(self, video: Video, recording: Recording) -> int | None:
+        """Return the fold of a video, or None if the model trained on no part of it."""
+        fold = self.fold_of_fingerprint(fingerprint(recording)) if len(self.rows) and video.trainable else None
+        return self.sizes.get(video.size) if fold is None else fold
+
+    def fold_of_fingerprint(self, rows: Hashes) -> int | None:
+        """Return the fold that most of a fingerprint's `rows` are in, or None if the model knows none of them."""
+        found = self._table.matches(rows)[:, 1]
+        return int(np.bincount(self._tensors[_FINGERPRINT_FOLDS].numpy()[found]).argmax()) if len(found) else None
 
 
 def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
