@@ -25,30 +25,31 @@ def test_auc_agrees_with_scikit_learn(own, others):
     assert pairs(own, others).auc()[0] == pytest.approx(roc_auc_score([1] * len(own) + [0] * len(others), own + others))
 
 
-def test_calibration_finds_the_true_odds():
+def test_calibration_passes_one_mismatch_in_ten_and_has_the_slope_of_the_true_odds():
     rng = np.random.default_rng(0)
-    found = calibrate(pairs(rng.normal(2, 1, 5000), rng.normal(0, 1, 50000)))
-    assert (found.scale, found.bias) == pytest.approx((2, -2), abs=0.15)
-
-
-def test_lookalikes_lower_the_ceiling_and_not_the_threshold():
-    rng = np.random.default_rng(0)
-    others = np.concatenate([rng.normal(0, 1, 30000), rng.normal(6, 1, 10000)])
-    found = calibrate(pairs(rng.normal(6, 1, 5000), others))
-    assert found.ceiling == pytest.approx(0.8, abs=0.02)
-    assert found.threshold == pytest.approx(3, abs=0.4)
+    found = calibrate(pairs(rng.normal(2, 1, 5000), others := rng.normal(0, 1, 50000)))
+    assert np.mean(others > found.threshold) == pytest.approx(0.1, abs=0.005)
+    assert found.scale == pytest.approx(2, abs=0.1)
     assert found(torch.tensor(found.threshold)) == pytest.approx(0.5)
 
 
-def test_the_margin_covers_chance_as_often_as_it_says():
+def test_lookalikes_do_not_raise_the_threshold_over_true_pairs():
+    rng = np.random.default_rng(0)
+    others = np.concatenate([unrelated := rng.normal(0, 1, 30000), rng.normal(6, 1, 10000)])
+    found = calibrate(pairs(own := rng.normal(6, 1, 5000), others))
+    assert np.mean(own > found.threshold) > 0.98
+    assert np.mean(unrelated > found.threshold) < 0.01
+
+
+def test_the_margin_covers_chance_nine_times_in_ten():
     rng = np.random.default_rng(0)
     covered = 0
     for _ in range(100):
         own = rng.normal(size=12).repeat(10)  # ten like moments a video
         scored = PairScores(own, rng.normal(size=3000), np.arange(12).repeat(10), np.arange(3000)[None] % 12)
         verdict = summarise_held_out(scored, calibrate(scored))
-        covered += abs(verdict.auc - 0.5) <= verdict.margin
-    assert 88 <= covered < 100
+        covered += abs(verdict.auc - 0.5) <= verdict.margin < 0.5
+    assert covered >= 90
 
 
 def test_infonce_ignores_what_is_not_known_to_differ():

@@ -1,6 +1,5 @@
 import itertools
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,9 +9,9 @@ import soundsight
 from soundsight import SoundsightError
 from soundsight.app import scenes
 from soundsight.app.demo import pointing
-from soundsight.data.split import split_footage
+from soundsight.data.split import split_footage, videos_to_train_on
 from soundsight.media import VideoWriter
-from soundsight.models.saved import fold_of
+from soundsight.metrics import PairScores
 from soundsight.training import cache, folds, loop
 from soundsight.training.cache import ROW, CachedFeatures
 from soundsight.training.losses import InfoNCE
@@ -42,9 +41,18 @@ def test_the_best_checkpoint_is_the_one_saved(scene_model):
     record = scene_model.card.training
     best = max(record.history, key=lambda point: point.separation)
     assert (record.verdict, record.split, record.best_step) == ("learned", "video", best.step)
-    assert record.held_out.auc == pytest.approx(best.auc)
+    assert record.p_value < 0.001
     files = sorted(path.name for path in scene_model.folder.glob("[!.]*"))
     assert files == ["README.md", "model.json", "model.safetensors"]
+
+
+def test_the_footage_that_chose_a_checkpoint_does_not_judge_it(store, tmp_path, monkeypatch):
+    separations = itertools.count(0, -1)  # as if the first weights had been the luckiest
+    monkeypatch.setattr(PairScores, "separation", property(lambda _: next(separations)))
+    short, long = (train(store, tmp_path / str(steps), steps=steps).card for steps in (1, 12))
+    assert (long.training.best_step, long.fingerprint, long.calibration) == (0, short.fingerprint, short.calibration)
+    first, *_, last = long.training.history
+    assert long.training.held_out.auc == last.auc != first.auc
 
 
 def test_a_seed_repeats_a_run_and_another_does_not(store, tmp_path, capsys):
@@ -134,11 +142,10 @@ def test_a_few_long_unrelated_videos_are_not_told_apart_by_luck(tmp_path):
 
 
 def test_spare_heads_serve_the_training_videos_and_never_saw_them(scene_model, scene_store):
-    split = split_footage(scene_store.videos)
+    split = split_footage(videos_to_train_on(scene_store))
     trained = [split.videos[segment.video] for segment in split.train]
     siblings = {scene_model.model_without(video, scene_store.open(video)) for video in trained}
     assert len(siblings - {None, scene_model}) == 3
-    assert scene_model.model_without(replace(trained[0], size=1), scene_store.open(trained[0])) is scene_model
     rng = np.random.default_rng(0)
     assert all(pointing(sibling, 10, rng)[0] > 0.7 for sibling in siblings)
 
@@ -146,7 +153,7 @@ def test_spare_heads_serve_the_training_videos_and_never_saw_them(scene_model, s
     for fold in range(3):
         used = folds.without_fold(CachedFeatures(rows, None, None), split, fold).usable
         assert len(used) > len(trained) / 2
-        assert all(fold_of(trained[row].size, scene_model.weights) != fold for row in used)
+        assert all(scene_model.trained_on.fold_of(trained[row], scene_store.open(trained[row])) != fold for row in used)
 
 
 def test_the_reliability_of_the_probabilities_is_kept(scene_model):
@@ -176,9 +183,12 @@ def test_adapting_starts_from_what_the_model_knows(scene_model, scene_store, tmp
     assert record.history[0].auc == pytest.approx(scene_model.card.training.held_out.auc, abs=0.05)
 
 
-def test_adapting_to_a_scrap_of_footage_does_not_disable_a_model(scene_model, store, tmp_path):
+def test_adapting_to_a_scrap_of_footage_does_not_disable_a_model(scene_model, store, tmp_path, capsys):
     adapted = soundsight.train(store, tmp_path, from_model=scene_model, steps=2)
     assert (adapted.card.training.verdict, adapted.card.calibration) == ("learned", scene_model.card.calibration)
+    said = capsys.readouterr().err + (tmp_path / "README.md").read_text()
+    assert "too little held-out footage to tell" in said
+    assert "has learned" not in said
     assert pointing(adapted, 10, np.random.default_rng(0))[0] > 0.8
 
 
@@ -197,6 +207,20 @@ def test_one_long_video_is_enough(tmp_path):
     store = soundsight.prepare(tmp_path / "long.mp4", tmp_path / "store", recipe="scratch")
     record = train(store, tmp_path / "model", steps=150, batch_size=32).card.training
     assert (record.split, record.verdict) == ("time", "learned")
+
+
+def test_remembering_the_scenes_of_one_video_is_not_learning(tmp_path):
+    rng = np.random.default_rng(0)
+    # Each of the six held-out blocks holds the end of one scene and the start of the next.
+    lengths = np.diff([0, 62, 128, 195, 262, 328, 395, 400])
+    stills = [np.full((48, 64, 3), colour, np.uint8) for colour in [*(kind.colour for kind in scenes.KINDS), 0]]
+    frames = np.repeat(stills, lengths, axis=0)
+    sound = np.concatenate([scenes.voice(scenes.KINDS[n % 6], rng, length) for n, length in enumerate(lengths)])
+    clip = soundsight.read(frames, sound, fps=1, sample_rate=scenes.SAMPLE_RATE)
+    store = soundsight.prepare([clip], tmp_path / "store", recipe="scratch")
+    record = train(store, tmp_path / "model", steps=50).card.training
+    assert record.held_out.auc > 0.7
+    assert (record.split, record.verdict) == ("time", "nothing learned")
 
 
 def test_a_loss_that_is_not_finite_does_not_spoil_the_model(store, tmp_path, monkeypatch, capsys):

@@ -63,7 +63,7 @@ class HeldOut(Spec):
     margin: float  # half the width of the AUC's 95% interval, estimated over the stretches
     accuracy: float
     moments: int  # how many were scored
-    stretches: int  # independent pieces of footage: videos, or parts of them if there are few
+    stretches: int  # independent pieces of footage: takes, or parts of them if there are few
     reliability: tuple[Bin, ...] = ()
 
     def __str__(self) -> str:
@@ -90,7 +90,8 @@ class TrainingRecord(Spec):
     trained_seconds: float  # the length of the training footage
     held_out_seconds: float
     frame_rate: float | None = None  # the median over the stored footage
-    held_out: HeldOut | None = None  # of the model as it is saved
+    held_out: HeldOut | None = None  # of the last step, since the held-out footage chose `best_step`
+    p_value: float | None = None  # how often unrelated sound would do as well as the learned parts did
     # For a model with a general part: how much the learned parts count beside it, and the scores of each alone.
     learned_share: float | None = None
     general_alone: HeldOut | None = None
@@ -108,8 +109,19 @@ class TrainingRecord(Spec):
             raise ValueError("settings need a request and a recipe")
         return settings
 
+    @property
+    def is_inherited(self) -> bool:
+        """Whether the verdict is that of the model which this one was adapted from, for want of footage to judge by."""
+        return self.verdict == "learned" and self.held_out is None
+
     def summary(self) -> str:
         """Return a few sentences for the user, with the held-out metrics, the verdict and what to do about it."""
+        if self.is_inherited:
+            return (
+                "There is too little held-out footage to tell whether adapting helped or harmed, or how well the model "
+                "does on this footage. It keeps the verdict and the calibration of the original."
+            )
+        luck = "" if self.p_value is None else " (p < .001)" if self.p_value < 0.001 else f" (p = {self.p_value:.3f})"
         scores = f"Held-out correspondence: {self.held_out}. " if self.held_out else ""
         if self.general_alone and self.learned_alone:
             scores += (
@@ -120,13 +132,14 @@ class TrainingRecord(Spec):
             why = "" if self.verdict == "untrained" else ", since this footage did not show that learning adds to it"
             return f"{scores}The model pairs pictures with sounds by general knowledge{why}."
         caveat = "Search within one modality still works; search across them and heatmaps are not to be trusted."
+        other_causes = "luck or remembering the scenes" if self.split == "time" else "luck"
         verdicts = {
             "untrained": f"The model has no training and no sound model. {caveat} {SOUND_MODEL_REMEDY}",
-            "learned": "The model has learned which pictures go with which sounds.",
-            "nothing learned": f"Nothing was learned: that is no better than chance. {caveat} "
-            "Give it more time, or more footage in which the source of the sound is in view.",
+            "learned": f"The model has learned which pictures go with which sounds{luck}.",
+            "nothing learned": f"Nothing was learned that {other_causes} could not explain{luck}. {caveat} "
+            "Give it more time, or more videos in which the source of the sound is in view.",
             "too little footage": f"There is too little footage to learn from. {caveat} "
-            "Give it at least several minutes of varied video with sound.",
+            "Give it at least several minutes of varied video with sound, from many different takes.",
             "too little time": f"Training ended after {self.steps} steps, too few to learn in. {caveat} "
             "Raise --minutes or --steps.",
         }

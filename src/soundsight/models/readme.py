@@ -98,7 +98,7 @@ def _training(card: Card) -> str:
 | footage | {format_duration(record.trained_seconds)}, without labels |
 | held out | {format_duration(record.held_out_seconds)}: {_HELD_OUT[record.split]}{held_out} |
 | steps | {record.steps:,}, in {format_duration(record.seconds)} |
-| verdict | {record.verdict} |
+| verdict | {"that of the earlier model, untested here" if record.is_inherited else record.verdict} |
 
 {record.summary()} `model.json` holds every setting."""
 
@@ -110,7 +110,7 @@ def _limits(card: Card) -> str:
     limits.append("Probabilities suppose that half of all pairs correspond.")
     if not _is_untrained(card):
         limits += [
-            "It learned only what its footage showed. Held-out metrics are for that footage, and chose the checkpoint.",
+            "It learned only what its footage showed. Held-out metrics are for that footage alone.",
             "The weights can reveal things about the footage, and list its files' sizes in bytes, but not their names.",
         ]
     return "\n".join(["## Limits", "", *(f"- {limit}" for limit in limits), "", f"Fingerprint: `{card.fingerprint}`"])

@@ -8,26 +8,26 @@ from typing import Any
 import numpy as np
 import torch
 
+from soundsight.data.moments import Moments
 from soundsight.data.split import Split, seconds_of
-from soundsight.metrics import PairScores
+from soundsight.metrics import Floats, PairScores
 from soundsight.models.card import GENERAL_CALIBRATION, Bin, Calibration, Card, HeldOut, TrainingRecord, Verdict
 from soundsight.models.devices import fast_precision
 from soundsight.models.network import EncoderOutput, Network, join, weighted_mean
-from soundsight.progress import note
 from soundsight.training.cache import CachedFeatures, negative_pairs
-from soundsight.training.job import LoopState, Request, footage_digest
+from soundsight.training.job import Checkpoint, Request, footage_digest
 from soundsight.training.recipe import Recipe
+from soundsight.training.significance import FEWEST_SAMPLES, Significance
 
 _BINS = 10
 _FALSE_ALARMS, _SPREADS_ABOVE_CHANCE = 0.1, 2.5
 _TYPICAL_LOG_ODDS = 3.0  # the most that the median true pair gets, which is a score of 0.95
 _LEARNED_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _SAME_AUC = 0.002  # of shares that score this alike, the smallest is taken
-_FEWEST_SECONDS, _FEWEST_HELD_OUT_SEGMENTS = 120, 5  # with less, finding nothing says nothing about the footage
+_FEWEST_SECONDS = 120  # with less, finding nothing says nothing about the footage
 _FEWEST_STEPS = 50
 _STRETCHES_TO_RECALIBRATE = 8
-_LEAST_GAIN = 0.02  # over chance and the margin: the best of a dozen checkpoints is a little lucky
-_ONE_SIDED_95 = 1.645
+_HIGHEST_P_VALUE, _LOWEST_AUC = 0.02, 0.52  # for the verdict "learned"
 
 
 class HeldOutSet:
@@ -35,21 +35,36 @@ class HeldOutSet:
 
     Attributes:
         usable: Whether there is any negative pair. Without one, the set cannot be scored.
+        significance: Tests the scores against chance.
     """
 
-    def __init__(self, cached: CachedFeatures, recipe: Recipe, device: torch.device) -> None:
+    def __init__(
+        self, cached: CachedFeatures, moments: Moments, split: Split, recipe: Recipe, device: torch.device
+    ) -> None:
+        inputs, rows = recipe.architecture.inputs, cached.rows
         self._cached, self._device = cached, device
-        self._context = torch.tensor(recipe.architecture.inputs.context_weights)
-        self._batch_size, self._count_is_fixed = recipe.architecture.inputs.task.batch_size(device.type), False
-        self._negatives = negative_pairs(cached.rows, cached.rows, recipe.sampler.apart).numpy()
-        self._groups = files = cached.rows["file"]
-        within = self._negatives & (files[:, None] == files)
-        if len(np.unique(files)) < recipe.architecture.inputs.task.videos_for_negatives_across and within.any():
-            self._negatives, self._groups = within, cached.rows["segment"]
+        self._context = torch.tensor(inputs.context_weights)
+        self._batch_size, self._count_is_fixed = inputs.task.batch_size(device.type), False
+        self._negatives = negative_pairs(rows, rows, recipe.sampler.apart).numpy()
+        self._groups = np.array([segment.group for segment in moments.segments], int)[rows["segment"]]
+        within = self._negatives & (rows["file"][:, None] == rows["file"])
+        if (groups := len(np.unique(self._groups))) < inputs.task.videos_for_negatives_across and within.any():
+            self._negatives = within
+            if groups < FEWEST_SAMPLES:
+                self._groups = rows["segment"]
+        self.significance = Significance.of(rows, moments, inputs, split.by == "time")
         self.usable = bool(self._negatives.any())
 
     def score(self, network: Network, seconds: float = math.inf) -> PairScores:
-        """Score each picture against each sound, and return the scores of the positives and the negatives.
+        """Return the scores of the positives and the negatives. See `score_all`."""
+        return self.pairs(self.score_all(network, seconds))
+
+    def pairs(self, scores: Floats) -> PairScores:
+        """Pick the positives and the negatives from the result of `score_all`."""
+        return PairScores.of_matrix(scores, self._negatives, self._groups[: len(scores)])
+
+    def score_all(self, network: Network, seconds: float = math.inf) -> Floats:
+        """Score each picture against each sound, as (pictures, sounds).
 
         The first call scores as many moments as `seconds` allow. Later calls use the same ones, so that their results
         can be compared.
@@ -70,8 +85,7 @@ class HeldOutSet:
                     self._negatives = scored
                     break
             all_heard = join(heard)
-            scores = torch.cat([network.scorer(output, all_heard) for output in seen]).cpu().numpy()
-        return PairScores.of_matrix(scores, self._negatives, self._groups[: len(scores)])
+            return torch.cat([network.scorer(output, all_heard) for output in seen]).cpu().numpy()
 
     def _with_context(self, windows: EncoderOutput) -> EncoderOutput:
         """Average the successive rows of each moment's window and its context, as a model does when it is used."""
@@ -123,31 +137,41 @@ def _reliability(pairs: PairScores, calibration: Calibration) -> tuple[Bin, ...]
 
 
 def make_card(
-    network: Network, recipe: Recipe, request: Request, split: Split, state: LoopState, held_out: HeldOutSet | None
+    checkpoint: Checkpoint, recipe: Recipe, request: Request, split: Split, held_out: HeldOutSet | None
 ) -> Card:
-    """Judge a trained network on the held-out footage, set the share of its learned parts, and return its card.
+    """Judge the network's last weights, then leave it with its best ones and their learned share, and return its card.
 
+    The held-out footage chose the best weights, so their scores on it would include luck. It had no say in the last.
     `held_out` is None if there is nothing to score.
     """
-    architecture, pairs = recipe.architecture, {}
+    architecture, network, state = recipe.architecture, checkpoint.network, checkpoint.state
+    pairs, p_value = {}, None
     if held_out:
         for share in _LEARNED_SHARES if architecture.has_general_part else (1.0,):
             architecture.set_learned_share(network, share)
-            pairs[share] = held_out.score(network)
+            pairs[share] = held_out.pairs(matrix := held_out.score_all(network))
+        p_value = held_out.significance.p_value(matrix)  # the last share is 1, which is learning alone
     scores = {share: summarise_held_out(own, calibrate(own)) for share, own in pairs.items()}
-    verdict = _verdict(scores.get(1.0), split, state.step)
-    share, calibration, parts = 1.0, calibrate(pairs[1.0]) if pairs else Calibration(), dict[str, Any]()
+    verdict = _verdict(scores.get(1.0), p_value, split, state.step)
+    share, can_calibrate, parts = 1.0, bool(pairs), dict[str, Any]()
+    network.load_state_dict(checkpoint.best, strict=False)  # the frozen trunks are not in it
     if architecture.has_general_part:
         # Without enough evidence the model is left exactly as it was before training, so training cannot harm it.
-        has_evidence = bool(scores) and scores[0.0].stretches >= _FEWEST_HELD_OUT_SEGMENTS
-        allowed = scores if has_evidence and verdict == "learned" else {}
-        best = max((own.auc for own in allowed.values()), default=0.0)
-        share = min((share for share, own in allowed.items() if own.auc >= best - _SAME_AUC), default=0.0)
-        architecture.set_learned_share(network, share, is_fitted=has_evidence or request.start is not None)
-        calibration = calibrate(pairs[share]) if has_evidence else GENERAL_CALIBRATION
-        if held_out and not has_evidence:
-            scores[0.0] = summarise_held_out(held_out.score(network), calibration)
-        parts = {"learned_share": share, "general_alone": scores.get(0.0), "learned_alone": scores.get(1.0)}
+        share, can_calibrate = 0.0, bool(scores) and scores[0.0].stretches >= FEWEST_SAMPLES
+        architecture.set_learned_share(network, share, is_fitted=can_calibrate or request.start is not None)
+        if held_out and not can_calibrate:
+            scores[0.0] = summarise_held_out(held_out.score(network), GENERAL_CALIBRATION)
+        parts = {"general_alone": scores.get(0.0), "learned_alone": scores.get(1.0)}
+        if verdict == "learned" and can_calibrate:
+            share, auc = choose_share(pairs)
+            scores[share] = scores[share].model_copy(update={"auc": auc})
+            architecture.set_learned_share(network, share)
+        if verdict == "learned" and not share:
+            verdict = "nothing learned" if can_calibrate else "too little footage"
+        parts["learned_share"] = share
+    calibration = GENERAL_CALIBRATION if architecture.has_general_part else Calibration()
+    if held_out and can_calibrate:
+        calibration = calibrate(pairs[share] if state.best_step == state.step else held_out.score(network))
     record = TrainingRecord(
         settings=describe_settings(recipe, request),
         footage=footage_digest(split.videos),
@@ -157,6 +181,7 @@ def make_card(
         held_out_seconds=seconds_of(split.held_out),
         frame_rate=median([video.frame_count / video.duration for video in split.videos] or [0]) or None,
         held_out=scores.get(share),
+        p_value=p_value,
         steps=state.step,
         best_step=state.best_step,
         waiting=state.waiting / state.stepping if state.stepping else 0.0,
@@ -175,14 +200,35 @@ def describe_settings(recipe: Recipe, request: Request) -> dict[str, Any]:
     return {"request": request.model_dump(), "recipe": recipe.model_dump(mode="json", exclude={"architecture"})}
 
 
-def _verdict(scores: HeldOut | None, split: Split, steps: int) -> Verdict:
-    """Return "learned" if the held-out AUC is clearly above chance, or else the likeliest reason why it is not."""
-    if scores:
-        # A few stretches may all be lucky and so agree. By chance each one's AUC is uniform, with variance 1/12.
-        luck = _ONE_SIDED_95 * math.sqrt(1 / (12 * scores.stretches))
-        if scores.auc - max(scores.margin, luck) > 0.5 + _LEAST_GAIN:
-            return "learned"
-    if len(split.held_out) < _FEWEST_HELD_OUT_SEGMENTS or seconds_of(split.train) < _FEWEST_SECONDS:
+def choose_share(pairs: dict[float, PairScores]) -> tuple[float, float]:
+    """Return the learned share whose `pairs` have the best AUC, and an AUC that owes nothing to that choice.
+
+    It is cross-validated: each group of videos is scored at the share that the other groups choose.
+    """
+    shares = sorted(pairs)
+    wins = np.array([_wins(pairs[share]) for share in shares])
+    groups = pairs[shares[0]].positive_groups
+
+    def best(wins: Floats) -> int:
+        aucs = wins.mean(1)
+        return int(np.argmax(aucs >= aucs.max() - _SAME_AUC))
+
+    fair = [wins[best(wins[:, groups != group]), groups == group] for group in np.unique(groups)]
+    return shares[best(wins)], float(np.concatenate(fair).mean())
+
+
+def _wins(pairs: PairScores) -> Floats:
+    """Return the share of the negatives that each positive beats, with ties counting half."""
+    ordered = np.sort(pairs.negatives)
+    below, level = np.searchsorted(ordered, pairs.positives), np.searchsorted(ordered, pairs.positives, "right")
+    return (below + level) / (2 * len(ordered))
+
+
+def _verdict(scores: HeldOut | None, p_value: float | None, split: Split, steps: int) -> Verdict:
+    """Return "learned" if luck is unlikely to explain the held-out scores, or else the likeliest reason why not."""
+    if scores and p_value is not None and p_value <= _HIGHEST_P_VALUE and scores.auc > _LOWEST_AUC:
+        return "learned"
+    if p_value is None or seconds_of(split.train) < _FEWEST_SECONDS:
         return "too little footage"
     return "too little time" if steps < _FEWEST_STEPS else "nothing learned"
 
@@ -190,16 +236,16 @@ def _verdict(scores: HeldOut | None, split: Split, steps: int) -> Verdict:
 def inherit_calibration(adapted: Card, start: Card) -> Card:
     """Return the card to save for a model that was `adapted` from the model of the card `start`.
 
-    If the new footage is too little to evaluate on, the original model's verdict and calibration are kept.
+    If the new footage is too little to evaluate on, the original model's verdict and calibration are kept. The
+    card then has no held-out scores, which is how `TrainingRecord.is_inherited` knows.
     """
     verdict, scores = adapted.training.verdict, adapted.training.held_out
-    proven = verdict == "learned" and scores is not None and scores.stretches >= _STRETCHES_TO_RECALIBRATE
-    if start.training.verdict != "learned" or proven or verdict == "nothing learned":
+    is_judged = verdict != "too little footage" and scores is not None and scores.stretches >= _STRETCHES_TO_RECALIBRATE
+    if start.training.verdict != "learned" or is_judged or verdict == "nothing learned":
         return adapted
-    note("There is too little held-out evidence to judge the adapted model. It keeps the original's calibration.")
     training = adapted.training.model_copy(
         update={"verdict": "learned", "learned_share": start.training.learned_share}
-        | dict.fromkeys(("held_out", "general_alone", "learned_alone"))
+        | dict.fromkeys(("held_out", "general_alone", "learned_alone", "p_value"))
     )
     kept = {"calibration": start.calibration, "embedding_share": start.embedding_share, "training": training}
     return adapted.model_copy(update=kept)

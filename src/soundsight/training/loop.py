@@ -109,7 +109,11 @@ class Loop:
         self._evaluation_seconds = self._batch_seconds = 0.0
 
     def run(self) -> None:
-        """Train until the budget is spent or the loss is not finite, and leave the best weights in the network."""
+        """Train until the budget is spent or the loss is not finite.
+
+        The network is left with its last weights, and the checkpoint holds the best. If the last are not finite or
+        cannot be scored, the network gets the best as well.
+        """
         state = self._state
         if not state.history:
             self._evaluate()
@@ -135,7 +139,8 @@ class Loop:
         if state.step == self._steps and not self._budget.steps and math.isfinite(self._budget.seconds):
             passes = count(round(state.step * self._loader.batch_size / self._loader.moments), "time")
             note(f"Done before the time is up: the model has seen the footage {passes}, and more would memorise it.")
-        self._network.load_state_dict(self._checkpoint.best, strict=False)  # the frozen trunks are not in it
+        if done < 1 or state.history[-1].separation is None:
+            self._network.load_state_dict(self._checkpoint.best, strict=False)  # the frozen trunks are not in it
 
     def _save(self) -> None:
         self._state.seconds = self._budget.spent
@@ -143,7 +148,7 @@ class Loop:
 
     def _progress(self, step: float) -> float:
         """Return the fraction of training that is done, by steps or by the clock, whichever is further on."""
-        reserve = 2 * self._evaluation_seconds + self._batch_seconds
+        reserve = 3 * self._evaluation_seconds + self._batch_seconds  # to evaluate, judge and calibrate
         since = self._state.first_step_at or 0.0
         by_clock = self._distributed.from_main(lambda: self._budget.share_of_time(since, reserve))
         return min(max(step / self._steps, by_clock), 1.0)

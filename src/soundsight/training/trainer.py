@@ -19,7 +19,7 @@ from soundsight.training import folds, job
 from soundsight.training.cache import Cache, CachedFeatures, Extraction, fill_caches
 from soundsight.training.distributed import SINGLE_PROCESS, Distributed
 from soundsight.training.held_out import HeldOutSet, calibrate, inherit_calibration, make_card
-from soundsight.training.job import Checkpoint, LoopState
+from soundsight.training.job import Checkpoint
 from soundsight.training.loaders import CachedLoader, Loader, StoreLoader
 from soundsight.training.loop import Budget, Loop, make_optimiser
 from soundsight.training.recipe import Recipe
@@ -70,14 +70,13 @@ class Trainer:
         if loader:
             Loop(checkpoint, loader, held_out, budget).run()
 
-        card = self._make_card(network, held_out if loader else None, state)
+        card = self._make_card(checkpoint, held_out if loader else None)
         fold_heads = []
-        uses_footage = card.training.learned_share != 0
-        if self._wants_folds and cached and card.training.verdict == "learned" and uses_footage:
+        if self._wants_folds and cached and card.training.verdict == "learned":
             fold_heads = self._fit_fold_heads(network, cached, held_out, state.best_step, self._seconds - budget.spent)
         record = card.training.model_copy(update={"seconds": budget.spent})
         card = card.model_copy(update={"training": record, "folds": tuple(fitted for _, fitted in fold_heads)})
-        trained_on = self.split if uses_footage else replace(self.split, train=[])
+        trained_on = self.split if card.training.learned_share != 0 else replace(self.split, train=[])
         fold_tensors = folds.pack(self.store, trained_on, [heads for heads, _ in fold_heads], self.start)
         return card, stored_weights(network) | fold_tensors
 
@@ -107,12 +106,12 @@ class Trainer:
         checkpoint.restore()
         return checkpoint
 
-    def _make_card(self, network: Network, held_out: HeldOutSet | None, state: LoopState) -> Card:
-        can_score = held_out and held_out.usable and (state.step or self.start)
-        card = make_card(network, self.recipe, self.request, self.split, state, held_out if can_score else None)
+    def _make_card(self, checkpoint: Checkpoint, held_out: HeldOutSet | None) -> Card:
+        can_score = held_out and held_out.usable and (checkpoint.state.step or self.start)
+        card = make_card(checkpoint, self.recipe, self.request, self.split, held_out if can_score else None)
         if self.start:
             card = inherit_calibration(card, self.start.card)
-            self.recipe.architecture.set_learned_share(network, card.training.learned_share or 0.0)
+            self.recipe.architecture.set_learned_share(checkpoint.network, card.training.learned_share or 0.0)
         return card
 
     def _network(self) -> Network:
@@ -145,7 +144,7 @@ class Trainer:
         held, *cached = fill_caches(parts, network, self.device, deadline, self.work)
         if cached and (share := parts[1].share_done) < 1:
             note(f"There was time and disk to extract {share:.0%} of the footage, spread over all of it.")
-        return HeldOutSet(held, self.recipe, self.device), cached[0] if cached else None
+        return HeldOutSet(held, parts[0].moments, self.split, self.recipe, self.device), cached[0] if cached else None
 
     def _loader(
         self, network: Network, cached: CachedFeatures | None, distributed: Distributed = SINGLE_PROCESS
