@@ -50,10 +50,7 @@ def score(case, model, data, work):
     if case != "duets":
         return found
     found |= figures(soundsight.evaluate("retrieval", queries, models), "chance", "P@10 aud-im", "P@10 im-aud")
-    return found | {
-        "noise unboxed": (noise_unboxed(model, queries), 0),
-        "match AUC": (match_auc(model, data, work), 0.5),
-    }
+    return found | {"noise unboxed": (noise_unboxed(model, queries), 0)} | match_figures(model, data, work)
 
 
 def noise_unboxed(model, queries):
@@ -66,11 +63,16 @@ def noise_unboxed(model, queries):
     return np.mean(unboxed)
 
 
-def match_auc(model, data, work):
-    """How well `match` ranks test videos with another's sound first. Some get a sound that fits by chance."""
+def match_figures(model, data, work):
+    """How well `match` finds the test videos that have another's sound. Some get a sound that fits by chance."""
     matches = soundsight.match(compose(data, "swapped", "footage", "test", work / "swapped/test"), model)
     scores, swapped = np.array([(m.score, "swapped" in m.video.name) for m in matches if m.score is not None]).T
-    return roc_auc_score(swapped == 0, scores)
+    flagged = np.array([m.verdict == "mismatch" for m in matches if m.score is not None])
+    return {
+        "match AUC": (roc_auc_score(swapped == 0, scores), 0.5),
+        "untouched, mismatch": (flagged[swapped == 0].mean(), None),
+        "swapped, mismatch": (flagged[swapped == 1].mean(), flagged[swapped == 0].mean()),
+    }
 
 
 def main():

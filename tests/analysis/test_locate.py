@@ -193,4 +193,4 @@ def test_the_command_prints_json_or_a_sentence(files, model, tmp_path):
     assert list(video["moments"][0]) == ["time", "peak", "box", "score"]
     assert list(moment) == ["out", "width", "height", "peak", "box", "score"] and is_on(moment["peak"], SCENE.things[0])
     assert "% of the video. Wrote" in run("a.mp4")
-    assert "Nothing in view" in run("a.png", "--at", 1, "--sound", files / "silence.wav")
+    assert "only silence" in run("a.png", "--at", 1, "--sound", files / "silence.wav")

@@ -2,13 +2,15 @@ import csv
 import io
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 import soundsight
-from soundsight import SoundsightError
+from soundsight import Match, SoundsightError
+from soundsight.analysis import match as matching
 from soundsight.app.scenes import KINDS, SAMPLE_RATE, SIZE, Scene, voice
 from soundsight.cli.commands import app
 from soundsight.media import VideoWriter, write_wav
@@ -46,6 +48,7 @@ def footage(tmp_path_factory):
         scene = Scene(rng)
         write_video(folder / f"true-{number}.mp4", scene.picture, voice(scene.things[0].kind, rng))
         write_video(folder / f"dubbed-{number}.mp4", scene.picture, voice(absent_from(scene), rng))
+    write_video(folder / "hiss.mp4", scene.picture, rng.normal(0, 0.1, 3 * SAMPLE_RATE).astype(np.float32))
     sound = voice(scene.things[0].kind, rng, LONG)
     sound[samples(DUBBED)] = voice(absent_from(scene), rng, len(DUBBED))
     sound[samples(HUSHED)] *= 1e-3
@@ -74,6 +77,76 @@ def test_dubbed_videos_rank_first(matches):
     assert {matches[name].basis for name in ranked} == {"unseen"}
 
 
+def test_dubs_are_a_mismatch_and_true_videos_are_not(matches):
+    true, dubbed = ([matches[f"{kind}-{number}.mp4"].verdict for number in range(8)] for kind in ("true", "dubbed"))
+    assert true.count("match") >= 7 and "mismatch" not in true
+    assert dubbed.count("mismatch") >= 6
+
+
+def test_an_unfamiliar_sound_is_unsure_though_it_scores_like_a_dub(matches):
+    assert matches["hiss.mp4"].score < 0.5
+    assert matches["hiss.mp4"].verdict == "unsure"
+
+
+def test_a_dub_with_nothing_to_compare_it_with_is_unsure(footage, scene_model, matches):
+    dub = next(found for found in matches.values() if found.verdict == "mismatch")
+    (alone,) = soundsight.match(dub.video.path, scene_model, workers=1)
+    assert (alone.score, alone.verdict) == (pytest.approx(dub.score), "unsure")
+
+
+@pytest.mark.parametrize(
+    ("scores", "changes", "verdict"),
+    [
+        ([0.1] * 4, {}, "mismatch"),
+        ([0.1] * 4, {"basis": "optimistic"}, "mismatch"),
+        ([0.1] * 4, {"is_reliable": False}, "unsure"),
+        ([0.1] * 4, {"elsewhere": 0.3}, "unsure"),
+        ([0.1, np.nan, np.nan], {}, "unsure"),
+        ([0.01] * 7 + [0.6] * 3, {}, "unsure"),
+        ([0.02] * 4, {"elsewhere": 0}, "unsure"),
+        ([0.02] * 4, {"elsewhere": 0, "has_general_part": True}, "mismatch"),
+        ([0.3] * 4, {"elsewhere": 0, "has_general_part": True}, "unsure"),
+        ([0.8] * 4, {"elsewhere": 1}, "match"),
+        ([0.8] * 4, {"basis": "optimistic"}, "unsure"),
+        ([0.8] * 4, {"is_reliable": False}, "unsure"),
+        ([0.8], {}, "unsure"),
+    ],
+)
+def test_a_verdict_needs_evidence(matches, scores, changes, verdict):
+    found = Match(matches["hiss.mp4"].video, "unseen", np.array(scores), is_reliable=True, elsewhere=0.9)
+    assert replace(found, **changes).verdict == verdict
+
+
+def test_a_sampled_cohort_does_not_depend_on_the_order_of_the_videos(store, scene_model, monkeypatch):
+    monkeypatch.setattr(matching, "_COHORT_VIDEOS", 3)
+    videos, results = [video for video in store.videos if video.name.startswith("dubbed")], []
+    for order in (videos, videos[::-1]):
+        matcher = matching.Matcher(scene_model)
+        for video in order:
+            matcher.add(video, store.open(video), lambda share: None)
+        results.append({found.video.name: found.elsewhere for found in matcher.matches()})
+    assert results[0] == pytest.approx(results[1], abs=1e-4)
+    assert min(results[0].values()) > 0
+
+
+def test_locate_uses_the_heads_that_match_does(scene_store, scene_model):
+    video = next(
+        one for one in scene_store.videos if scene_model.model_without(one, scene_store.open(one)) != scene_model
+    )
+    model = soundsight.load(scene_model.folder)
+    model.card = model.card.model_copy(update={"folds": (Calibration(scale=1e-9, bias=-2),) * len(model.card.folds)})
+    (found,) = soundsight.match(video.path, model, workers=1)
+    assert (found.basis, found.score) == ("other heads", pytest.approx(0.119, abs=1e-3))
+    located = [soundsight.locate(video.path, model, at=1), *(one for _, one in soundsight.locate(video.path, model))]
+    assert [one.score for one in located] == pytest.approx([found.score] * len(located))
+
+
+def test_locate_does_not_find_the_source_of_a_mismatch(matches, scene_model):
+    mismatches = [found for found in matches.values() if found.verdict == "mismatch"][:3]
+    trails = [soundsight.locate(found.video.path, scene_model) for found in mismatches]
+    assert max(np.mean([found.present for _, found in trail]) for trail in trails) < 0.5
+
+
 def test_a_dubbed_stretch_shows_in_its_seconds_and_does_not_decide_the_video(matches):
     found = matches["photograph.mp4"]
     own = np.delete(found.scores, [*DUBBED, *HUSHED, *SILENT])
@@ -95,6 +168,7 @@ def test_files_without_a_score_come_last_with_the_reason(matches):
     last = {name: found.reason for name, found in list(matches.items())[-4:]}
     assert last.pop("empty.mp4")
     assert last == UNSCORED
+    assert {matches[name].verdict for name in UNSCORED} == {"unsure"}
     assert sum(found.score is None for found in matches.values()) == 4
 
 
@@ -126,7 +200,7 @@ def test_one_cut_file_and_a_model_that_has_not_learned(footage, untrained_model,
     (tmp_path / "list.csv").write_text("video,start,end\nphotograph.mp4,2,2.4\n")
     (found,) = soundsight.match(tmp_path / "list.csv", untrained_model)
     assert [second[:2] for second in found.seconds] == [(2, pytest.approx(2.4))]
-    assert found.stillness is None
+    assert (found.stillness, found.is_reliable) == (None, False)
     assert "not to be trusted" in capsys.readouterr().err
 
 
@@ -137,9 +211,14 @@ def test_every_format_holds_the_same_ranking(store, scene_model):
     header, *lines = printed(*words).splitlines()
     assert [line[header.index("name") :].split()[0] for line in lines] == names
 
+    verdicts = [video["verdict"] for video in videos]
+    assert set(verdicts) == {"match", "mismatch", "unsure"}
+    assert [line[header.index("verdict") :].split()[0] for line in lines] == verdicts
+
     rows = list(csv.DictReader(io.StringIO(printed(*words, "--csv"))))
     assert [row["name"] for row in rows] == [name.replace("=cmd", "'=cmd") for name in names]
     assert float(rows[0]["score"]) == videos[0]["score"]
+    assert [row["verdict"] for row in rows] == verdicts
 
     seconds = list(csv.DictReader(io.StringIO(printed(*words, "--csv", "--seconds"))))
     assert len(seconds) == sum(len(video["seconds"]) or 1 for video in videos)

@@ -40,12 +40,13 @@ def test_a_cluster_of_sounds_has_examples_of_one_kind_from_several_videos(client
     assert any({"blue square-0.mp4", "blue square-1.mp4"} <= own for own in names)
 
 
-def test_the_dub_is_listed_with_the_score_that_match_gives_it(client, archive, scene_model):
+def test_the_mismatches_of_match_are_listed_and_nothing_else(client, archive, scene_model):
     listed = {found["video"]["name"]: found["score"] for found in finished(client)["videos"]}
-    scores = {found.video.name: found.score for found in soundsight.match(archive.out, scene_model)}
-    assert listed["dub.mp4"] == pytest.approx(scores["dub.mp4"])
+    matches = soundsight.match(archive.out, scene_model)
+    assert listed == pytest.approx({found.video.name: found.score for found in matches if found.verdict == "mismatch"})
+    assert finished(client)["unsure"] == sum(found.verdict == "unsure" for found in matches if found.basis) > 0
     assert list(listed.values()) == sorted(listed.values())
-    assert "duet.mp4" not in listed
+    assert "dub.mp4" in listed and "duet.mp4" not in listed
 
 
 def test_a_large_archive_is_shortlisted_by_its_stored_vectors(archive, connect, monkeypatch):
@@ -56,10 +57,10 @@ def test_a_large_archive_is_shortlisted_by_its_stored_vectors(archive, connect, 
     assert "dub.mp4" in [found["video"]["name"] for found in progress["videos"]]
 
 
-@pytest.mark.parametrize(("step", "failed"), [("score_video", 2), ("agreement", 1)])
+@pytest.mark.parametrize(("step", "failed"), [("Matcher.add", 2), ("agreement", 1)])
 def test_a_failing_disk_does_not_look_like_none_found(archive, connect, monkeypatch, step, failed):
     monkeypatch.setattr(dubbed, "SHORTLIST", 2)
-    monkeypatch.setattr(dubbed, step, Mock(side_effect=OSError(5, "Input/output error")))
+    monkeypatch.setattr(f"soundsight.web.dubbed.{step}", Mock(side_effect=OSError(5, "Input/output error")))
     with connect(archive.out) as client:
         progress = finished(client)
     assert (progress["failed"], "Input/output error" in progress["problem"]) == (failed, True)

@@ -4,12 +4,16 @@ import math
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from soundsight import progress
 from soundsight.analysis.paint import glow, paint
 from soundsight.analysis.reading import decoded, open_clip, require_picture_and_sound
 from soundsight.analysis.trail import Trail, locate_in_recording
+from soundsight.data.entry import stamps_of
+from soundsight.data.recording import Recording, temporary_recording
+from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, Clip, Decoder, Frame, VideoWriter, read, refuse_foreign_file, write_png
@@ -26,6 +30,7 @@ from soundsight.progress import format_duration, format_size, note
 from soundsight.training.train import load_or_pretrained
 
 SHORT_SIDE = 1080  # pixels; a larger video is scaled down to this when it is painted
+_RECOGNISED_WITHIN = 30.0  # seconds on each side of one moment, which are read to tell if the model trained on them
 _LONG_VIDEO = 10.0  # seconds from which the work starts with an estimate
 # Rough rates for that estimate, on one core.
 _PIXELS_READ_PER_SECOND, _PIXELS_PAINTED_PER_SECOND = 400e6, 100e6
@@ -47,6 +52,8 @@ def locate(
     device: str = "auto",
 ) -> Found | Trail:
     """Find where a sound comes from in an image or a video, or where the thing that some words describe is.
+
+    A video that the model trained on is scored by its cross-validation heads, as in `match`.
 
     Args:
         path: An image, a video or a clip from `read`.
@@ -88,9 +95,22 @@ def locate(
     model.require_maps()
     model.warn_unless_reliable("it cannot tell what is in view", seen.frame_rate)
     if is_one_picture:
+        if at is not None and not (seen.is_still or sounds or query) and model.card.folds and 0 <= at <= seen.duration:
+            start, end = max(at - _RECOGNISED_WITHIN, 0), min(at + _RECOGNISED_WITHIN, seen.duration)
+            with temporary_recording(seen.source, start, end, model.inputs.task.sampling()) as recording:
+                model = _unbiased(model, seen, recording)
         return _in_picture(seen, query or heard[0], model, out, at)
     clip = open_clip(seen, sounds[0], channel, offset) if len(sounds) == 1 else seen
     return _in_video(clip, seen.duration, model, out, query)
+
+
+def _unbiased(model: Model, clip: Clip, recording: Recording) -> Model:
+    """Return the model with the heads that `match` uses for this video, so that the two give the same scores."""
+    source = clip.source
+    size = 0 if source.arrays and source.arrays.frames is not None else sum(s[0] for s in stamps_of(source.path))
+    video = Video(source.path.name, source, "", "ok", size=size, start=recording.start, end=recording.end)
+    video = replace(video, frame_count=len(recording.frame_times), has_sound=True)
+    return model.model_without(video, recording) or model
 
 
 def _audible_windows(clip: Clip, model: Model) -> Samples:
@@ -131,7 +151,8 @@ def _in_video(clip: Clip, end: float, model: Model, out: Path | None, query: Enc
     if end >= _LONG_VIDEO:
         _note_estimate(clip, end, model, is_painted=out is not None and not _wants_arrays(out))
     with decoded(clip, model.inputs.task.sampling(MAPS_PER_SECOND), end) as recording:
-        trail = locate_in_recording(recording, model, clip.size, query=query)
+        scoring = model if query else _unbiased(model, clip, recording)
+        trail = locate_in_recording(recording, scoring, clip.size, query=query)
     if out and _wants_arrays(out):
         peaks, scores = zip(*((found.peak, found.score) for _, found in trail), strict=True)
         write_arrays(out, times=trail.times, heatmaps=trail.heatmaps, peaks=peaks, scores=scores, size=trail.size)

@@ -1,7 +1,14 @@
-"""`match`: scoring how well each video's sound goes with its picture, second by second, to find dubbed videos."""
+"""`match`: scoring how well each video's sound goes with its picture, second by second, to find dubbed videos.
+
+A low score alone does not show that a sound is wrong, since a sound that the model does not know scores low with every
+picture. So each sound is also scored with a cohort of pictures from the other videos, as in speaker verification. It
+is a mismatch only if it suits some of those far better than its own.
+"""
 
 import tempfile
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -11,6 +18,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from soundsight.data.entry import digest
 from soundsight.data.moments import moment_times
 from soundsight.data.recording import Recording
 from soundsight.data.shots import Thumbnail, is_unchanged
@@ -18,15 +26,28 @@ from soundsight.data.store import Store
 from soundsight.data.video import Video, note_problem
 from soundsight.data.visits import Advance, Visitor, open_footage_or_store
 from soundsight.folders import PathLike
-from soundsight.models.encode import cut_recording, encode_moments, measure_encoding_time
+from soundsight.models.encode import batched, cut_recording, encode_moments, measure_encoding_time
+from soundsight.models.found import PRESENCE_THRESHOLD
 from soundsight.models.model import Model
+from soundsight.models.network import EncoderOutput, join
 from soundsight.progress import count, note
 from soundsight.training.train import load_or_pretrained
 
 # How far a video's scores can be trusted. See `Match.basis`.
 Basis = Literal["unseen", "other heads", "optimistic"]
+Verdict = Literal["match", "mismatch", "unsure"]
 
 _TRIM = 0.2  # the fraction of seconds dropped at each extreme, so that a cutaway does not decide a video's score
+_FEWEST_SECONDS = 2  # audible ones, for any verdict but "unsure"
+_MOST_IN_VIEW = 0.25  # a video whose source is in view for this share of its audible seconds is never a mismatch
+# In a mismatch, the odds of the sound are this many times higher elsewhere than with its own picture. It was set on web
+# clips, of which about one in thirty is then a mismatch with its own sound.
+_MISMATCH_ODDS = 5.0
+_BEST_OF_COHORT = 0.95  # the quantile that stands for the pictures that suit a sound; a maximum would grow with size
+# General knowledge covers all kinds of sound, so some picture would earn this even if the footage holds none.
+_LEAST_ELSEWHERE = 0.33
+_COHORT_VIDEOS, _PICTURES_EACH, _SOUNDS_EACH = 100, 3, 8
+_VIDEOS_AT_ONCE = 64
 
 
 class Second(NamedTuple):
@@ -48,12 +69,19 @@ class Match:
             gave the scores, and "optimistic" when it has none. None if the video was not scored.
         scores: (seconds,): the probability that each second's sound belongs, or NaN where it is too quiet.
         still: (seconds,): whether the picture is unchanging in each second.
+        is_reliable: Whether the model can tell at all. It cannot if it has neither learned nor a sound model.
+        has_general_part: Whether the model knows sounds in general, and not only those of its footage.
+        elsewhere: The score of this sound with the pictures of other videos that suit it best. It is low for a sound
+            that the model does not know, and 0 if there was nothing to compare with.
     """
 
     video: Video
     basis: Basis | None = None
     scores: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
     still: NDArray[np.bool_] = field(default_factory=lambda: np.empty(0, bool))
+    is_reliable: bool = False
+    has_general_part: bool = False
+    elsewhere: float = 0.0
 
     def __repr__(self) -> str:
         return f"<Match of {self.video.name}: {self.reason if self.score is None else format(self.score, '.3f')}>"
@@ -64,6 +92,19 @@ class Match:
         audible = np.sort(self.scores[~np.isnan(self.scores)])
         trimmed = int(len(audible) * _TRIM)
         return float(audible[trimmed : len(audible) - trimmed].mean()) if len(audible) else None
+
+    @property
+    def verdict(self) -> Verdict:
+        """Whether the sound belongs to the picture: "match", "mismatch", or "unsure" where the evidence is thin."""
+        audible = self.scores[~np.isnan(self.scores)]
+        if self.score is None or not self.is_reliable or len(audible) < _FEWEST_SECONDS:
+            return "unsure"
+        if self.score >= PRESENCE_THRESHOLD:
+            return "unsure" if self.basis == "optimistic" else "match"  # a model learns a dub by heart too
+        is_seldom_in_view = np.mean(audible >= PRESENCE_THRESHOLD) < _MOST_IN_VIEW
+        elsewhere = max(self.elsewhere, _LEAST_ELSEWHERE if self.has_general_part else 0)
+        belongs_elsewhere = elsewhere * (1 - self.score) > _MISMATCH_ODDS * self.score * (1 - elsewhere)
+        return "mismatch" if is_seldom_in_view and belongs_elsewhere else "unsure"
 
     @property
     def stillness(self) -> float | None:
@@ -88,7 +129,8 @@ class Match:
         """Return the whole result as plain values."""
         figures = {"score": self.score, "stillness": self.stillness, "basis": self.basis}
         place = {"name": self.video.name, "video": str(self.video.path)}
-        return {**place, **figures, "reason": self.reason, "seconds": [second._asdict() for second in self.seconds]}
+        seconds = [second._asdict() for second in self.seconds]
+        return {**place, **figures, "reason": self.reason, "verdict": self.verdict, "seconds": seconds}
 
 
 def match(
@@ -99,7 +141,7 @@ def match(
     workers: int | None = None,
     device: str = "auto",
 ) -> list[Match]:
-    """Score how well the sound of each video goes with its picture.
+    """Score how well the sound of each video goes with its picture, and give a verdict on it.
 
     Args:
         footage: A folder, a file, a manifest or a store.
@@ -120,14 +162,14 @@ def match(
     if isinstance(source, Store):
         source.require_usable(sampling, model.inputs.picture_size, model.folder, "Match")
     model.warn_unless_reliable("its scores are not to be trusted")
-    matches: list[Match] = []
+    matcher, unscored = Matcher(model), list[Match]()
 
     def visit(video: Video, recording: Recording | None, advance: Advance) -> None:
         note_problem(video)
         if recording and video.trainable:
-            matches.append(score_video(model, video, recording, advance))
+            matcher.add(video, recording, advance)
         else:
-            matches.append(Match(video))
+            unscored.append(Match(video))
             advance(1)
 
     visitor = Visitor("Matching", visit, measure_encoding_time(model))
@@ -136,23 +178,78 @@ def match(
     else:
         with tempfile.TemporaryDirectory(prefix="soundsight-", ignore_cleanup_errors=True) as scratch:
             visitor.through_footage(source.entries, sampling, Path(scratch), workers)
+    matches = matcher.matches() + unscored
     if memorised := sum(found.basis == "optimistic" for found in matches):
         reason = "it has no cross-validation heads to score them with"
         note(f"Scores are optimistic for {count(memorised, 'video')} that the model trained on: {reason}.")
     return sorted(matches, key=lambda found: (found.score is None, found.score, found.video.name))
 
 
+class Matcher:
+    """Scores videos one at a time, and keeps a little of each so that they can be judged against each other."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        # Each set of cross-validation heads has its own space of embeddings, and so its own cohort.
+        self._cohorts: dict[Model, dict[int, EncoderOutput]] = defaultdict(dict)
+        self._scored: list[_Scored] = []
+
+    def add(self, video: Video, recording: Recording, advance: Advance) -> None:
+        """Score a video that has both picture and sound, and call `advance` with each fraction of it that is done."""
+        scored, pictures = _score_video(self._model, video, recording, advance)
+        cohort = self._cohorts[scored.model]
+        cohort[len(self._scored)] = pictures
+        self._scored.append(scored)
+        if len(cohort) > _COHORT_VIDEOS:  # the hash makes a fair sample, whatever the order of decoding
+            del cohort[max(cohort, key=lambda number: digest(self._scored[number].match.video.name))]
+
+    def matches(self) -> list[Match]:
+        """Return the result for each video so far, in the order in which they were added."""
+        elsewhere = {number: score for model in self._cohorts for number, score in self._scores_elsewhere(model)}
+        return [replace(own.match, elsewhere=elsewhere.get(number, 0.0)) for number, own in enumerate(self._scored)]
+
+    @torch.no_grad()
+    def _scores_elsewhere(self, model: Model) -> Iterator[tuple[int, float]]:
+        """Yield the number and the `Match.elsewhere` of each video that `model` scored, if there are others."""
+        cohort = self._cohorts[model]
+        heard = [(number, own.sounds) for number, own in enumerate(self._scored) if own.model is model and own.sounds]
+        for some in batched(heard, _VIDEOS_AT_ONCE):
+            sounds, sizes = join([own for _, own in some]), [len(own.embedding) for _, own in some]
+            scores = torch.stack([model.scorer(pictures, sounds).mean(0) for pictures in cohort.values()]).cpu()
+            for (number, _), own in zip(some, scores.split(sizes, 1), strict=True):
+                if len(others := own.mean(1)[[other != number for other in cohort]]):
+                    yield number, float(model.card.calibration(others.quantile(_BEST_OF_COHORT)))
+
+
+class _Scored(NamedTuple):
+    """A video's scores, the model that gave them, and a few of its audible sounds, encoded, if it has any."""
+
+    match: Match
+    model: Model
+    sounds: EncoderOutput | None
+
+
 @torch.no_grad()
-def score_video(model: Model, video: Video, recording: Recording, advance: Advance) -> Match:
-    """Score a video that has both picture and sound, and call `advance` with each fraction of it that is done."""
+def _score_video(model: Model, video: Video, recording: Recording, advance: Advance) -> tuple[_Scored, EncoderOutput]:
+    """Score each second with the heads that `locate` would use. Also return a few of the pictures, encoded."""
     unbiased = model.model_without(video, recording)
     basis: Basis = "unseen" if unbiased is model else "other heads" if unbiased else "optimistic"
     scoring = unbiased or model
     times, counted = model.inputs.task.scoring_times(recording, moment_times(video.start, video.end))
+    to_show, to_hear = _spread(np.arange(len(times)), _PICTURES_EACH), _spread(np.flatnonzero(counted), _SOUNDS_EACH)
+    shown: list[EncoderOutput] = []
+    heard: list[EncoderOutput] = []
     scores: list[float] = []
     unchanged: list[bool] = []
     last: list[Thumbnail] = []
-    for moments, pictures, sounds in encode_moments(scoring, cut_recording(model.inputs, recording, times, times)):
+    inputs = cut_recording(model.inputs, recording, times, times, keep_shape=True)
+    for moments, pictures, sounds in encode_moments(scoring, inputs):
+        assert pictures and sounds
+        for row, moment in enumerate(moments):
+            if len(scores) + row in to_show:
+                shown.append(pictures._replace(features=None).take([row]))
+            if len(scores) + row in to_hear and moment.is_audible:
+                heard.append(sounds._replace(features=None).take([row]))
         own = scoring.card.calibration(scoring.scorer(pictures, sounds).diagonal())
         scores += np.where([moment.is_audible for moment in moments], own.cpu().numpy(), np.nan).tolist()
         thumbnails = [moment.thumbnail for moment in moments if moment.thumbnail is not None]
@@ -161,4 +258,11 @@ def score_video(model: Model, video: Video, recording: Recording, advance: Advan
         advance(len(moments) / len(times))
     # A second is still if it looks like either neighbour, so that the cuts of a slide show do not count as motion.
     still = np.logical_or([False, *unchanged], [*unchanged, False])
-    return Match(video, basis, np.where(counted, scores, np.nan).astype(np.float32), still)
+    seconds = np.where(counted, scores, np.nan).astype(np.float32)
+    found = Match(video, basis, seconds, still, model.is_reliable, model.architecture.has_general_part)
+    return _Scored(found, scoring, join(heard) if heard else None), join(shown)
+
+
+def _spread(numbers: NDArray[np.intp], most: int) -> set[int]:
+    """Return at most `most` of `numbers`, evenly spread."""
+    return {int(part[len(part) // 2]) for part in np.array_split(numbers, most) if len(part)}

@@ -14,7 +14,7 @@ from soundsight.progress import count, printable
 if TYPE_CHECKING:
     from soundsight import Found, Match, Trail
 
-_TEXT_COLUMNS = {"basis": "", "name": "", "reason": ""}
+_TEXT_COLUMNS = {"verdict": "", "basis": "", "name": "", "reason": ""}
 _VIDEO_COLUMNS = {"score": ".3f", "stillness": ".2f", **_TEXT_COLUMNS}
 _SECOND_COLUMNS = {"score": ".3f", "still": "d", "start": ".1f", "end": ".1f", **_TEXT_COLUMNS}
 
@@ -72,7 +72,7 @@ def match(
     device: options.Device = "auto",
     as_json: options.Json = False,
 ) -> None:
-    """Score whether each video's sound belongs to its picture. Dubbed and off-screen sound comes first."""
+    """Say whether each video's sound belongs to its picture: match, mismatch or unsure. Low scores come first."""
     refuse_two_formats(as_csv, as_json)
     matches = soundsight.match(footage, model, sound_model=sound_model, workers=workers, device=device)
     if as_json:
@@ -80,7 +80,8 @@ def match(
         return
     rows = [row for found in matches for row in _match_rows(found, seconds)]
     if as_csv:
-        print(spreadsheet_safe_csv(rows, list(rows[0])), end="")
+        columns = sorted(rows[0], key=lambda name: name == "verdict")  # last, so that the others keep their places
+        print(spreadsheet_safe_csv(rows, columns), end="")
     else:
         print_table(rows, _SECOND_COLUMNS if seconds else _VIDEO_COLUMNS)
 

@@ -1,22 +1,23 @@
 """Finds dubbed videos, whose sound does not belong to their picture.
 
 The index's embeddings give a rough measure of agreement for whole videos at no cost. A background thread ranks the
-videos by it, then scores a shortlist of the worst as `match` does.
+videos by it, then scores a shortlist of the worst as `match` does. Only the mismatches are listed.
 """
 
 import math
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import replace
 from threading import Event, Thread
 
 import numpy as np
 from numpy.typing import NDArray
 
-from soundsight.analysis.match import Match, score_video
+from soundsight.analysis.match import Match, Matcher
 from soundsight.data.recording import nearest
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
-from soundsight.models.found import PRESENCE_THRESHOLD
+from soundsight.models.encode import batched
 from soundsight.models.network import EncoderOutput
 from soundsight.progress import printable
 from soundsight.search.index import Index
@@ -26,6 +27,9 @@ Values = NDArray[np.float64]
 
 SHORTLIST = 200
 _SECONDS_EACH = 30.0  # from the middle of a longer video
+# A shortlist may hold few good pictures, so a glimpse of some other videos is added for its sounds to be compared with.
+_GLIMPSES, _GLIMPSE_SECONDS = 50, 2.0
+_VIDEOS_PER_UPDATE = 20  # a verdict depends on the other videos, so all are judged again after this many
 
 
 def agreement(index: Index, video: Video, sound: EncoderOutput | None = None) -> tuple[Values, Values]:
@@ -63,7 +67,8 @@ class DubbedScan:
         self._library = library
         self._candidates = [video for video in library.video_lists["indexed"] if video.trainable]
         self._shortlisted = min(len(self._candidates), SHORTLIST)
-        self._screened = 0
+        self._screened = self._scored = 0
+        self._matcher = Matcher(library.model)
         self._matches: list[Match] = []
         self._problems: list[str] = []
         self._stopping = Event()
@@ -83,32 +88,42 @@ class DubbedScan:
             self._thread.join()
 
     def as_json(self) -> dict[str, object]:
-        """Return the scan's progress and the dubbed videos found so far, with the lowest score first."""
-        is_done, matches = not self._thread.is_alive(), list(self._matches)
-        ranked = sorted((found.score, number) for number, found in enumerate(matches) if found.score is not None)
+        """Return the scan's progress and the mismatches found so far, with the lowest score first."""
+        is_done, matches = not self._thread.is_alive(), self._matches
+        mismatches = [found for found in matches if found.verdict == "mismatch"]
         return {
             "done": is_done,
             "candidates": len(self._candidates),
             "screened": self._screened,
             "shortlisted": self._shortlisted,
-            "scored": len(matches),
+            "scored": self._scored,
+            "unsure": sum(found.verdict == "unsure" for found in matches),
             "failed": len(self._problems),
             "problem": printable(self._problems[0]) if self._problems else None,
-            "videos": [self._describe(matches[number]) for score, number in ranked if score < PRESENCE_THRESHOLD],
+            "videos": [self._describe(found) for found in sorted(mismatches, key=lambda found: found.score or 0)],
         }
 
     def _describe(self, found: Match) -> dict[str, object]:
-        metrics = {"score": found.score, "stillness": found.stillness, "basis": found.basis}
+        metrics = {"score": found.score, "stillness": found.stillness, "basis": found.basis, "verdict": found.verdict}
         whole = self._library.index.video(found.video.name)
         return {"video": describe_video(whole), "time": (found.video.start + found.video.end) / 2, **metrics}
 
     def _scan(self) -> None:
         try:
-            for video in sorted(self._candidates, key=self._screen)[:SHORTLIST]:
-                try:
-                    self._matches.append(self._score(video))
-                except (SoundsightError, OSError) as error:
-                    self._problems.append(str(error))
+            ranked = sorted(self._candidates, key=self._screen)
+            shortlist, others = ranked[:SHORTLIST], ranked[SHORTLIST:]
+            glimpses = 0
+            for video in others[:: math.ceil(len(others) / _GLIMPSES) or 1]:
+                with suppress(SoundsightError, OSError):  # it was only to be compared with
+                    glimpses += self._score(video, _GLIMPSE_SECONDS)
+            for videos in batched(shortlist, _VIDEOS_PER_UPDATE):
+                for video in videos:
+                    try:
+                        self._score(video, _SECONDS_EACH)
+                        self._scored += 1
+                    except (SoundsightError, OSError) as error:
+                        self._problems.append(str(error))
+                self._matches = self._matcher.matches()[glimpses:]
         except CancelledError:
             pass
         except Exception as error:  # otherwise a crash would look like a scan that found nothing
@@ -121,14 +136,15 @@ class DubbedScan:
         _, cosines = agreement(self._library.index, video)
         return float(cosines.mean()) if len(cosines) else math.inf
 
-    def _score(self, video: Video) -> Match:
+    def _score(self, video: Video, seconds: float) -> bool:
+        """Give the matcher this many seconds from the video's middle, and return whether they held any picture."""
         self._raise_if_stopping()
-        model, start = self._library.model, video.start + max(video.duration - _SECONDS_EACH, 0) // 2
-        part = replace(video, start=start, end=min(start + _SECONDS_EACH, video.end))
+        model, start = self._library.model, video.start + max(video.duration - seconds, 0) // 2
+        part = replace(video, start=start, end=min(start + seconds, video.end))
         with self._library.recording(video, part.start, part.end, model.inputs.task.sampling()) as recording:
-            if not len(recording.frame_times):
-                return Match(part)
-            return score_video(model, part, recording, lambda _: self._raise_if_stopping())
+            if len(recording.frame_times):
+                self._matcher.add(part, recording, lambda _: self._raise_if_stopping())
+            return bool(len(recording.frame_times))
 
     def _raise_if_stopping(self) -> None:
         if self._stopping.is_set():

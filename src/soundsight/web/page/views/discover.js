@@ -35,16 +35,18 @@ async function clusterList(side, signal) {
   return [h("p", { class: "intro" }, `${intro} Play an example to learn what a group is.`), clusters.map(row)];
 }
 
-function dubbedStatus({ done, candidates, screened, shortlisted, scored, failed, problem }) {
+function dubbedStatus({ done, candidates, screened, shortlisted, scored, unsure, failed, problem }) {
   const isScreening = screened < candidates;
   const [value, max] = isScreening ? [screened, candidates] : [scored + failed, shortlisted];
   const picked = shortlisted < candidates ? `, the least alike of ${number(candidates)} by the index` : "";
+  const doubt = unsure > 0 ? ` The model is unsure of ${number(unsure)}, which it leaves out.` : "";
   return [
     done
       ? h(
           "p",
           {},
-          `Checked ${count(scored, "video")}${picked}. A dub, a voice-over and a source out of view all score low.`,
+          `Checked ${count(scored, "video")}${picked}.${doubt} `,
+          "A dub, a voice-over and a source out of view can each be a mismatch.",
         )
       : [
           h("p", {}, `${isScreening ? "Screening" : "Checking"} ${number(value)} of ${count(max, "video")}…`),
@@ -63,6 +65,12 @@ async function dubbedList(library, signal) {
   async function poll() {
     const progress = await get("dubbed", {}, signal);
     put(status, dubbedStatus(progress));
+    const listed = new Set(progress.videos.map((found) => found.video.id));
+    for (const [id, card] of cards) {
+      if (listed.has(id)) continue;
+      card.remove(); // a verdict may change as more videos are compared
+      cards.delete(id);
+    }
     progress.videos.forEach((found, place) => {
       if (cards.has(found.video.id)) return; // a card that is left in place goes on playing
       const remark = found.stillness > 0.9 && "A still picture";
@@ -71,7 +79,7 @@ async function dubbedList(library, signal) {
     });
     if (!progress.done) setTimeout(again, POLL_MS);
     else if (!cards.size && progress.scored)
-      put(ending, state("check", "Nothing looks dubbed", "In every video checked, the sound goes with the picture."));
+      put(ending, state("check", "Nothing looks dubbed", "No video's sound clearly belongs to another picture."));
   }
   const again = () => put(ending) && poll().catch((error) => signal.aborted || put(ending, failure(error, again)));
   await poll();
