@@ -146,6 +146,12 @@ def write_header(folder: Path, kind: Kind, version: int, fields: Mapping[str, An
         partial.write_text(json.dumps(header, indent=1) + "\n")
 
 
+def upgrade_header(folder: Path, kind: Kind, version: int, fields: Mapping[str, Any]) -> None:
+    """Call `write_header` if the header is missing or of an older version."""
+    if not has_header(folder, kind) or read_header(folder, kind, version)["format_version"] < version:
+        write_header(folder, kind, version, fields)
+
+
 def has_header(folder: Path, kind: Kind) -> bool:
     """Return whether `folder` has the header `<kind>.json`."""
     return (folder / f"{kind}.json").is_file()

@@ -62,7 +62,7 @@ def test_mistakes_cost_no_stored_episode(tmp_path):
     before = recordings(prepare_store([episode(0), episode(1)], tmp_path, SAMPLING))
     twice = [("000000", episode(0))] * 2
     for wrong, message in [
-        ({"x": episode(2)}, "would lose it"),
+        ({"x": episode(2)}, "would lose 2 of its 2"),
         ([], "no episodes"),
         (twice, "Two"),
         (episode(0), "dict"),

@@ -1,5 +1,7 @@
 import csv
 import io
+import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from media_files import RATE, beep, number_of, numbered, onset, write_media
 
 import soundsight
 from soundsight.cli.search import search
+from soundsight.data.catalogue import Catalogue
 from soundsight.exports.clips import clip_span, cut_clip
 from soundsight.exports.tables import hits_csv
 from soundsight.media import Decoder, Frame, Source
@@ -134,3 +137,31 @@ def test_a_missing_video_is_named_and_costs_only_its_own_clip(untrained_model, t
     assert [path.name for path in (tmp_path / "clips").iterdir()] == ["01-kept-0.0s.mp4"]
     for part in (f"{gone} is not there now", "Left out 02-gone", "Wrote 1 clip "):
         assert part in notes
+
+
+@pytest.mark.parametrize("change", ["the file", "its sidecar", "all but its size and date", "a row of version 1"])
+def test_nothing_is_cut_from_a_file_that_has_changed(untrained_model, tmp_path, capsys, change):
+    footage, hits = tmp_path / "footage", [hit_of("a.mp4", 0, 1)]
+    video = write_media(footage / "a.mp4", 1, picture=numbered, audio=None)
+    sidecar = write_media(footage / "a.wav", 1, video=None, audio="pcm_s16le")
+    index = soundsight.index(footage, untrained_model, tmp_path / "index", workers=1)
+    if change == "a row of version 1":
+        catalogue = Catalogue(index.folder, "index")
+        rows = catalogue.rows()
+        catalogue.put(bare := [(replace(row, stamps="", content=""), place) for row, place in rows])
+        soundsight.index(footage, untrained_model, index.folder)
+        assert catalogue.rows() == rows
+        catalogue.put(bare)
+    assert soundsight.cut_clips(hits, tmp_path / "before", index=index.folder)
+    if change == "its sidecar":
+        os.utime(sidecar, (1, 1))
+    elif change == "all but its size and date":
+        status = video.stat()
+        video.write_bytes(video.read_bytes().replace(b"isom", b"mp42", 1))
+        os.utime(video, ns=(status.st_atime_ns, status.st_mtime_ns))
+    else:
+        write_media(video, 2, picture=numbered, audio=None)
+    assert soundsight.cut_clips(hits, tmp_path / "after", index=index.folder) == []
+    assert f"Left out 01-a-0.0s.mp4: {video} has changed" in capsys.readouterr().err
+    assert soundsight.open_index(index.folder).search_moment("a.mp4", 0.5)
+    assert f"{video} has changed" in capsys.readouterr().err

@@ -174,3 +174,22 @@ def test_other_recipes_resume_to_the_same_weights(tmp_path, recipe):
     for state in states[:: len(states) // 5]:
         restore(state, out)
         assert train() == expected
+
+
+def test_an_index_is_whole_at_each_point_of_a_rebuild(small, untrained_model, tmp_path):
+    out = shutil.copytree(small / "index", tmp_path / "index")
+
+    def rebuild():
+        soundsight.index(small / "store", untrained_model, out, replace=True)
+        return hits_of(out), sorted(name.suffix for name in files_of(out))
+
+    old, ((new, files), states), is_new = hits_of(out), states_on_the_way(rebuild, out), []
+    for number, state in enumerate(states):
+        restore(state, out)
+        hits = [(name, start, score.expected) for name, start, score in hits_of(out)]
+        assert (hits == old) != (hits == new), list(state)
+        is_new.append(hits == new)
+        if is_new[-1] or number % 4 == 0:
+            hits, left = rebuild()
+            assert ([(name, start, score.expected) for name, start, score in hits], left) == (new, files)
+    assert is_new == sorted(is_new) and 5 < sum(is_new) < len(states) - 5

@@ -1,6 +1,7 @@
 import errno
 import json
 import shutil
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -74,7 +75,7 @@ def test_files_share_batches_and_get_the_vectors_that_they_get_alone(store, scen
 
 def test_the_format(store, scene_model, tmp_path):
     soundsight.index(store, scene_model, tmp_path)
-    header = {"format": "soundsight-index", "format_version": 1, "model": scene_model.card.fingerprint}
+    header = {"format": "soundsight-index", "format_version": 2, "model": scene_model.card.fingerprint}
     assert json.loads((tmp_path / "index.json").read_text()) == header
     (file,) = shard_files(tmp_path)
     assert Catalogue(tmp_path, "index").rows()[1][1] == {"shard": file.stem, "frames": [3, 6], "sounds": [3, 6]}
@@ -83,8 +84,11 @@ def test_the_format(store, scene_model, tmp_path):
     for name, tensor in tensors.items():
         if name.endswith("times"):
             assert (tensor.dtype, tensor.tolist()) == (torch.float64, [0.5, 1.5, 2.5] * 4)
-        else:
+        elif not name.endswith("checksums"):
             assert (tensor.dtype, tensor.norm(dim=1).tolist()) == (torch.float16, pytest.approx([1] * 12, abs=0.002))
+    row = b"".join(tensors[f"sounds.{field}"][5].numpy().tobytes() for field in ("times", "embeddings", "features"))
+    assert int(tensors["sounds.checksums"][5]) % 2**32 == zlib.crc32(row)
+    assert file.stem.endswith(f"-{zlib.crc32(file.read_bytes()):08x}")
 
 
 def test_the_index_follows_its_footage(store, scene_model, film, tmp_path, embedded):

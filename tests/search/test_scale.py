@@ -1,10 +1,12 @@
 """Indexes large enough to have sketches give the hits that scoring every row gives. The vectors are made up."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 import soundsight
 from soundsight import folders
@@ -95,13 +97,13 @@ def test_no_row_scores_above_its_bound(look):
             assert ((rows.float() @ query).numpy() - bounds[:5000]).max() < 0.0015
 
 
-def test_shards_without_sketches_give_the_same_hits_and_gain_them_when_merged(scene_model, tmp_path):
+def test_shards_without_sketches_give_the_same_hits_and_gain_them_when_merged(scene_model, tmp_path, monkeypatch):
     torch.manual_seed(0)
-    expected = answers(write(tmp_path, scene_model, LOOKS["like real ones"](), 120))
-    for file in sorted(tmp_path.glob("shards/*"))[:2]:
-        with folders.atomic(file) as partial:
-            save_file({name: tensor for name, tensor in load_file(file).items() if name.count(".") == 1}, partial)
-    assert answers(soundsight.open_index(tmp_path)) == expected
+    embeddings, calls, sketch = LOOKS["like real ones"](), itertools.count(), Sketch.of
+    with monkeypatch.context() as patch:  # two calls for each of the three shards
+        patch.setattr(Sketch, "of", lambda vectors: sketch(vectors) if next(calls) >= 4 else None)
+        expected = answers(write(tmp_path, scene_model, embeddings, 120))
+    assert sum("sounds.features.columns" in load_file(file) for file in tmp_path.glob("shards/*")) == 1
     shards.compact(Catalogue(tmp_path, "index"))
     shards.sweep(Catalogue(tmp_path, "index"))
     assert load_file(*tmp_path.glob("shards/*"))["sounds.features.columns"].shape == (71, 27, 896)

@@ -78,8 +78,8 @@ def test_a_query_by_sound_loads_only_the_sound_side(solos):
 @pytest.mark.parametrize(
     ("query", "message"),
     [
-        ({}, "one query"),
-        ({**heard(BALL), "image": np.zeros((8, 8, 3), np.uint8)}, "one query"),
+        ({}, "one kind of query"),
+        ({**heard(BALL), "image": np.zeros((8, 8, 3), np.uint8)}, "one kind of query"),
         ({"sound": np.zeros(99000, np.float32)}, "The sound is silent"),
         ({**heard(BALL), "at": 5}, "nothing at 5 s"),
         ({**heard(BALL), "k": 0}, "1 or more"),

@@ -106,3 +106,14 @@ def test_footage_that_has_gone_plays_from_the_store_or_is_named(archive, scene_m
         copy = saved(whole.get(f"{base}/preview/0"), tmp_path / "copy.mp4")
         assert (copy.duration, copy.sound(0, 3).std() > 0.01) == (pytest.approx(3, abs=0.1), True)
         assert any(moment["box"] for moment in whole.get(f"{base}/maps/0").json()["moments"])
+
+
+def test_a_file_that_was_replaced_is_neither_cut_nor_played(archive, scene_model, connect, tmp_path):
+    video = write_media(tmp_path / "footage/duet.mp4", 1)
+    soundsight.index(video.parent, scene_model, tmp_path / "index", workers=1)
+    shutil.copy(archive.footage / "duet.mp4", video)
+    base = f"/api/videos/{archive.id('duet.mp4')}"
+    with connect(tmp_path / "index") as client:
+        assert [client.get(base).json()[key] for key in ("original", "playable")] == [False, False]
+        for part in ("clip?start=0&end=1&time=0.5", "original", "preview/0", "thumbnail", "sound?time=0.5"):
+            assert "duet.mp4 has changed since it was indexed" in client.get(f"{base}/{part}").json()["error"]

@@ -23,11 +23,17 @@ from soundsight.data.video import Video
 from soundsight.data.visits import peak_disk_share
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
+from soundsight.models.card import Card
+from soundsight.models.encode import encode_blanks
+from soundsight.models.model import load
 from soundsight.models.network import Network
 from soundsight.models.saved import read_card
 from soundsight.progress import format_duration, format_size, note
+from soundsight.search.build import needs_rebuilding
 from soundsight.search.embedding import index_bytes_per_second
+from soundsight.search.index import REBUILDING, current_folder
 from soundsight.training.cache import MIN_FREE_DISK, extract
+from soundsight.training.job import make_request
 from soundsight.training.recipe import Recipe, load_recipe
 from soundsight.training.recipe_files import read_sampling
 from soundsight.training.trainer import stored_weights
@@ -93,19 +99,22 @@ class DiskBudget:
     retrain: bool
     gpu: bool
     workers: int | None
+    seed: int = 0
 
     def fit(self, found: Footage) -> Footage:
         """Return the footage to prepare: all of `found`, or a sample of it.
 
         Raises `SoundsightError` if the disk is too small even for a sample.
         """
-        stored, indexed = self._fingerprints("store"), self._fingerprints("index")
-        trains = self.retrain or not self._has_learned()
+        card = self._card_to_keep()
+        stored, trains = _fingerprints(self.folder / "store", "store"), card is None
         catalogue = Catalogue(self.folder / "store", "store")
         sampled = catalogue.videos() if stored and catalogue.sample else []
         kept_sample = self._sample_to_keep(found, catalogue, sampled, trains)
         to_store = [] if kept_sample else _new_or_changed(found.entries, stored)
-        to_index = _new_or_changed(found.entries, indexed)
+        if card and card.training.verdict != "learned":  # it is trained again if the store changes
+            trains = stored != {entry.name: entry.fingerprint for entry in (kept_sample or found).entries}
+        to_index = _new_or_changed(found.entries, self._indexed_by(card) if card and not trains else {})
         if not (to_store or to_index or trains):
             return kept_sample or found
 
@@ -148,9 +157,11 @@ class DiskBudget:
             trains: Whether this run will train a model.
         """
         wanted = self.minutes * _SAMPLE_PER_MINUTE if self.minutes else math.inf
-        hours = min(length, wanted) / 3600
-        recipe = load_recipe(self.recipe, hours=hours, minutes=self.minutes, gpu=self.gpu)
-        sizes = estimate_footprint(recipe.with_trunks(**self.trunks))
+        if trains:
+            recipe = load_recipe(self.recipe, hours=min(length, wanted) / 3600, minutes=self.minutes, gpu=self.gpu)
+            sizes = estimate_footprint(recipe.with_trunks(**self.trunks))
+        else:  # the kept model may have other trunks than the recipe, which would have to be downloaded
+            sizes = Footprint(0, 0, 0, index_bytes_per_second(encode_blanks(load(self.folder / "model", "cpu"), 1)))
         store, cache = cost.size / (cost.duration or 1), sizes.cache * trains
 
         def needs(seconds: float) -> dict[str, float]:
@@ -191,13 +202,25 @@ class DiskBudget:
         note("Keeping the sample that training has. --retrain draws it again from all the footage.")
         return _as_sample(found, pieces, drawn)
 
-    def _fingerprints(self, kind: folders.Kind) -> dict[str, str]:
-        part = self.folder / kind
-        return Catalogue(part, kind).column("fingerprint") if folders.has_header(part, kind) else {}
+    def _card_to_keep(self) -> Card | None:
+        """Return the card of the run's model, unless there is none or the options call for a new one."""
+        if self.retrain or not folders.has_header(self.folder / "model", "model"):
+            return None
+        card, options = read_card(self.folder / "model"), {"minutes": self.minutes, "seed": self.seed, **self.trunks}
+        request = make_request(load_recipe(self.recipe), self.recipe, **options)
+        is_kept = card.training.verdict == "learned" or not request.differences(card.training.settings["request"])
+        return card if is_kept else None
 
-    def _has_learned(self) -> bool:
-        model = self.folder / "model"
-        return folders.has_header(model, "model") and read_card(model).training.verdict == "learned"
+    def _indexed_by(self, card: Card) -> dict[str, str]:
+        """Return the fingerprints of the files that the model of `card` has indexed."""
+        for index in (current_folder(self.folder / "index"), self.folder / "index" / REBUILDING):
+            if not needs_rebuilding(index, card.fingerprint):
+                return _fingerprints(index, "index")
+        return {}
+
+
+def _fingerprints(folder: Path, kind: folders.Kind) -> dict[str, str]:
+    return Catalogue(folder, kind).column("fingerprint") if folders.has_header(folder, kind) else {}
 
 
 def _new_or_changed(entries: list[Entry], fingerprints: dict[str, str]) -> list[Entry]:

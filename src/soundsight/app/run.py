@@ -3,23 +3,28 @@
 import shlex
 import shutil
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from soundsight import folders
 from soundsight.app.disk_budget import DiskBudget
-from soundsight.data.footage import find_footage
+from soundsight.data.catalogue import Catalogue
+from soundsight.data.changes import survey_of
+from soundsight.data.footage import Footage, find_footage
 from soundsight.data.store import Store
 from soundsight.data.video import summarise
+from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.models.card import SOUND_MODEL_REMEDY
 from soundsight.models.devices import choose_device
-from soundsight.models.model import Model
+from soundsight.models.model import Model, load
+from soundsight.progress import note
 from soundsight.report import write_report
-from soundsight.search.build import index
+from soundsight.search.build import index, needs_rebuilding
 from soundsight.search.index import Index
-from soundsight.training.job import make_request, name_trunks
+from soundsight.training.job import Request, make_request, name_trunks
 from soundsight.training.prepare import prepare
 from soundsight.training.recipe import load_recipe
 from soundsight.training.recipe_files import DEFAULT_RECIPE
@@ -95,6 +100,7 @@ def run(
     workers: int | None = None,
     device: str = "auto",
     retrain: bool = False,
+    allow_drop: bool = False,
     synthetic: bool = False,
 ) -> Run:
     """Decode footage, train a model on it, index it and write a report.
@@ -112,28 +118,55 @@ def run(
         seed: The seed of every random choice in training.
         workers: The number of decoding processes. The default is one for each core.
         device: Where the model runs: "auto", "cpu", "cuda", "cuda:N" or "mps".
-        retrain: Whether to train again and replace the model that is there.
+        retrain: Whether to train again. A model that has learned is kept unless the new one is good, as in `train`.
+        allow_drop: Whether a large share of the store or the index may be dropped, as when the footage is another card.
         synthetic: Whether the report warns that the footage is synthetic.
 
     Returns:
         The store, the model and the index, all open.
 
     Raises:
-        SoundsightError: An option is invalid, there is no footage, `out` cannot be used, or the disk is too small.
+        SoundsightError: An option is invalid, there is no footage, `out` cannot be used, the disk is too small, or
+            too much would be dropped.
     """
     folder = Path(out)
     # Check the options first, so that a mistake is reported before the slow decoding.
     chosen = load_recipe(recipe)
     trunks = name_trunks(picture_model, sound_model, chosen)
-    request = make_request(chosen, recipe, minutes=minutes, seed=seed)
-    budget = DiskBudget(folder, recipe, trunks, request.minutes, retrain, choose_device(device).type != "cpu", workers)
+    request = make_request(chosen, recipe, minutes=minutes, seed=seed, **trunks)
+    gpu = choose_device(device).type != "cpu"
     found = find_footage(footage)
     found.refuse_output(folder)
     with folders.claim(folder, "run"):
-        store = prepare(budget.fit(found), folder / "store", recipe=recipe, workers=workers)
+        if not allow_drop:
+            _refuse_large_loss(folder, found)
+        retrain = retrain and not _only_indexing_is_left(folder, request)
+        budget = DiskBudget(folder, recipe, trunks, request.minutes, retrain, gpu, workers, seed)
+        store = prepare(budget.fit(found), folder / "store", recipe=recipe, workers=workers, allow_drop=True)
         options: dict[str, Any] = {"minutes": minutes, "seed": seed, "device": device, "retrain": retrain, **trunks}
         model = train(store, folder / "model", recipe=recipe, **options)
-        made = index(store, model, folder / "index", workers=workers, device=device, replace=True)
+        made = index(
+            store, model, folder / "index", workers=workers, device=device, replace=True, allow_drop=allow_drop
+        )
         result = Run(folder, store, model, made)
         write_report(result.report, store, model, result.index, synthetic=synthetic)
     return result
+
+
+def _refuse_large_loss(folder: Path, found: Footage) -> None:
+    """Check both the index and the store of the run in `folder` before either is changed."""
+    kinds: tuple[folders.Kind, ...] = ("index", "store")
+    for kind in kinds:
+        if folders.has_header(folder / kind, kind):
+            Catalogue(folder / kind, kind).refuse_large_loss(survey_of(found))
+
+
+def _only_indexing_is_left(folder: Path, request: Request) -> bool:
+    """Return whether a run with this `request` saved a new model, and was stopped before its index was whole."""
+    with suppress(SoundsightError):  # there is no model, or a damaged one
+        card = load(folder / "model", "cpu").card
+        is_same = not request.differences(card.training.settings["request"])
+        if is_same and needs_rebuilding(folder / "index", card.fingerprint):
+            note(f"{folder / 'model'} has been trained again already. Carrying on with its index.")
+            return True
+    return False

@@ -29,7 +29,12 @@ SoundModel = Annotated[
 ]
 Minutes = Annotated[float | None, Option(help="The most time that training may take. The default is 5.")]
 Seed = Annotated[int, Option(help="Decides every random choice.")]
-Retrain = Annotated[bool, Option("--retrain", help="Train again and replace the model that is there.")]
+Retrain = Annotated[
+    bool, Option("--retrain", help="Train again. A model that has learned gives way only to a good one.")
+]
+AllowDrop = Annotated[
+    bool, Option("--allow-drop", help="Go ahead even if a large share of what was read before would be dropped.")
+]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Workers = Annotated[int | None, Option(help="Decoding processes. The default is one for each core.")]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Work on a running Ray cluster: auto, or HOST:PORT.")]

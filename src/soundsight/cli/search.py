@@ -22,6 +22,7 @@ def index(
     sound_model: options.SoundModel = None,
     workers: options.Workers = None,
     ray: options.Ray = None,
+    allow_drop: options.AllowDrop = False,
     device: options.Device = "auto",
     as_json: options.Json = False,
 ) -> None:

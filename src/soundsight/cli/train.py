@@ -32,6 +32,7 @@ def run(
     workers: options.Workers = None,
     device: options.Device = "auto",
     retrain: options.Retrain = False,
+    allow_drop: options.AllowDrop = False,
     as_json: options.Json = False,
 ) -> None:
     """Read footage, train on it, index it and write a report."""
@@ -45,6 +46,7 @@ def prepare(
     recipe: options.Recipe = "pretrained",
     workers: options.Workers = None,
     ray: options.Ray = None,
+    allow_drop: options.AllowDrop = False,
     as_json: options.Json = False,
 ) -> None:
     """Decode footage into a store for training."""

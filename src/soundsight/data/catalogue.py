@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from soundsight import folders
-from soundsight.data.changes import Changes, Survey, compare, is_same_footage, other_footage, survey_of
+from soundsight.data.changes import Changes, Survey, compare, loss_error, survey_of, why_too_much_is_lost
 from soundsight.data.entry import Entry, relative_name
 from soundsight.data.footage import Footage, Sample
 from soundsight.data.sample import Thing
@@ -29,6 +29,7 @@ _TABLES = """
 CREATE TABLE videos (name BLOB PRIMARY KEY, fields TEXT NOT NULL, location TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 """
+_SET_STAMPS = "UPDATE videos SET fields = json_set(fields, '$.stamps', ?, '$.content', ?) WHERE name = ?"
 
 
 class Catalogue:
@@ -110,25 +111,42 @@ class Catalogue:
         with self.transaction(write=True) as database:
             _delete(database, names)
 
-    def sync_with_footage(self, footage: Footage) -> Changes[Entry]:
+    def sync_with_footage(self, footage: Footage, allow_drop: bool = False) -> Changes[Entry]:
         """Call `follow` with the entries of `footage`."""
-        return self.follow(survey_of(footage))
+        return self.follow(survey_of(footage), allow_drop)
 
-    def follow(self, survey: Survey[Thing]) -> Changes[Thing]:
+    def refuse_large_loss(
+        self, survey: Survey[Thing], videos: list[Video] | None = None, mounts: set[str] | None = None
+    ) -> None:
+        """Raise `SoundsightError` if following `survey` would lose too much. It changes nothing.
+
+        `videos` and `mounts` stand in for the catalogue's own, if they are given.
+        """
+        videos = self.videos() if videos is None else videos
+        self._refuse_large_loss(videos, survey, compare(videos, survey, self.mounts if mounts is None else mounts))
+
+    def _refuse_large_loss(self, videos: list[Video], survey: Survey[Thing], changes: Changes[Thing]) -> None:
+        if why := why_too_much_is_lost(videos, self.origin, self.root, survey, changes):
+            raise loss_error(self.path.parent, why)
+
+    def follow(self, survey: Survey[Thing], allow_drop: bool = False) -> Changes[Thing]:
         """Compare the catalogue with the footage, and delete the rows of files that are gone or have changed.
 
         Returns:
             The differences. The caller then reads each of their `pending` items and calls `put`.
 
         Raises:
-            SoundsightError: The footage is empty, or is not the footage that the catalogue was made from.
+            SoundsightError: The footage is empty, or too much would be lost and `allow_drop` is false.
         """
-        folder, videos = self.path.parent, self.videos()
+        videos = self.videos()
         if not survey.everything:
-            raise SoundsightError(f"There is no footage in {survey.origin}, so {folder} is left as it is.")
+            raise SoundsightError(f"There is no footage in {survey.origin}, so {self.path.parent} is left as it is.")
         changes = compare(videos, survey, self.mounts)
-        if not is_same_footage(videos, self.origin, self.root, survey, changes):
-            raise other_footage(folder, self.kind, self.origin, survey.origin)
+        if not allow_drop:
+            self._refuse_large_loss(videos, survey, changes)
+        # Rows of format version 1 gain what later ones have.
+        bare = {video.name for video in videos if video.readable and not video.stamps}
+        gained = [(own.stamps, own.content, key_of(own.name)) for own in changes.unchanged if own.name in bare]
         expected = len(changes.pending) + len(changes.unchanged) + len(changes.out_of_reach)
         facts = {
             "empty": sorted(survey.empty),
@@ -138,6 +156,7 @@ class Catalogue:
         }
         with self.transaction(write=True) as database:
             _delete(database, [row.name for row in changes.gone] + [thing.name for thing in changes.changed])
+            database.executemany(_SET_STAMPS, gained)
             _write_facts(database, survey.origin, survey.root, expected, **facts)
         return changes
 

@@ -1,23 +1,30 @@
-"""Compares a catalogue with its footage, to find the files that are new, changed, gone or on an unplugged drive."""
+"""Compares a catalogue with its footage, to find the files that are new, changed, gone or on an unplugged drive.
+
+It also decides when an update would lose so much that the user must allow it.
+"""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Generic
 
-from soundsight import folders
-from soundsight.data.entry import Entry, relative_name
+from soundsight.data.entry import Entry, is_array_episode, relative_name, source_exists
 from soundsight.data.footage import Footage, Sample
 from soundsight.data.sample import Thing, by_fingerprint, whole_name
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
+from soundsight.media.probing import VIDEO_SUFFIXES
+from soundsight.media.source import SOUND_SUFFIXES
 from soundsight.progress import count, note
 
 _EMPTY = "is empty, as when its drive is unplugged. To drop them, delete that folder"
 _UNPLUGGED = "was a drive and is not there. To drop them, make a folder of that name with any file in it"
 _MOST_FOLDERS_NAMED = 10
+_FEW_FILES = 3
+_LARGE_SHARE = 0.2
+_MEDIA_SUFFIXES = {*VIDEO_SUFFIXES, *SOUND_SUFFIXES}
 
 
 @dataclass(frozen=True)
@@ -120,32 +127,84 @@ def compare(videos: list[Video], survey: Survey[Thing], earlier_mounts: Iterable
     return changes
 
 
-def is_same_footage(
+def why_too_much_is_lost(
     videos: list[Video], old_origin: Path | None, old_root: Path, survey: Survey[Thing], changes: Changes[Thing]
-) -> bool:
-    """Return whether the survey is of the footage that the catalogue's `videos` came from.
+) -> str | None:
+    """Return why applying `changes` to the catalogue's `videos` needs the user's word, or None if it does not.
 
-    At the same path, one known recording is enough. At another path, at least half of them must be found.
+    A recording is lost if the footage no longer has it under any name. One that was copied, renamed or cut anew is not.
     """
-    if not changes.gone and not changes.changed and not changes.out_of_reach:
-        return True
-    moved, readable = survey.origin != old_origin, [video for video in videos if video.readable]
-    found = by_fingerprint(readable, survey.everything)
-    # A copy keeps its size though not its date, and cameras give different files the same names.
-    files = {(relative_name(thing.path, survey.root), moved and thing.size) for thing in survey.everything}
-    out_of_reach = set() if moved else {video.name for video in changes.out_of_reach}
-    known = [
-        video.name in found
-        or (relative_name(video.path, old_root), moved and video.size) in files
-        or video.name in out_of_reach
-        for video in readable
-    ]
-    return sum(known) >= (len(known) / 2 if moved else min(len(known), 1))
+    readable = [video for video in videos if video.readable]
+    names = {row.name for row in changes.gone} | {thing.name for thing in changes.changed}
+    if survey.origin != old_origin and 2 * len(changes.out_of_reach) > len(readable):
+        names |= {row.name for row in changes.out_of_reach}  # nothing shows that they belong under the new path
+    if not (dropped := [video for video in readable if video.name in names]):
+        return None
+    is_one_of_its_files = old_origin in survey.origin.parents and any(
+        own.path == survey.origin for own in survey.everything
+    )
+    is_nested = survey.root in old_root.parents or old_root in survey.root.parents
+    if left := {row.path for row in dropped if is_one_of_its_files or (is_nested and source_exists(row.path))}:
+        return f"It was made from {old_origin}, and with {survey.origin} it would drop {count(len(left), 'file')}."
+    if not (lost := _not_in(survey, dropped, old_root)):
+        return None
+
+    files, total = {video.path for video in lost}, len({video.path for video in readable})
+    loss = f"It would lose {len(files):,} of its {count(total, 'file')}, such as {lost[0].name}"
+    is_one_edited_file = total == 1 and {thing.path for thing in survey.everything} == files
+    swapped = "." if len(files) == total else _swapped_folder(readable, lost, changes.out_of_reach, old_root, survey)
+    if swapped and not is_one_edited_file:
+        return f"{loss}: {survey.root / swapped} holds other footage than before, as when another card is put in."
+    is_few = len(files) <= min(_FEW_FILES, total - len(files) + 1)
+    is_long = sum(video.duration for video in lost) > _LARGE_SHARE * sum(video.duration for video in readable)
+    is_large = not is_few and (is_long or len(files) > _LARGE_SHARE * total)
+    return f"{loss}, which are missing from {survey.origin} or have changed." if is_large else None
 
 
-def other_footage(folder: Path, kind: folders.Kind, was: object, now: Path) -> SoundsightError:
-    """Return the error for updating `folder`, which was made from `was`, with the unrelated footage `now`."""
+def _not_in(survey: Survey[Thing], rows: list[Video], old_root: Path) -> list[Video]:
+    """Return the `rows` whose file is nowhere in the survey."""
+    found = by_fingerprint(rows, survey.everything)
+    rows = [row for row in rows if row.name not in found]
+    # A copy keeps its size and content though not its date, and cameras give different files the same names.
+    sizes = {row.size for row in rows}
+    alike = [thing for thing in survey.everything if thing.size in sizes and not is_array_episode(thing.path)]
+    contents = {thing.content for thing in alike if thing.size} - {""}
+    named = {(relative_name(thing.path, survey.root), thing.size): thing for thing in alike}
+
+    def is_copied(row: Video) -> bool:
+        namesake = named.get((relative_name(row.path, old_root), row.size))
+        return row.content in contents or (namesake is not None and not (row.content and namesake.content))
+
+    return [row for row in rows if not is_copied(row)]
+
+
+def _swapped_folder(
+    readable: list[Video], lost: list[Video], out_of_reach: list[Video], old_root: Path, survey: Survey[Thing]
+) -> str | None:
+    """Return the name of a folder that has none of its recordings left and holds others, or None if there is none."""
+    before, missing, away = (_files_by_folder(rows, old_root) for rows in (readable, lost, out_of_reach))
+    media = (thing for thing in survey.everything if thing.size and thing.path.suffix.lower() in _MEDIA_SUFFIXES)
+    now = _files_by_folder(media, survey.root)
+    for name, files in sorted(missing.items()):
+        if before[name] <= files | away[name] and now[name] and (len(before[name]) > 1 or name in survey.mounts):
+            return name
+    return None
+
+
+def _files_by_folder(things: Iterable[Entry | Video], root: Path) -> dict[str, set[Path]]:
+    """Return the files at any depth under each folder, by the folder's name. The root's is "."."""
+    files = defaultdict(set)
+    for thing in things:
+        files["."].add(thing.path)
+        folder = relative_name(thing.path, root)
+        while folder := folder.rpartition("/")[0]:
+            files[folder].add(thing.path)
+    return files
+
+
+def loss_error(folder: Path, why: str) -> SoundsightError:
+    """Return the error for an update of the store or index in `folder` that would lose too much."""
     return SoundsightError(
-        f"{folder} was made from other footage ({was}) than is now in {now}, and would lose it. "
-        f"Use another --out, or delete the {kind} to start again."
+        f"{folder} is left as it is. {why} Check the path and its drive, use another --out for other footage, "
+        "or add --allow-drop to go ahead."
     )

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from soundsight.errors import SoundsightError
-from soundsight.media import Clip, Source, find_sidecar, probe
+from soundsight.media import Clip, MediaError, Source, find_sidecar, probe
 from soundsight.media.numbered import is_sequence, numbered_images
 from soundsight.media.probing import looks_like_footage
 
@@ -24,6 +24,7 @@ Episodes = Mapping[Any, Clip] | Iterable[Clip | tuple[Any, Clip]]
 
 # A placeholder folder for episodes without files, so that each still has a unique path.
 ROOT = Path("<episodes>")
+_CONTENT_BLOCK = 16_384  # bytes
 _REMEDY = "Give a path, or clips from `soundsight.read`: in a dict by name, a list or a generator."
 
 
@@ -64,6 +65,32 @@ class Entry:
     def needs_opening(self) -> bool:
         """Whether the entry is neither ignored nor unreachable."""
         return not (self.ignored or self.unreachable)
+
+    @property
+    def stamps(self) -> str:
+        """A hash of the sizes and modification times that its files have now, or "" if there are none to examine."""
+        source = self.source
+        with suppress(OSError, ValueError, MediaError):
+            sound = source.audio or (find_sidecar(source.path) if source.find_sidecar else None)
+            return digest(stamps_of(source.path), sound and stamps_of(sound))
+        return ""
+
+    @property
+    def content(self) -> str:
+        """A hash of the start, middle and end of the main file as it is now, or "" if it cannot be read.
+
+        It tells a copy, which has a new date, from another recording of the same name and size.
+        """
+        with suppress(OSError, ValueError, MediaError, StopIteration):
+            path = self.source.path
+            path = next(iter(numbered_images(path).values())) if is_sequence(path) else path
+            size, hashed = path.stat().st_size, hashlib.sha256()
+            with path.open("rb") as file:
+                for place in (0, size // 2, max(size - _CONTENT_BLOCK, 0)):
+                    file.seek(place)
+                    hashed.update(file.read(_CONTENT_BLOCK))
+            return digest(size, hashed.hexdigest())
+        return ""
 
 
 def digest(*facts: object) -> str:

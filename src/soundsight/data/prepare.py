@@ -9,7 +9,7 @@ from pathlib import Path
 
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue
-from soundsight.data.changes import Survey, other_footage
+from soundsight.data.changes import Survey, loss_error
 from soundsight.data.cluster import Cluster, Task, connect, entries_of
 from soundsight.data.decoding import Decoded, decode_in_pool, decoding_pool, recording_path, write_errors
 from soundsight.data.entry import ROOT, Entry, Episodes, episode_entries
@@ -33,6 +33,7 @@ def prepare_store(
     sampling: Sampling,
     workers: int | None = None,
     ray: str | None = None,
+    allow_drop: bool = False,
 ) -> Store:
     """Decode what is new or changed in `footage` into a store, and drop what is gone.
 
@@ -42,13 +43,14 @@ def prepare_store(
         sampling: The frame rate, frame size and sample rate to keep.
         workers: The number of decoding processes. By default there is one for each core.
         ray: The address of a Ray cluster to decode on, or None to use this machine.
+        allow_drop: Whether a large share of the store may be dropped.
 
     Returns:
         The finished store. Files that could not be read are listed in it as skipped.
 
     Raises:
-        SoundsightError: There is no footage, `out` cannot be written, or it holds a store of other footage or with
-            other sampling.
+        SoundsightError: There is no footage, `out` cannot be written or holds a store with other sampling, or too much
+            would be dropped.
     """
     folder = Path(out)
     found = find_footage(footage) if isinstance(footage, str | os.PathLike) else footage
@@ -58,10 +60,10 @@ def prepare_store(
         catalogue = _open_or_create(folder, sampling)
         _reconcile(folder, catalogue)
         if isinstance(found, Footage):
-            changes, is_idle = catalogue.sync_with_footage(found), True
+            changes, is_idle = catalogue.sync_with_footage(found, allow_drop), True
         else:
-            entries, is_idle = _decode_arrays(found, sampling, folder, catalogue)
-            changes = catalogue.follow(Survey(entries, ROOT, ROOT))
+            entries, is_idle = _decode_arrays(found, sampling, folder, catalogue, allow_drop)
+            changes = catalogue.follow(Survey(entries, ROOT, ROOT), allow_drop=True)
         if changes.gone or changes.changed or not is_idle:
             _reconcile(folder, catalogue)
         changes.announce(folder, is_idle)
@@ -77,16 +79,20 @@ def prepare_store(
 
 
 def _decode_arrays(
-    episodes: Episodes, sampling: Sampling, folder: Path, catalogue: Catalogue
+    episodes: Episodes, sampling: Sampling, folder: Path, catalogue: Catalogue, allow_drop: bool
 ) -> tuple[list[Entry], bool]:
     """Write each episode of arrays as it arrives, so that it can be freed. Episodes of files are left for the workers.
 
+    An episode replaces a stored one only once all have arrived, when it is known how much would be lost.
+
     Returns an entry for every episode, and whether nothing was written.
     """
-    earlier = catalogue.column("fingerprint")
-    if earlier and catalogue.origin != ROOT:
-        raise other_footage(folder, "store", catalogue.origin, ROOT)
+    before = catalogue.videos()
+    earlier = {video.name: video.fingerprint for video in before}
+    if earlier and catalogue.origin != ROOT and not allow_drop:
+        raise loss_error(folder, f"It was made from other footage, {catalogue.origin}, and would lose it.")
     entries, written, expected = [], list[str](), catalogue.expected
+    replacements: list[tuple[Video, str]] = []
     with track("Reading", len(episodes) if isinstance(episodes, Sized) else 0) as advance:
         for entry in episode_entries(episodes):
             if entry.source.arrays and earlier.get(entry.name) != entry.fingerprint:
@@ -95,18 +101,27 @@ def _decode_arrays(
                 with write_errors(path.parent):
                     video = write_recording(entry, sampling, path)
                 # Training tells videos apart by size, and arrays are often all of one.
-                catalogue.put([(replace(video, size=path.stat().st_size), path.relative_to(folder).as_posix())])
-                written.append(entry.name)
+                size = entry.size or path.stat().st_size
+                row = replace(video, size=size), path.relative_to(folder).as_posix()
+                if entry.name in earlier:
+                    replacements.append(row)
+                else:
+                    catalogue.put([row])
+                    written.append(entry.name)
             entries.append(replace(entry, source=replace(entry.source, arrays=None)))
             advance(1)
     if not entries:
         raise SoundsightError(f"There are no episodes, so {folder} is left as it is. Has a generator been used up?")
-    if earlier and not any(entry.name in earlier for entry in entries):
+    try:
+        if not allow_drop:
+            catalogue.refuse_large_loss(Survey(entries, ROOT, ROOT), before)
+    except SoundsightError:
         catalogue.remove(written)
         catalogue.expect(expected, ROOT)
         _reconcile(folder, catalogue)
-        raise other_footage(folder, "store", "episodes of other names", ROOT)
-    return entries, not written
+        raise
+    catalogue.put(replacements)
+    return entries, not (written or replacements)
 
 
 def _open_or_create(folder: Path, sampling: Sampling) -> Catalogue:
@@ -115,12 +130,12 @@ def _open_or_create(folder: Path, sampling: Sampling) -> Catalogue:
         if catalogue.path.exists() and catalogue.expected:
             raise folders.damaged(folder, "store", "store.json is missing")
         catalogue.create()
-        folders.write_header(folder, "store", FORMAT_VERSION, {"sampling": sampling.model_dump()})
     elif (existing := read_sampling(folder)) != sampling:
         raise SoundsightError(
             f"{folder} holds {existing}, and this recipe needs {sampling}. "
             "Use another --out, or delete the store to start again."
         )
+    folders.upgrade_header(folder, "store", FORMAT_VERSION, {"sampling": sampling.model_dump()})
     (folder / RECORDINGS).mkdir(exist_ok=True)
     return catalogue
 

@@ -16,7 +16,7 @@ from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.progress import count, format_duration
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # rows have `stamps` and `content`
 RECORDINGS = "recordings"
 _OPEN_RECORDINGS = 128  # each holds a file descriptor, and macOS allows 256
 

@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from soundsight.data.entry import Entry
-from soundsight.media import Source
-from soundsight.progress import count, format_duration, note
+from soundsight.data.entry import Entry, source_exists, stamps_of
+from soundsight.media import MediaError, Source
+from soundsight.progress import count, format_duration, note, printable
 
 Status = Literal["ok", "partial", "skipped", "ignored"]
+
+MISSING_REMEDY = "Connect its drive, or, if it has moved or been deleted, index the footage again."
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Video:
         frame_count: The number of frames that were kept.
         has_sound: Whether there is any sound other than digital silence.
         silent: Whether there is a sound track that holds only digital silence.
+        stamps: `Entry.stamps` when it was read. It is empty for arrays, and in rows of format version 1.
+        content: The same for `Entry.content`.
     """
 
     name: str
@@ -41,11 +46,14 @@ class Video:
     frame_count: int = 0
     has_sound: bool = False
     silent: bool = False
+    stamps: str = ""
+    content: str = ""
 
     @classmethod
     def unread(cls, entry: "Entry | Video", status: Status, reason: str | None, retry: bool = False) -> "Video":
         """Return a row with only the entry's own fields and a status, as for one that was skipped or ignored."""
-        return cls(entry.name, entry.source, entry.fingerprint, status, reason, retry, entry.size, entry.group)
+        row = cls(entry.name, entry.source, entry.fingerprint, status, reason, retry, entry.size, entry.group)
+        return replace(row, stamps=entry.stamps, content=entry.content) if row.readable else row
 
     @property
     def path(self) -> Path:
@@ -90,6 +98,23 @@ class Video:
         """Return the fields that a command's JSON output shows for this video."""
         facts = {"status": self.status, "duration": self.duration, "trainable": self.trainable}
         return {"video": str(self.path), **facts, "reason": self.reason or self.why_not_trainable}
+
+
+def why_unavailable(video: Video) -> str | None:
+    """Return a message if the files of `video` are not on disk or are no longer those that were read, and else None."""
+    for path in (video.path, video.source.audio):
+        if path and not source_exists(path):
+            return printable(f"{path} is not there now. {MISSING_REMEDY}")
+    now, remedy = Entry(video.name, video.source), "Index the footage again."
+    if not video.stamps:  # a row of format version 1 has only the size to go by
+        with suppress(OSError, MediaError):
+            if sum(stamp[0] for stamp in stamps_of(video.path)) == video.size:
+                return None
+    elif now.stamps == video.stamps:
+        if now.content in ("", video.content):  # whoever opens an unreadable file says why
+            return None
+        remedy = "It has kept its size and date, so give it a new date and index the footage again."
+    return printable(f"{video.path} has changed since it was indexed. {remedy}")
 
 
 def summarise(videos: Sequence[Video]) -> str:

@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image
 
 from soundsight import progress
+from soundsight.data.video import why_unavailable
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, Clip, Decoder, Frame, Source, VideoWriter, refuse_foreign_file, write_wav
 from soundsight.media.display import fit
-from soundsight.media.errors import MediaError
 from soundsight.media.frame_choice import ROUNDING
 from soundsight.search.hits import Hit
 from soundsight.search.index import Index, open_index
@@ -33,7 +33,8 @@ def cut_clips(hits: Iterable[Hit], out: PathLike, *, index: Index | PathLike, lo
         longest: The most seconds to cut. A longer hit is cut around its best moment.
 
     Returns:
-        The files that were written. A hit whose video cannot be read is left out, with a note.
+        The files that were written. A hit is left out, with a note, if its video cannot be read or has changed since
+        it was indexed.
 
     Raises:
         SoundsightError: `longest` is not positive, `out` is inside the footage, or a file that soundsight did not write
@@ -54,9 +55,11 @@ def cut_clips(hits: Iterable[Hit], out: PathLike, *, index: Index | PathLike, lo
     with progress.track("Cutting", len(hits)) as advance:
         for hit, video, span, path in zip(hits, videos, spans, paths, strict=True):
             try:
+                if problem := why_unavailable(video):
+                    raise SoundsightError(problem)
                 cut_clip(video.source, *span, path)
                 written[path] = hit
-            except MediaError as error:
+            except SoundsightError as error:
                 progress.note(f"Left out {path.name}: {error}")
             advance(1)
     if shortened := sum(hit.end - hit.start > longest for hit in written.values()):

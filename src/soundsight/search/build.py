@@ -10,12 +10,13 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from soundsight import folders
-from soundsight.data.catalogue import Catalogue
-from soundsight.data.changes import Survey
+from soundsight.data.catalogue import FILE_NAME, Catalogue
+from soundsight.data.changes import Survey, survey_of
 from soundsight.data.cluster import Cluster, Task, connect, entries_of
 from soundsight.data.decoding import decode_in_pool
 from soundsight.data.entry import Entry
@@ -31,10 +32,18 @@ from soundsight.folders import PathLike
 from soundsight.models import saved
 from soundsight.models.devices import using_threads
 from soundsight.models.model import Model, load
-from soundsight.progress import track
+from soundsight.progress import note, track
 from soundsight.search import shards
 from soundsight.search.embedding import Embedder, FileVectors, cost_of_a_second, sampling_for
-from soundsight.search.index import FORMAT_VERSION, MODEL, Index, read_fingerprint, wrong_model_error
+from soundsight.search.index import (
+    FORMAT_VERSION,
+    MODEL,
+    REBUILDING,
+    REBUILT,
+    Index,
+    read_fingerprint,
+    wrong_model_error,
+)
 from soundsight.training.train import load_or_pretrained
 
 _DECODING = ".decoding"
@@ -51,6 +60,7 @@ def index(
     device: str = "auto",
     replace: bool = False,
     ray: str | None = None,
+    allow_drop: bool = False,
 ) -> Index:
     """Make or update an index: embed the files that are new or changed, and drop those that are gone.
 
@@ -62,69 +72,130 @@ def index(
         sound_model: The sound model of that untrained model, as for `pretrained`.
         workers: How many processes decode. The default suits the machine.
         device: A torch device such as "cpu" or "cuda", or "auto".
-        replace: Whether to rebuild an index that another model made.
+        replace: Whether to rebuild an index that another model made. It stays searchable until the new one is whole.
         ray: The address of a Ray cluster to decode and embed on, or "auto".
+        allow_drop: Whether a large share of the index may be dropped, as when the footage is another card.
 
     Returns:
         The index, ready to search. Files that cannot be read are reported and skipped.
 
     Raises:
-        SoundsightError: If another model made the index and `replace` is false, the store does not suit the model, or
-            `out` cannot be written.
+        SoundsightError: If another model made the index and `replace` is false, the store does not suit the model,
+            `out` cannot be written, or too much would be dropped.
     """
     if out is None:
         raise SoundsightError("An index needs a folder. Give `out`.")
     given, folder = store_or_path(footage_or_store), Path(out)
     source = open_footage_or_store(given)
     source.refuse_output(folder)
+    if (folder / REBUILT).is_dir() and folders.has_header(folder, "index"):  # a kill cut the last step short
+        with folders.claim(folder, "index"), _disk_errors(folder):
+            _install_rebuilt(folder)
     if model is None and sound_model is None and folders.has_header(folder / MODEL, "model"):
         model = folder / MODEL
     model = load_or_pretrained(model, sound_model, device if ray is None else "cpu")
     if isinstance(source, Store):
         source.require_usable(model.inputs.task.sampling(), model.inputs.picture_size, model.folder, "Index")
     with connect(ray, workers, device) as cluster, folders.claim(folder, "index"), _disk_errors(folder):
-        catalogue = open_or_create_index(folder, model, replace)
-        shards.forget_lost_shards(catalogue)
-        stored, entries = _find_pending(catalogue, source, given, model)
-        if cluster and (stored or entries):
-            tasks = [Task(video, given.path_of(video)) for video in stored] if isinstance(given, Store) else []
-            with _scratch(folder / _DECODING) as scratch, shards.ShardWriter(catalogue) as writer:
-                embed_on_cluster(cluster, tasks + [Task(entry) for entry in entries], model, scratch, writer.add)
-        elif stored or entries:
-            with shards.ShardWriter(catalogue) as writer, Embedder(model, writer.add) as embedder:
-                indexer = Visitor("Indexing", embedder.add, *cost_of_a_second(model))
-                if stored and isinstance(given, Store):
-                    indexer.through_store(given, stored, folder)
-                if entries:
-                    with _scratch(folder / _DECODING) as scratch, _sharing_cores(indexer.seconds):
-                        indexer.through_footage(entries, sampling_for(model), scratch, workers)
-        shards.compact(catalogue)
-        shards.sweep(catalogue)
+        if not (replace and needs_rebuilding(folder, model.card.fingerprint)):
+            _update(
+                open_or_create_index(folder, model, replace=False), source, given, model, cluster, workers, allow_drop
+            )
+        else:
+            old = Catalogue(folder, "index")
+            if not allow_drop:
+                old.refuse_large_loss(_survey(source))
+            note(f"Rebuilding {folder} for the new model. The old index stays searchable until that is done.")
+            (folder / REBUILDING).mkdir(exist_ok=True)
+            new = open_or_create_index(folder / REBUILDING, model, replace=True)
+            _update(new, source, given, model, cluster, workers, allow_drop=True)
+            if not allow_drop:  # the old index may have files of an unplugged drive, which the new one lacks
+                read = [video for video in new.videos() if video.readable]
+                old.refuse_large_loss(Survey(read, new.origin or new.root, new.root), mounts=set())
+            (folder / REBUILDING).replace(folder / REBUILT)
+            _install_rebuilt(folder)
         result = Index(folder, model)
     for video in result.videos:
         note_problem(video)
     return result
 
 
-def _find_pending(
-    catalogue: Catalogue, source: Footage | Store, given: Store | Path, model: Model
-) -> tuple[list[Video], list[Entry]]:
-    """Update the catalogue, and return the files still to embed: those in the store, and those to decode.
+def needs_rebuilding(folder: Path, fingerprint: str) -> bool:
+    """Return whether `folder` holds an index that was made by another model than the one with this `fingerprint`."""
+    return folders.has_header(folder, "index") and read_fingerprint(folder) != fingerprint
+
+
+def _update(
+    catalogue: Catalogue,
+    source: Footage | Store,
+    given: Store | Path,
+    model: Model,
+    cluster: Cluster | None,
+    workers: int | None,
+    allow_drop: bool,
+) -> None:
+    """Repair the index of `catalogue`, and bring it up to date with `source`, which was opened from `given`."""
+    folder, was_damaged = catalogue.path.parent, shards.repair(catalogue)
+    changes = catalogue.follow(_survey(source), allow_drop)
+    changes.announce(folder, was_idle=not was_damaged)
+    stored, entries = (changes.pending, []) if isinstance(source, Store) else _sort(changes.pending, given, model)
+    if cluster and (stored or entries):
+        tasks = [Task(video, given.path_of(video)) for video in stored] if isinstance(given, Store) else []
+        with _scratch(folder / _DECODING) as scratch, shards.ShardWriter(catalogue) as writer:
+            embed_on_cluster(cluster, tasks + [Task(entry) for entry in entries], model, scratch, writer.add)
+    elif stored or entries:
+        with shards.ShardWriter(catalogue) as writer, Embedder(model, writer.add) as embedder:
+            indexer = Visitor("Indexing", embedder.add, *cost_of_a_second(model))
+            if stored and isinstance(given, Store):
+                indexer.through_store(given, stored, folder)
+            if entries:
+                with _scratch(folder / _DECODING) as scratch, _sharing_cores(indexer.seconds):
+                    indexer.through_footage(entries, sampling_for(model), scratch, workers)
+    shards.compact(catalogue)
+    shards.sweep(catalogue)
+
+
+def _survey(source: Footage | Store) -> Survey[Any]:
+    if isinstance(source, Store):
+        return Survey(source.videos, source.origin, source.root, source.empty, source.mounts)
+    return survey_of(source)
+
+
+def _sort(pending: list[Entry], given: Store | Path, model: Model) -> tuple[list[Video], list[Entry]]:
+    """Sort the files still to embed into those in the store and those to decode.
 
     A store that holds only a sample of the footage may still hold some files whole, and those are not decoded again.
     """
-    folder = catalogue.path.parent
-    if isinstance(source, Store):
-        changes = catalogue.follow(Survey(source.videos, source.origin, source.root, source.empty, source.mounts))
-        changes.announce(folder)
-        return changes.pending, []
-    found = catalogue.sync_with_footage(source)
-    found.announce(folder)
     stored: dict[str, Video] = {}
     if isinstance(given, Store) and given.serves(model.inputs.task.sampling(), model.inputs.picture_size):
-        wanted = {entry.name: entry.fingerprint for entry in found.pending}
+        wanted = {entry.name: entry.fingerprint for entry in pending}
         stored = {row.name: row for row in given.videos if row.readable and wanted.get(row.name) == row.fingerprint}
-    return list(stored.values()), [entry for entry in found.pending if entry.name not in stored]
+    return list(stored.values()), [entry for entry in pending if entry.name not in stored]
+
+
+def _install_rebuilt(folder: Path) -> None:
+    """Put the rebuilt index in place of the old one. Searches read the rebuilt one's own folder until that is done."""
+    rebuilt = folder / REBUILT
+    if folders.has_header(rebuilt, "index"):
+        (folder / shards.SHARDS).mkdir(exist_ok=True)
+        for shard in (rebuilt / shards.SHARDS).glob("*.safetensors"):
+            if not (target := folder / shards.SHARDS / shard.name).exists():
+                try:
+                    target.hardlink_to(shard)
+                except OSError:
+                    _copy(shard, target)
+        saved.copy_model(rebuilt / MODEL, folder / MODEL)
+        (folder / f"{FILE_NAME}-journal").unlink(missing_ok=True)  # SQLite would apply it to the new catalogue
+        for name in (FILE_NAME, "index.json"):
+            _copy(rebuilt / name, folder / name)
+        (rebuilt / "index.json").unlink()
+    shutil.rmtree(rebuilt, ignore_errors=True)
+    shards.sweep(Catalogue(folder, "index"))
+
+
+def _copy(source: Path, target: Path) -> None:
+    with folders.atomic(target) as partial:
+        shutil.copyfile(source, partial)
 
 
 @contextmanager
@@ -138,24 +209,25 @@ def _disk_errors(folder: Path) -> Iterator[None]:
 def open_or_create_index(folder: Path, model: Model, replace: bool) -> Catalogue:
     """Return the catalogue of the index in `folder`. It is created if need be, and cleared of a kill's debris.
 
+    With `replace`, an index that another model made is emptied.
+
     Raises:
         SoundsightError: If another model made the index and `replace` is false.
     """
     catalogue, header = Catalogue(folder, "index"), folder / "index.json"
-    if header.exists() and read_fingerprint(folder) != model.card.fingerprint:
+    if needs_rebuilding(folder, model.card.fingerprint):
         if not replace:
             raise wrong_model_error(folder, model)
         header.unlink()
     shutil.rmtree(folder / _DECODING, ignore_errors=True)
-    for abandoned in folder.glob("*/.partial-*"):
+    for abandoned in list(folder.rglob(".partial-*")):
         abandoned.unlink()
     catalogue.create()
     if not header.exists():  # nothing says which model any rows came from
         catalogue.remove(catalogue.column("fingerprint"))
     shards.sweep(catalogue)
     _keep_copy(model, folder / MODEL)
-    if not header.exists():
-        folders.write_header(folder, "index", FORMAT_VERSION, {"model": model.card.fingerprint})
+    folders.upgrade_header(folder, "index", FORMAT_VERSION, {"model": model.card.fingerprint})
     return catalogue
 
 

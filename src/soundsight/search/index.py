@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue
-from soundsight.data.entry import is_array_episode, source_exists
+from soundsight.data.entry import is_array_episode
 from soundsight.data.footage import refuse_inside_origin
 from soundsight.data.recording import nearest
-from soundsight.data.video import Video, summarise
+from soundsight.data.video import Video, summarise, why_unavailable
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, Clip
@@ -32,9 +32,10 @@ from soundsight.search.rows import IndexRows
 from soundsight.search.scan import Query, find_hits
 from soundsight.search.shards import MODALITIES, Vectors, read_snapshot
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # shards have checksums, and rows have `stamps` and `content`
 MODEL = "model"
-MISSING_REMEDY = "Connect its drive, or, if it has moved or been deleted, index the footage again."
+# An index is rebuilt in the first of these subfolders, which is renamed to the second once it is whole.
+REBUILDING, REBUILT = "rebuilding", "rebuilt"
 _MOST_MISSING_NAMED = 5
 _FRAMES_FOR_WORDS = 5
 _REACH = 0.51  # seconds by which a moment may lie outside its file
@@ -65,6 +66,11 @@ def read_fingerprint(folder: Path) -> str:
     return fingerprint
 
 
+def current_folder(folder: Path) -> Path:
+    """Return the folder to read: that of a rebuilt index until it has been copied into place, and else `folder`."""
+    return folder / REBUILT if folders.has_header(folder / REBUILT, "index") else folder
+
+
 def wrong_model_error(folder: Path, model: Model) -> SoundsightError:
     """Return the error to raise when the index in `folder` was not made by `model`."""
     return SoundsightError(
@@ -87,9 +93,21 @@ class Index:
 
     def __init__(self, folder: Path, model: Model | None = None, device: str = "auto") -> None:
         self.folder = folder
-        fingerprint = read_fingerprint(folder)
+        while True:  # start again if a rebuilt index takes this one's place meanwhile
+            edition = _edition(folder)
+            try:
+                self._open(edition[0], model, device)
+            except SoundsightError:
+                if _edition(folder) == edition:
+                    raise
+            else:
+                if _edition(folder) == edition:
+                    return
+
+    def _open(self, folder: Path, model: Model | None, device: str) -> None:
+        fingerprint, self._stamp = read_fingerprint(folder), _stamp(self.folder)
         catalogue = Catalogue(folder, "index")
-        self._catalogue, self._stamp = catalogue, _stamp(catalogue)
+        self._origin = catalogue.origin
         self._snapshot = read_snapshot(catalogue)
         self._listing = self._snapshot.listing
         self._rows = cache(partial(IndexRows, self._snapshot))
@@ -109,11 +127,11 @@ class Index:
     @property
     def is_stale(self) -> bool:
         """Whether the folder has been updated since it was opened."""
-        return _stamp(self._catalogue) != self._stamp
+        return _stamp(self.folder) != self._stamp
 
     def refuse_output(self, out: PathLike) -> None:
         """Raise a `SoundsightError` if `out` lies inside the footage that was indexed."""
-        refuse_inside_origin(out, self._catalogue.origin)
+        refuse_inside_origin(out, self._origin)
 
     def video(self, name: str) -> Video:
         """Return the file called `name`, or raise a `SoundsightError` if the index has none."""
@@ -272,7 +290,7 @@ class Index:
         if k < 1:
             raise SoundsightError(f"-k is {k}. Give 1 or more.")
         hits = find_hits(self._rows(find), query, k, self.model.inputs.task.row_span)
-        _note_missing(hits)
+        _note_unavailable([self.video(hit.name) for hit in hits])
         return hits
 
     def _search_text(self, text: str, find: Modality, k: int) -> list[Hit]:
@@ -325,11 +343,11 @@ class Index:
         return {"embeddings": encoded.embedding.numpy()}
 
 
-def _note_missing(hits: list[Hit]) -> None:
-    paths = dict.fromkeys(hit.video for hit in hits)
-    missing = [path for path in paths if not is_array_episode(path) and not source_exists(path)]
-    for path in missing[:_MOST_MISSING_NAMED]:
-        note(f"{path} is not there now. {MISSING_REMEDY}")
+def _note_unavailable(videos: list[Video]) -> None:
+    files = {video.path: video for video in videos if not is_array_episode(video.path)}
+    missing = list(filter(None, map(why_unavailable, files.values())))
+    for problem in missing[:_MOST_MISSING_NAMED]:
+        note(problem)
     if others := missing[_MOST_MISSING_NAMED:]:
         note(f"The same goes for {count(len(others), 'more file')} among the hits.")
 
@@ -339,11 +357,20 @@ def _check_modality(option: str, value: str) -> None:
         raise SoundsightError(f"{option} is {value!r}. Give frames or sounds.")
 
 
-def _stamp(catalogue: Catalogue) -> tuple[int, bytes] | None:
-    """Return a value that changes whenever the catalogue does.
+def _edition(folder: Path) -> tuple[Path, bytes | None]:
+    """Return the folder to read and its header. One of them changes whenever a rebuilt index takes over."""
+    current = current_folder(folder)
+    with suppress(OSError):
+        return current, (current / "index.json").read_bytes()
+    return current, None
+
+
+def _stamp(folder: Path) -> tuple[int, bytes] | None:
+    """Return a value that changes whenever the catalogue of the index in `folder` does.
 
     SQLite counts its commits in the file's header, and the modification time tells a new file from the old one.
     """
+    catalogue = Catalogue(current_folder(folder), "index")
     with suppress(OSError), catalogue.path.open("rb") as file:
         return catalogue.path.stat().st_mtime_ns, file.read(100)
     return None

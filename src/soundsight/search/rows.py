@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from soundsight.media.types import Modality
 from soundsight.models.network import EMBEDDING_SIZE
-from soundsight.search.shards import Snapshot, Vectors
+from soundsight.search.shards import Snapshot, Vectors, damaged_shard
 from soundsight.search.sketch import Sketches
 
 RowNumbers = NDArray[np.int64]
@@ -35,6 +35,7 @@ class IndexRows:
         self.listing = listing = snapshot.listing
         names = [name for name, shard in snapshot.shards.items() if modality in shard]
         self.parts = [snapshot.shards[name][modality] for name in names]
+        self._checks = [part.row_check() for part in self.parts]
         self.offsets = np.cumsum([0] + [part.vectors.rows for part in self.parts])
         self._ranges = listing.ranges[modality].copy()
         for name, offset in zip(names, self.offsets, strict=False):
@@ -98,11 +99,19 @@ class IndexRows:
         return torch.from_numpy(out)
 
     def vectors(self, rows: RowNumbers) -> Vectors:
-        """Return the vectors of `rows`, which may be in any order."""
+        """Return the vectors of `rows`, which may be in any order. Damage raises a `SoundsightError`."""
         if not self.parts:
             return Vectors(torch.empty(0, dtype=torch.float64), torch.empty(0, EMBEDDING_SIZE, dtype=torch.half))
         rising, places = np.unique(rows, return_inverse=True)
+        self.check(rising)
         return Vectors(*(self.read(field, rising)[places] for field in self.arrays))
+
+    def check(self, rows: RowNumbers) -> None:
+        """Raise a `SoundsightError` if any of `rows` is not as it was written."""
+        numbers = self.offsets.searchsorted(rows, "right") - 1
+        for number, row in zip(numbers.tolist(), (rows - self.offsets[numbers]).tolist(), strict=True):
+            if not self._checks[number](row):
+                raise damaged_shard(self.parts[number].path)
 
     @cached_property
     def means(self) -> dict[str, NDArray[np.float32]]:

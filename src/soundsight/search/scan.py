@@ -116,9 +116,9 @@ class Scan:
         """Yield each part's number and its bounds for one field. A part without a sketch is scored directly."""
         if field in self._rows.sketches:
             yield from self._rows.sketches[field].bounds(wanted, looseness)
-        for number, (vectors, sketches) in enumerate(self._rows.parts):
-            if field not in sketches:
-                yield number, (getattr(vectors, field) @ torch.from_numpy(wanted).half()).numpy()
+        for number, part in enumerate(self._rows.parts):
+            if field not in part.sketches:
+                yield number, (getattr(part.vectors, field) @ torch.from_numpy(wanted).half()).numpy()
 
 
 def _at_least(values: np.ndarray, least: np.generic) -> RowNumbers:
@@ -140,6 +140,7 @@ def _rank_loaded(
         limits = np.array([(listing[file].start, listing[file].end) for file in distinct.tolist()])[which].T
         starts[cut], ends[cut] = starts[cut].clip(*limits), ends[cut].clip(*limits)
     extents = rank(Scored(listing.videos[files], starts, ends, scores), k, typical, min(floor, 1) - 1e-6)
+    rows.check(np.concatenate([loaded[:0], *(loaded[extent.first : extent.last + 1] for extent in extents)]))
     hits = []
     for peak, _, _, start, end in extents:
         video = listing[int(files[peak])]

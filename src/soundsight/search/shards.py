@@ -2,15 +2,21 @@
 
 A shard is a safetensors file that never changes. The catalogue says which rows of which shard belong to each file. Rows
 that it no longer names are dead, and stay on disk until `compact` merges their shard.
+
+Reading a whole large index would take far longer than a search, so there are three checksums. That of a shard's layout
+is checked when it is opened, that of a row when the row is given out, and that of the whole file by `repair`. Shards of
+format version 1 have none, and their rows are only checked to be of unit length.
 """
 
 import json
 import secrets
 import time
+import zlib
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +32,7 @@ from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.media.types import Modality
 from soundsight.models.saved import mmap_tensors
+from soundsight.progress import count, note
 from soundsight.search.sketch import Sketch
 
 MODALITIES: tuple[Modality, ...] = ("frames", "sounds")
@@ -33,6 +40,9 @@ SHARDS = "shards"
 _ROWS_PER_SHARD = 262_144
 _SECONDS_PER_SHARD = 30.0  # the most finished work that a kill can lose
 _SKETCHED = ("embeddings", "features")
+_SMALL_INDEX = 32_000_000  # bytes; so few are checked in full whenever they are opened
+_BYTES_AT_ONCE = 1 << 20
+_LENGTH_ROUNDING = 0.003  # more than float16 can add to a unit vector's length
 
 
 # SQLite takes the JSON apart, since Python objects for 100,000 files would take longer than the rest of a search.
@@ -61,6 +71,11 @@ class Vectors(NamedTuple):
     def rows(self) -> int:
         """The number of rows."""
         return len(self.times)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the rows in bytes."""
+        return sum(part.nbytes for part in self if part is not None)
 
     def take(self, rows: slice | Tensor) -> "Vectors":
         """Return the rows that a slice or a tensor of row numbers selects."""
@@ -121,10 +136,44 @@ class FileListing:
 
 
 class ShardPart(NamedTuple):
-    """The vectors and sketches of one modality in one shard."""
+    """The vectors, sketches and checksums of one modality in the shard at `path`."""
 
     vectors: Vectors
     sketches: dict[str, Sketch]  # by field of `vectors`; any may be missing
+    checksums: Tensor | None
+    path: Path
+
+    def row_check(self) -> Callable[[int], bool]:
+        """Return a function that says whether the row of a given number is as it was written."""
+        if self.checksums is None:
+            arrays = [own.numpy() for own in self.vectors[1:] if own is not None]
+            return lambda row: all(_is_unit_or_zero(array[row].astype(np.float32)) for array in arrays)
+        expected, checksum = self.checksums.numpy().view(np.uint32), _row_checksum(self.vectors)
+        return lambda row: checksum(row) == expected[row]
+
+    def take(self, first: int, stop: int) -> Vectors:
+        """Return the rows from `first` up to `stop`, or raise a `SoundsightError` if any of them is damaged."""
+        if not all(map(self.row_check(), range(first, stop))):
+            raise damaged_shard(self.path)
+        return self.vectors.take(slice(first, stop))
+
+
+def _row_checksum(vectors: Vectors) -> Callable[[int], int]:
+    """Return a function that gives the CRC-32 of a row's time, embedding and features."""
+    arrays = [own.numpy() for own in (vectors.times[:, None], *vectors[1:]) if own is not None]
+
+    def checksum(row: int) -> int:
+        crc = 0
+        for array in arrays:
+            crc = zlib.crc32(array[row], crc)
+        return crc
+
+    return checksum
+
+
+def _is_unit_or_zero(vector: NDArray[np.float32]) -> bool:
+    length = float(vector @ vector) ** 0.5
+    return length == 0 or abs(length - 1) < _LENGTH_ROUNDING
 
 
 Shard = dict[Modality, ShardPart]
@@ -139,7 +188,7 @@ class Snapshot(NamedTuple):
     def vectors(self, file: int) -> dict[Modality, Vectors]:
         """Return the rows of the file with this number, for each modality in which it has any."""
         shard, ranges = self.shards.get(self.listing.shard_of[file], {}), self.listing.ranges
-        return {name: shard[name].vectors.take(slice(*own[file])) for name, own in ranges.items() if own[file, 1]}
+        return {name: shard[name].take(*own[file]) for name, own in ranges.items() if own[file, 1]}
 
 
 def read_snapshot(catalogue: Catalogue) -> Snapshot:
@@ -147,7 +196,12 @@ def read_snapshot(catalogue: Catalogue) -> Snapshot:
     listing = FileListing(catalogue)
     while True:
         try:
-            return Snapshot(listing, {name: _map_shard(catalogue, name, listing) for name in listing.shards})
+            snapshot = Snapshot(listing, {name: _map_shard(catalogue, name, listing) for name in listing.shards})
+            paths = [_path(catalogue, name) for name in listing.shards if _has_checksums(name)]
+            if sum(part.vectors.nbytes for shard in snapshot.shards.values() for part in shard.values()) < _SMALL_INDEX:
+                for path in filterfalse(_is_as_written, paths):
+                    raise damaged_shard(path)
+            return snapshot
         except SoundsightError:
             # A writer deletes a shard only after it has moved the rows, so unmoved rows mean real damage.
             before, listing = listing, FileListing(catalogue)
@@ -180,26 +234,48 @@ class ShardWriter(AbstractContextManager["ShardWriter"]):
         self._rows, self._began = 0, time.monotonic()
 
     def _flush(self) -> None:
-        waiting, name = self._waiting, secrets.token_hex(8)
+        waiting = self._waiting
         self._begin()
-        ends, rows = Counter[Modality](), []
-        for video, vectors in waiting:
-            ranges = {str(modality): [ends[modality], ends[modality] + own.rows] for modality, own in vectors.items()}
+        ends, ranges = Counter[Modality](), []
+        for _, vectors in waiting:
+            ranges.append({str(key): [ends[key], ends[key] + own.rows] for key, own in vectors.items()})
             ends.update({modality: own.rows for modality, own in vectors.items()})
-            rows.append((video, {"shard": name, **ranges} if ranges else None))
-        if shard := {key: concatenate([own[key] for _, own in waiting if key in own]) for key in ends}:
-            _write_shard(_path(self._catalogue, name), shard)
-        self._catalogue.put(rows)
+        shard = {key: concatenate([own[key] for _, own in waiting if key in own]) for key in ends}
+        name = _write_shard(self._catalogue, shard) if shard else None
+        locations = [{"shard": name, **own} if own else None for own in ranges]
+        self._catalogue.put([(video, location) for (video, _), location in zip(waiting, locations, strict=True)])
 
 
-def forget_lost_shards(catalogue: Catalogue) -> None:
-    """Remove the videos whose shard is missing or damaged, so that they count as new."""
-    listing = FileListing(catalogue)
+def repair(catalogue: Catalogue) -> bool:
+    """Check every byte of every shard, and return whether any was missing or damaged.
+
+    The intact files of a damaged shard move to a new one, and the others are removed so that they count as new. Shards
+    of format version 1 are rewritten in the same way, which gives them checksums.
+    """
+    listing, was_damaged = FileListing(catalogue), False
     for name, files in listing.shards.items():
-        try:
-            _map_shard(catalogue, name, listing)
-        except SoundsightError:
-            catalogue.remove(listing[file].name for file in files)
+        path, snapshot, lost = _path(catalogue, name), None, []
+        with suppress(SoundsightError):
+            snapshot = Snapshot(listing, {name: _map_shard(catalogue, name, listing)})
+        if snapshot and _is_as_written(path):
+            continue
+        with ShardWriter(catalogue) as writer:
+            for file in files:
+                vectors = None
+                with suppress(SoundsightError):
+                    vectors = snapshot and snapshot.vectors(file)
+                if vectors:
+                    writer.add(listing[file], vectors)
+                else:
+                    lost.append(listing[file].name)
+        catalogue.remove(lost)
+        with suppress(OSError):  # now, so that rewriting a whole index takes little room
+            path.unlink()
+        if lost or _has_checksums(name):
+            was_damaged = True
+            outcome = f"{count(len(lost), 'file')} will be indexed again" if lost else "It has been repaired"
+            note(f"{path} was missing or damaged. {outcome}.")
+    return was_damaged
 
 
 def compact(catalogue: Catalogue) -> None:
@@ -230,30 +306,66 @@ def _path(catalogue: Catalogue, name: str) -> Path:
     return catalogue.path.parent / SHARDS / f"{name}.safetensors"
 
 
-def _write_shard(path: Path, by_modality: dict[Modality, Vectors]) -> None:
+def _write_shard(catalogue: Catalogue, by_modality: dict[Modality, Vectors]) -> str:
+    """Write a shard and return its name: a random word, and the checksums of its layout and of the whole file."""
     tensors = {}
     for modality, vectors in by_modality.items():
+        checksums = np.fromiter(map(_row_checksum(vectors), range(vectors.rows)), np.uint32)
+        tensors[f"{modality}.checksums"] = torch.from_numpy(checksums.view(np.int32))
         for field, values in vectors._asdict().items():
             if values is not None:
                 tensors[f"{modality}.{field}"] = values
                 if field in _SKETCHED and (sketch := Sketch.of(values)):
                     tensors |= {f"{modality}.{field}.{name}": part for name, part in sketch._asdict().items()}
+    data = save(tensors)
+    name = f"{secrets.token_hex(8)}-{_layout_checksum(tensors)}-{zlib.crc32(data):08x}"
+    path = _path(catalogue, name)
     path.parent.mkdir(exist_ok=True)
     with folders.atomic(path) as partial:
-        partial.write_bytes(save(tensors))
+        partial.write_bytes(data)
+    return name
+
+
+def _has_checksums(name: str) -> bool:
+    return "-" in name
+
+
+def _layout_checksum(tensors: dict[str, Tensor]) -> str:
+    """Return the CRC-32 of what bears on every row: the tensors' names, types and shapes, and the sketches' axes."""
+    crc = 0
+    for name, tensor in sorted(tensors.items()):
+        crc = zlib.crc32(f"{name} {tensor.element_size()} {tensor.is_floating_point()} {[*tensor.shape]}".encode(), crc)
+        if name.endswith((".axes", ".energies")):
+            crc = zlib.crc32(tensor.numpy().data, crc)
+    return f"{crc:08x}"
+
+
+def _is_as_written(path: Path) -> bool:
+    """Return whether the whole file has the checksum that its name ends with."""
+    crc = 0
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        while _has_checksums(path.stem) and (block := file.read(_BYTES_AT_ONCE)):
+            crc = zlib.crc32(block, crc)
+    return path.stem.endswith(f"-{crc:08x}")
+
+
+def damaged_shard(path: Path) -> SoundsightError:
+    """Return the error to raise when the shard at `path` is not as it was written."""
+    return SoundsightError(f"{path} is missing or damaged. Repeat `soundsight index`, or `run`, to repair it.")
 
 
 def _map_shard(catalogue: Catalogue, name: str, listing: FileListing) -> Shard:
     path = _path(catalogue, name)
-    tensors = mmap_tensors(path, "index")
-    with suppress(KeyError, TypeError, IndexError):
-        shard = {modality: _part(tensors, modality) for modality in MODALITIES if f"{modality}.times" in tensors}
-        if all(_has_rows(shard.get(key), ranges[listing.shards[name]]) for key, ranges in listing.ranges.items()):
+    with suppress(SoundsightError, KeyError, TypeError, IndexError):
+        tensors = mmap_tensors(path, "index")
+        shard = {key: _part(tensors, key, path) for key in MODALITIES if f"{key}.times" in tensors}
+        fits = all(_has_rows(shard.get(key), ranges[listing.shards[name]]) for key, ranges in listing.ranges.items())
+        if fits and (not _has_checksums(name) or name.split("-")[1] == _layout_checksum(tensors)):
             return shard
-    raise folders.damaged(path, "index", "it lacks rows that the catalogue names")
+    raise damaged_shard(path)
 
 
-def _part(tensors: dict[str, Tensor], modality: Modality) -> ShardPart:
+def _part(tensors: dict[str, Tensor], modality: Modality, path: Path) -> ShardPart:
     """Pick one modality's tensors out of a shard's file. A sketch of the wrong shape is ignored."""
     own = {name.partition(".")[2]: tensor for name, tensor in tensors.items() if name.startswith(f"{modality}.")}
     sketches = {}
@@ -262,7 +374,9 @@ def _part(tensors: dict[str, Tensor], modality: Modality) -> ShardPart:
             sketch = Sketch._make(own[f"{field}.{name}"] for name in Sketch._fields)
             if sketch.fits(own[field]):
                 sketches[field] = sketch
-    return ShardPart(Vectors(own["times"], own["embeddings"], own.get("features")), sketches)
+    return ShardPart(
+        Vectors(own["times"], own["embeddings"], own.get("features")), sketches, own.get("checksums"), path
+    )
 
 
 def _has_rows(part: ShardPart | None, ranges: NDArray[np.int64]) -> bool:

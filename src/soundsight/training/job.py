@@ -26,9 +26,9 @@ from soundsight.data.entry import digest
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError, is_out_of_memory
 from soundsight.folders import PathLike
-from soundsight.models.card import Point
+from soundsight.models.card import Card, Point, TrainingRecord
 from soundsight.models.network import Network
-from soundsight.models.saved import read_card
+from soundsight.models.saved import read_card, require_intact
 from soundsight.models.spec import Spec
 from soundsight.progress import note
 from soundsight.training.recipe import Recipe
@@ -38,6 +38,7 @@ SOUND_MODEL_VARIABLE = "SOUNDSIGHT_SOUND_MODEL"
 WORK, CHECKPOINT = "unfinished", "checkpoint.safetensors"
 _JOB = "job.json"
 _CHECKSUM = "checksum"
+_CHOOSE_THE_NETWORK = ("recipe", "recipe_digest", "network", "picture_model", "sound_model")
 
 
 class Request(Spec):
@@ -61,9 +62,9 @@ class Request(Spec):
     def require_same(self, earlier: dict[str, Any], folder: Path, holding: str) -> None:
         """Raise a `SoundsightError` that names the first option to differ from the `earlier` request.
 
-        `holding` describes what `folder` contains, for the message.
+        The time limit may differ. `holding` describes what `folder` contains, for the message.
         """
-        if fields := self.differences(earlier):
+        if fields := [name for name in self.differences(earlier) if name != "minutes"]:
             vague = {"recipe_digest": "another version of the recipe", "start": "another --from"}
             was = vague.get(fields[0], f"{fields[0]}={earlier.get(fields[0])}")
             remedy = "Use another --out, or add --retrain to replace it."
@@ -75,6 +76,7 @@ class _Job(Spec):
 
     request: dict[str, Any]
     videos: list[str]
+    first_minutes: float | None = None  # the time limit that it began with, if that has changed since
 
 
 def make_request(recipe: Recipe, given_as: PathLike | None, **options: object) -> Request:
@@ -124,7 +126,8 @@ def is_finished(folder: Path, request: Request, videos: Sequence[Video]) -> bool
     """Return whether `folder` already holds the model that `request` asks for.
 
     Raises:
-        SoundsightError: If it holds a successful model from another request. That is never replaced unasked.
+        SoundsightError: If it holds a successful model from a request that differs in more than its time limit. That
+            is never replaced unasked.
     """
     if not folders.has_header(folder, "model"):
         return False
@@ -135,34 +138,66 @@ def is_finished(folder: Path, request: Request, videos: Sequence[Video]) -> bool
     request.require_same(record.settings["request"], folder, "a model trained")
     if not same_footage:
         note(f"The footage has changed since {folder} was trained. The model is kept; --retrain learns from it all.")
+    if request.differences(record.settings["request"]):
+        note(f"{folder} has learned already, so it is kept. Add --retrain to train again with these --minutes.")
     return True
 
 
-def begin_or_resume(folder: Path, request: Request, videos: Sequence[Video], retrain: bool) -> list[Video]:
-    """Keep the work folder if its job can be resumed, or else make a new one.
+def may_replace(folder: Path, new: Card) -> bool:
+    """Return whether a model with the card `new` is good enough to take the place of whatever `folder` holds.
+
+    A model that has learned gives way only to another that has, or to one of another recipe or other trunks whose
+    general knowledge needs no learning.
+    """
+    try:
+        require_intact(folder)
+        old = read_card(folder).training
+    except (SoundsightError, FileNotFoundError):  # there is no model, or a damaged one
+        return True
+    if old.verdict != "learned":
+        return True
+    if new.training.verdict == "learned" and (_shows_learning(new.training) or not _shows_learning(old)):
+        return True
+    before, now = old.settings["request"], new.training.settings["request"]
+    return new.is_reliable and any(before.get(name) != now.get(name) for name in _CHOOSE_THE_NETWORK)
+
+
+def _shows_learning(record: TrainingRecord) -> bool:
+    """Return whether a verdict of "learned" rests on this training, and not on general knowledge or on `--from`."""
+    return record.held_out is not None and record.learned_share != 0
+
+
+def begin_or_resume(
+    folder: Path, request: Request, videos: Sequence[Video], retrain: bool
+) -> tuple[list[Video], float | None]:
+    """Keep the work folder if its job can be resumed, or else make a new one. A job may resume with other minutes.
 
     Returns:
-        The videos to train on. A resumed job keeps its own list, even if there are more `videos` by now.
+        The videos to train on, and the minutes to size the recipe for. A resumed job keeps those that it began with,
+        even if there are more `videos` by now.
 
     Raises:
         SoundsightError: If there is a checkpoint from another request, and `retrain` is false.
     """
     work, now = folder / WORK, {_identity(video): video for video in videos}
     if earlier := _read_job(work):
-        if request.differences(earlier.request):
-            if not retrain and (work / CHECKPOINT).exists():
+        has_checkpoint, differences = (work / CHECKPOINT).exists(), request.differences(earlier.request)
+        if differences and not (differences == ["minutes"] and has_checkpoint):
+            if not retrain and has_checkpoint:
                 request.require_same(earlier.request, folder, "unfinished training")
         elif all(identity in now for identity in earlier.videos):
             note(f"Resuming the training in {folder}.")
             folders.sweep(work)
-            return [now[identity] for identity in earlier.videos]
+            minutes = earlier.first_minutes or earlier.request.get("minutes")
+            if differences:
+                _write_job(work, _Job(request=request.model_dump(), videos=earlier.videos, first_minutes=minutes))
+            return [now[identity] for identity in earlier.videos], minutes
         else:
             note(f"Videos that the unfinished training in {folder} used have changed or gone, so it starts again.")
     discard(work)
     work.mkdir(exist_ok=True)
-    with folders.atomic(work / _JOB) as partial:
-        partial.write_text(json.dumps({"request": request.model_dump(), "videos": list(now)}))
-    return list(videos)
+    _write_job(work, _Job(request=request.model_dump(), videos=list(now)))
+    return list(videos), request.minutes
 
 
 def discard(work: Path) -> None:
@@ -194,6 +229,11 @@ def reporting_damage(path: Path) -> Iterator[None]:
 def _read_job(work: Path) -> _Job | None:
     with reporting_damage(path := work / _JOB):
         return _Job.model_validate(json.loads(path.read_bytes())) if path.exists() else None
+
+
+def _write_job(work: Path, job: _Job) -> None:
+    with folders.atomic(work / _JOB) as partial:
+        partial.write_text(json.dumps(job.model_dump(exclude_defaults=True)))
 
 
 def _identity(video: Video) -> str:

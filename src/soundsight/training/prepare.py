@@ -16,6 +16,7 @@ def prepare(
     recipe: PathLike = DEFAULT_RECIPE,
     workers: int | None = None,
     ray: str | None = None,
+    allow_drop: bool = False,
 ) -> Store:
     """Decode footage into a store to train on. A second call reads only what is new or changed.
 
@@ -26,13 +27,15 @@ def prepare(
         recipe: The name or TOML file of the recipe that the store is for.
         workers: How many processes decode. The default suits the machine.
         ray: The address of a Ray cluster to decode on, or "auto".
+        allow_drop: Whether a large share of the store may be dropped, as when the footage is another card.
 
     Returns:
         The store. Files that cannot be read are listed in it with the reason.
 
     Raises:
-        SoundsightError: If the footage or the recipe cannot be found, or `out` cannot be used.
+        SoundsightError: If the footage or the recipe cannot be found, `out` cannot be used, or too much would be
+            dropped.
     """
-    store = prepare_store(footage, out, read_sampling(recipe), workers, ray)
+    store = prepare_store(footage, out, read_sampling(recipe), workers, ray, allow_drop)
     note(store.summary())
     return store

@@ -63,7 +63,8 @@ def train(
         seed: Seeds the initial weights, the batches and the augmentation.
         from_model: A model to adapt. Its network is kept, and so is its recipe unless another is given.
         device: A torch device such as "cpu" or "cuda", or "auto".
-        retrain: Whether to replace a model or an unfinished job that is already in `out`.
+        retrain: Whether to train again although `out` holds a model or an unfinished job. A model that has learned is
+            kept unless the new one has too, or has general knowledge and another recipe or other trunks.
 
     Returns:
         The saved model. `model.card.training.verdict` says whether it learned anything.
@@ -95,8 +96,8 @@ def train(
     opened.require_finished()
     opened.refuse_output(folder)
 
-    def plan() -> Split | None:
-        """Lock the folder and return the split to train on, or None if the model is already trained."""
+    def plan() -> tuple[Split, float | None] | None:
+        """Lock the folder, and return the split and the minutes to size the recipe for, or None if it is trained."""
         locks.enter_context(folders.claim(folder, "model"))
         videos = videos_to_train_on(opened)
         if copies := sum(video.trainable for video in opened.videos) - len(videos):
@@ -106,19 +107,22 @@ def train(
             job.discard_leftovers(folder)
             note(f"{folder} is already trained.")
             return None
+        videos, sized_for = job.begin_or_resume(folder, request, videos, retrain)
         span = recipe_for(0, None).architecture.inputs.span
-        split = split_footage(job.begin_or_resume(folder, request, videos, retrain), span)
+        split = split_footage(videos, span)
         if start:  # videos that the original model trained on cannot serve as held-out ones
-            return replace(split, held_out=start.unseen(opened, split, split.held_out))
-        return split
+            split = replace(split, held_out=start.unseen(opened, split, split.held_out))
+        return split, sized_for
 
+    rejected = None
     with join(torch_device) as (distributed, torch_device), ExitStack() as locks:
-        if split := distributed.from_main(plan):
-            sized = recipe_for(seconds_of(split.train) / 3600, request.minutes).with_trunks(**trunks)
+        if planned := distributed.from_main(plan):
+            split, sized_for = planned
+            sized = recipe_for(seconds_of(split.train) / 3600, sized_for).with_trunks(**trunks)
             chosen = _with_batch_size(sized, opened, batch_size, distributed)
             trainer = Trainer(opened, split, chosen, request, folder / job.WORK, torch_device, start, distributed)
-            _run_and_save(trainer, folder)
-        note(distributed.from_main(lambda: read_card(folder).training.summary()))
+            rejected = _run_and_save(trainer, folder)
+        note(distributed.from_main(lambda: _outcome(folder, rejected)))
     return Model(folder, device)
 
 
@@ -192,15 +196,32 @@ def load_or_pretrained(
     return pretrained(sound_model, device=device) if model is None else load(model, device)
 
 
-def _run_and_save(trainer: Trainer, folder: Path) -> None:
+def _run_and_save(trainer: Trainer, folder: Path) -> Card | None:
+    """Train and save a model. If the one that is in `folder` is kept instead, return the new one's card."""
     remedy = "Lower the --batch-size of `train`, or sampler.batch_size or sampler.micro_batch in the recipe."
     # Training reseeds torch, so the caller's random state is saved and restored.
     with torch.random.fork_rng(devices=[]), out_of_memory(remedy):
-        if trainer.distributed.is_main:
-            save_model(folder, *trainer.run())
-            job.discard(trainer.work)
-        else:
+        if not trainer.distributed.is_main:
             trainer.run_worker()
+            return None
+        card, weights = trainer.run()
+        if is_saved := job.may_replace(folder, card):
+            save_model(folder, card, weights)
+        job.discard(trainer.work)
+    return None if is_saved else card
+
+
+def _outcome(folder: Path, rejected: Card | None) -> str:
+    """Return what to tell the user of the model in `folder`, and of a new one that did not take its place."""
+    summary = read_card(folder).training.summary()
+    if rejected is None:
+        return summary
+    record = rejected.training
+    why = "training showed no gain" if record.verdict == "learned" else record.verdict
+    return (
+        f"The new model has not learned ({why}, after {count(record.steps, 'step')}), so the old one in {folder} is "
+        f"kept. Give more --minutes or footage, or to have the new one all the same, use another --out.\n{summary}"
+    )
 
 
 def _with_batch_size(recipe: Recipe, store: Store, batch_size: int | None, distributed: Distributed) -> Recipe:

@@ -1,6 +1,6 @@
 """The footage that is served: an index, its videos by id, and the store beside it.
 
-The store's copy of a video stands in for a file that is not on disk, because it has moved or was given as arrays.
+The store's copy of a video stands in for a file that has moved or changed since it was indexed, or was given as arrays.
 """
 
 import hashlib
@@ -11,15 +11,15 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
-from soundsight.data.entry import is_array_episode, source_exists
+from soundsight.data.entry import is_array_episode
 from soundsight.data.recording import Recording, Sampling, nearest, temporary_recording
 from soundsight.data.store import Store
-from soundsight.data.video import Video
+from soundsight.data.video import Video, why_unavailable
 from soundsight.errors import SoundsightError
 from soundsight.media import Clip, Source
 from soundsight.media.source import Arrays
 from soundsight.progress import printable
-from soundsight.search.index import MISSING_REMEDY, open_index
+from soundsight.search.index import open_index
 
 VideoList = Literal["indexed", "skipped"]
 
@@ -57,14 +57,6 @@ def describe_video(video: Video) -> dict[str, object]:
     }
 
 
-def why_missing(video: Video) -> str | None:
-    """Return a message if the video's file or its separate sound file is not on disk, and None otherwise."""
-    for path in (video.path, video.source.audio):
-        if path and not source_exists(path):
-            return printable(f"{path} is not there now. {MISSING_REMEDY}")
-    return None
-
-
 class Library:
     """Opens the index in `folder`, with its model on `device`, and gives access to the footage of its videos.
 
@@ -100,7 +92,7 @@ class Library:
 
     def source(self, video: Video) -> Source:
         """Return the video's file to decode, or else the store's copy. Raises `MissingError` if there is neither."""
-        if (problem := why_missing(video)) is None:
+        if (problem := why_unavailable(video)) is None:
             return video.source
         if (stored := self.stand_in(video)) is None:
             raise MissingError(problem)
@@ -111,7 +103,7 @@ class Library:
 
         Only footage that was given as arrays, and so has no file, falls back to the store.
         """
-        if not is_array_episode(video.path) and (problem := why_missing(video)):
+        if not is_array_episode(video.path) and (problem := why_unavailable(video)):
             raise MissingError(problem)
         return self.source(video)
 

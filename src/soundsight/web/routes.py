@@ -1,7 +1,7 @@
 """The routes of the JSON API, which docs/web.md describes.
 
 A handler only chooses the limiter under which its work runs. The work itself is in the other modules of this package.
-No request names a path: videos are videos_named by their ids.
+No request names a path: videos are named by their ids.
 """
 
 import tempfile
@@ -13,7 +13,7 @@ from fastapi.responses import FileResponse, Response
 from starlette.background import BackgroundTask
 
 from soundsight.data.entry import digest
-from soundsight.data.video import Video
+from soundsight.data.video import Video, why_unavailable
 from soundsight.errors import SoundsightError
 from soundsight.exports.clips import clip_span, cut_clip
 from soundsight.exports.tables import hits_csv
@@ -24,7 +24,7 @@ from soundsight.search.hits import Hit
 from soundsight.web import playback, queries
 from soundsight.web.dubbed import agreement, mean_per_step
 from soundsight.web.heatmaps import stretches_of
-from soundsight.web.library import Library, MissingError, VideoList, describe_video, why_missing
+from soundsight.web.library import Library, MissingError, VideoList, describe_video
 from soundsight.web.state import State
 
 Time = Annotated[float, Query(ge=0, allow_inf_nan=False, description="A time in the video, in seconds.")]
@@ -90,9 +90,9 @@ def _describe_in_full(library: Library, video: Video) -> Json:
     return {
         **describe_video(video),
         "path": printable(video.path),
-        "missing": (missing := why_missing(video)),
+        "missing": (missing := why_unavailable(video)),
         "playable": missing is None or library.stand_in(video) is not None,
-        "original": playback.playable_media_type(video) is not None,
+        "original": missing is None and playback.playable_media_type(video) is not None,
         "pieces": playback.pieces_of(video)[0],
         "stretches": stretches_of(video)[0],
     }
@@ -119,8 +119,10 @@ async def sound(request: Request, state: State, video_id: str, time: Time) -> Re
 async def original(request: Request, state: State, video_id: str) -> Response:
     """Return the file itself, if a browser can play it as it is."""
     video = state.library.video(video_id)
+    if problem := await state.limiters.lookups.run(request, why_unavailable, video):
+        raise MissingError(problem)
     if (media_type := await state.limiters.lookups.run(request, playback.playable_media_type, video)) is None:
-        raise MissingError(why_missing(video) or f"Browsers cannot play {video.name} as it is. Ask for its preview.")
+        raise MissingError(f"Browsers cannot play {video.name} as it is. Ask for its preview.")
     return FileResponse(video.path, media_type=media_type)
 
 
