@@ -17,6 +17,7 @@ Groups = NDArray[np.integer]
 Box = tuple[float, float, float, float]  # x0, y0, x1, y1
 
 NDCG_DEPTH = 30  # as in the paper
+DISCOUNTS = 1 / np.log2(np.arange(NDCG_DEPTH) + 2)  # nDCG's weight for each rank
 GOOD_IOU = 0.5  # cIoU is the share of samples that reach this
 _IOU_THRESHOLDS = np.arange(21) / 20
 _BOOTSTRAP_DRAWS = 1000
@@ -153,12 +154,17 @@ class Bootstrap:
     def __init__(self, groups: Sequence[str], seed: int) -> None:
         self.groups, self._seed = np.unique(groups, return_inverse=True)[1], seed
 
-    def mean(self, values: ArrayLike) -> Metric:
-        """Return the mean of one value for each item. An item whose value is NaN does not count."""
+    def mean(self, values: ArrayLike, moves: Floats | None = None) -> Metric:
+        """Return the mean of one value for each item. An item whose value is NaN does not count.
+
+        If items bear on each other's values, as a gallery does on its queries, `moves` says how far each moves the mean
+        in that way.
+        """
         values = np.asarray(values, float)
         mean = float(np.nanmean(values))
         sums, sizes = (np.bincount(self.groups, part) for part in (np.nan_to_num(values - mean), ~np.isnan(values)))
-        return interval(mean, float(np.square(_influence(sums, sizes)).sum()), sizes)  # a mean needs no draws
+        influence = _influence(sums, sizes) + (0 if moves is None else np.bincount(self.groups, moves))
+        return interval(mean, float(np.square(influence).sum()), sizes)  # a mean needs no draws
 
     def of(self, statistic: Callable[[Floats], float], counted: Mask | None = None) -> Metric:
         """Return any `statistic` in 0..1, which is called with the number of times that each item was drawn.
@@ -173,16 +179,17 @@ class Bootstrap:
         return interval(value, float(np.nanvar(drawn)) * effective / max(effective - 1, 1e-9), sizes)
 
 
-def jackknife(statistic: Callable[[Mask], float], groups: Groups, lowest: float = 0.0) -> tuple[float, float]:
+def jackknife(statistic: Callable[[Mask], float], groups: Groups) -> tuple[float, float]:
     """Return a statistic and the margin of its 95% interval, from leaving out one group at a time.
 
     Args:
-        statistic: Is called with a mask of the items to count, and returns a value from `lowest` to 1.
+        statistic: Is called with a mask of the items to count, and returns a value of at most 1.
         groups: The number of each item's group, counting from 0.
-        lowest: The lowest value possible, such as -1 for a correlation.
     """
-    value, sizes, span = statistic(np.ones(len(groups), bool)), np.bincount(groups), 1 - lowest
+    value, sizes = statistic(np.ones(len(groups), bool)), np.bincount(groups)
     variance = np.var([statistic(groups != group) for group in range(len(sizes))]) * (len(sizes) - 1)
+    lowest = min(value - 0.5, 0)  # a correlation may be negative
+    span = 1 - lowest
     return value, span * interval((value - lowest) / span, float(variance) / span**2, sizes).margin
 
 
@@ -198,16 +205,26 @@ def gain(relevance: NDArray[np.uint8]) -> Floats:
     return np.exp2(relevance, dtype=np.float32) - 1
 
 
-def dcg(gains: Floats) -> Floats:
-    """Return each query's discounted cumulative gain, from (queries, results) gains in ranked order."""
-    gains = gains[:, :NDCG_DEPTH]
-    return gains @ (1 / np.log2(np.arange(gains.shape[1]) + 2))
+def ranked_sums(gains: Floats | Mask, best: NDArray[np.intp], weights: Floats) -> Floats:
+    """Return each query's weighted sum of its first results' gains, which with `DISCOUNTS` is its DCG.
 
+    Args:
+        gains: The (queries, gallery) gains.
+        best: The columns of each query's results, best first. Give one more than `weights`, if there are so many.
+        weights: The weight of each rank.
 
-def ideal_dcg(gains: Floats) -> Floats:
-    """Return each query's best possible `dcg`, by which nDCG divides. With nothing to find, it is infinite."""
-    ideal = dcg(np.sort(gains)[:, ::-1])
-    return np.where(ideal > 0, ideal, np.inf)
+    Returns:
+        (queries, 1 + gallery) sums: first for the whole gallery, and then with each of its items left out.
+    """
+    best = best[:, : len(weights) + 1]
+    ranked = np.pad(np.take_along_axis(gains, best, 1), ((0, 0), (0, 1))).astype(np.float32)
+    weights = weights[: best.shape[1]]
+    depth = len(weights)
+    sums = np.repeat((ranked[:, :depth] @ weights).astype(np.float32)[:, None], 1 + gains.shape[1], 1)
+    # Leaving a result out moves all those after it up by one.
+    changes = (np.diff(ranked)[:, :depth] * weights)[:, ::-1].cumsum(1)[:, ::-1]
+    np.put_along_axis(sums, 1 + best[:, :depth], sums[:, :1] + changes, 1)
+    return sums
 
 
 def recall(scores: Floats, own: Floats, k: int) -> Floats:

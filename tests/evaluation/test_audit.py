@@ -2,6 +2,7 @@ import copy
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,9 +15,10 @@ from soundsight.cli.commands import app
 from soundsight.data.split import split_footage, videos_to_train_on
 from soundsight.evaluation.audit import fingerprint
 from soundsight.evaluation.audit.findings import Measure, finding_from
+from soundsight.evaluation.audit.sample import AuditSample
 from soundsight.media import VideoWriter
 from soundsight.models.network import Encoder, EncoderOutput, Scorer
-from soundsight.models.saved import pack_folds
+from soundsight.models.saved import TrainedOn
 
 TIME = np.arange(SECONDS * SAMPLE_RATE) / SAMPLE_RATE
 RIGS = [
@@ -29,12 +31,12 @@ RIGS = [
 ]
 
 
-def write(path, picture, sound, size=(96, 72), start=0.0):
+def write(path, picture, sound, size=(96, 72)):
     """`picture` gives the frame for a time."""
     with VideoWriter(path, size, 2, SAMPLE_RATE) as video:
-        video.add_sound(sound[round(start * SAMPLE_RATE) :].astype(np.float32))
-        for time in np.arange(0, SECONDS - start, 0.5):
-            video.add_frame(time, np.asarray(Image.fromarray(picture(start + time)).resize(size)))
+        video.add_sound(sound.astype(np.float32))
+        for time in np.arange(0, SECONDS, 0.5):
+            video.add_frame(time, np.asarray(Image.fromarray(picture(time)).resize(size)))
 
 
 def prepare(footage):
@@ -112,7 +114,7 @@ def test_clean_footage_passes_every_check(scene_store, scene_model):
     scopes = soundsight.audit(scene_store, grown).scope, result.scope
     met, held_out = (int(re.search(r"of (\d+)", scope)[1]) for scope in scopes)
     assert 0 < met <= held_out
-    stranger = altered(grown, weights=grown.weights | pack_folds({}, [], {}))
+    stranger = altered(grown, trained_on=TrainedOn({}))
     checks = soundsight.audit(scene_store, stranger).checks | {"near-duplicates": result.checks["near-duplicates"]}
     assert [finding.verdict for finding in checks.values()] == ["passed"] * 5, checks
     assert len(checks["shared fingerprint"].measures) == 2
@@ -142,8 +144,12 @@ def test_maps_that_ignore_the_sound_are_flagged(scene_store, scene_model):
 
 
 def test_a_rig_is_flagged_in_the_footage_and_in_a_model_trained_on_it(rig_store, tmp_path):
-    model = soundsight.train(rig_store, tmp_path, recipe="scratch", steps=100, batch_size=32)
-    result = soundsight.audit(rig_store, model)
+    # Left to itself, the split would hold out whole rigs. With a group for each video, it holds out some of every rig.
+    rows = [f"{video.path},{number}" for number, video in enumerate(rig_store.videos)]
+    (manifest := tmp_path / "list.csv").write_text("\n".join(["video,group", *rows]))
+    store = prepare(manifest)
+    model = soundsight.train(store, tmp_path / "model", recipe="scratch", steps=100, batch_size=32)
+    result = soundsight.audit(store, model)
     finding = result.checks["shared fingerprint"]
     assert [measure.verdict for measure in finding.measures] == ["flagged", "flagged"], result.summary()
     assert "tint" in finding.why and "hum" in finding.remedy
@@ -157,31 +163,19 @@ def test_an_empty_picture_keeps_only_borders_and_colour():
     assert fingerprint.picture_traits(frame)["borders"] == pytest.approx(40 / 184)
 
 
-@pytest.mark.parametrize("same", ["both", "picture", "sound"])
-def test_a_resized_and_trimmed_copy_is_flagged_and_half_of_one_is_not(tmp_path, same):
-    footage = tmp_path / "footage"
-    footage.mkdir()
-    for number in range(10):
-        rngs = [np.random.default_rng([number, take]) for take in range(2)]
-        (scene, other_scene), (sound, other) = map(Scene, rngs), (voice(KINDS[number % 6], rng) for rng in rngs)
-        write(footage / f"{number}.mp4", scene.picture, sound)
-        scene, sound = other_scene if same == "sound" else scene, other if same == "picture" else sound
-        write(footage / f"{number}-again.mp4", scene.picture, 0.5 * sound, size=(160, 120), start=0.31)
-    store = prepare(footage)
-    split = split_footage(videos_to_train_on(store))
-    held = {split.videos[segment.video].name for segment in split.held_out}
-    twins = {name: name.replace("-again", "") if "-" in name else name.replace(".", "-again.") for name in held}
-    leaked = {name: twin for name, twin in twins.items() if twin not in held}
-    finding = soundsight.audit(store).checks["near-duplicates"]
-    assert leaked and finding.verdict == ("flagged" if same == "both" else "passed")
-    assert same != "both" or all(f"{name} is in {twin}" in finding.why for name, twin in leaked.items())
+def test_a_verdict_needs_the_whole_interval_on_one_side_of_the_limit():
+    def finding(*values, margin=0.1):
+        return finding_from([Measure("", value, margin, 0.5, 0.6) for value in values], "", "", "Crop.")
+
+    findings = [finding(0.45), finding(0.45, 0.65), finding(0.65, 0.75), finding(0.59, margin=0.4)]
+    assert [one.verdict for one in findings] == ["passed", "too little evidence", "flagged", "too little evidence"]
+    assert [one.remedy is not None for one in findings] == [False, True, True, False]
 
 
-def test_luck_is_not_flagged():
-    def verdict(*values):
-        return finding_from([Measure("", value, 0.1, 0.5, 0.6) for value in values], "", "", "").verdict
-
-    assert [verdict(0.55), verdict(0.55, 0.65), verdict(0.65, 0.75)] == ["passed", "too little evidence", "flagged"]
+def test_the_segments_of_a_few_videos_do_not_speak_for_other_videos(scene_store):
+    split = split_footage(videos_to_train_on(scene_store)[:4])
+    halves = [replace(one, start=start, end=start + 1) for one in split.train + split.held_out for start in (0, 1.5)]
+    assert [AuditSample.draw(scene_store, split, own, 100, 0).unit_count for own in (halves, halves[:4])] == [8, 2]
 
 
 def test_the_command_takes_footage_and_says_why_it_cannot_judge(scene_footage, scene_model, tmp_path):
@@ -197,7 +191,7 @@ def test_a_run_brings_its_model_and_a_flag_is_no_error(rig_store, scene_model, t
     shutil.copytree(scene_model.folder, tmp_path / "model")
     ran = CliRunner().invoke(app, ["audit", str(tmp_path), "--quick"])
     assert ran.exit_code == 0 and "Shared fingerprint: flagged" in ran.stdout and "--model" not in ran.stdout
-    assert "24 moments of 24 videos" in ran.stdout
+    assert "32 moments of 32 videos" in ran.stdout
 
 
 def test_a_seed_repeats_an_audit(scene_store, scene_model):

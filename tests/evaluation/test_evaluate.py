@@ -1,11 +1,14 @@
+import copy
 import csv
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from evaluation.tiny_vgg16 import write_vgg16
 from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
@@ -18,9 +21,12 @@ from soundsight.evaluation import avc, baselines
 from soundsight.evaluation.decoding import decode_cuts
 from soundsight.evaluation.items import Cut, Item, labels_in_view
 from soundsight.evaluation.localisation import _unlike_pairs
-from soundsight.media import Source, write_png, write_wav
+from soundsight.media import Source, VideoWriter, write_png, write_wav
 from soundsight.models.found import contains
 from soundsight.models.inputs import Inputs
+from soundsight.models.network import Encoder, EncoderOutput, Scorer
+
+HUMS = [60, 150, 400]  # Hz
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +81,68 @@ def test_avc_is_alike_on_footage_on_a_store_and_on_a_sample_of_pairs(videos, sce
     sampled = soundsight.evaluate("avc", store, {"ours": scene_model})
     assert sampled.counts["other pairs"] <= 36 * 20
     assert values(sampled.rows["ours"]) == pytest.approx(values(result.rows["ours"]), abs=0.06)
+
+
+def with_task(model, events):
+    """A model whose embeddings say only which room it is: by a picture's colour, and by the pitch of a sound's hum."""
+
+    class Room(Encoder):
+        def __init__(self, measure):
+            super().__init__()
+            self.measure = measure
+
+        def encode(self, extracted):
+            return EncoderOutput(torch.eye(3)[self.measure(extracted.float()).argmax(1)])
+
+    class Agreement(Scorer):
+        def forward(self, pictures, sounds):
+            return pictures.embedding @ sounds.embedding.T
+
+    model = copy.copy(model)
+    vars(model).update(
+        inputs=model.inputs.model_copy(update={"events": events}),
+        picture_encoder=Room(lambda stacks: stacks.mean((1, 3, 4))),
+        sound_encoder=Room(lambda windows: torch.fft.rfft(windows).abs()[:, HUMS]),
+        scorer=Agreement(),
+    )
+    return model
+
+
+def test_a_model_of_timing_cannot_win_by_the_hum_of_a_room(untrained_model, tmp_path):
+    for room, hertz in enumerate(HUMS):
+        with VideoWriter(tmp_path / f"{room}.mp4", (32, 32), 5, SAMPLE_RATE) as video:
+            video.add_sound(0.3 * np.sin(2 * np.pi * hertz * np.arange(4 * SAMPLE_RATE) / SAMPLE_RATE, dtype="f"))
+            for time in np.arange(20) / 5:
+                video.add_frame(time, np.full((32, 32, 3), 200 * np.eye(3)[room], np.uint8))
+    models = {"scenes": with_task(untrained_model, events=False), "timing": with_task(untrained_model, events=True)}
+    result = soundsight.evaluate("avc", tmp_path, models)
+    assert [result.rows[name]["AUC"].value for name in models] == [1, 0.5]
+    assert result.counts == {"videos": 3, "seconds": 12, "other pairs": 12 * 8, "pairs within a recording": 12 * 3}
+    assert "timing compares timing" in result.table()
+
+    # One recording is enough for a value, but not for an interval.
+    alone = soundsight.evaluate("avc", tmp_path / "0.mp4", {"timing": models["timing"]})
+    assert json.loads(json.dumps(alone.as_json()))["rows"]["timing"]["AUC"]["low"] is None
+    assert re.search(r"timing +0.500 +0.500\n", alone.table()) and "an interval needs two" in alone.table()
+    with pytest.raises(SoundsightError, match="only one video"):
+        soundsight.evaluate("avc", tmp_path / "0.mp4", models)
+
+
+def test_a_perfect_map_of_a_sound_with_two_boxes_scores_one(tmp_path):
+    write_wav(tmp_path / "a.wav", np.ones(100, np.float32), SAMPLE_RATE)
+    write_png(tmp_path / "a.png", np.zeros((40, 40, 3), np.uint8))
+    (listing := tmp_path / "list.csv").write_text(
+        "image,sound,x0,y0,x1,y1\na.png,a.wav,0,0,20,20\na.png,a.wav,20,20,40,40"
+    )
+    result = soundsight.evaluate(
+        "localisation", listing, arrays={"perfect": np.eye(2).repeat(20, 0).repeat(20, 1)[None]}
+    )
+    assert result.counts["present"] == 1
+    assert [result.rows["perfect"][measure].value for measure in ("pointing", "cIoU")] == [1, 1]
+
+    listing.write_text("image,sound,x0,y0,x1,y1\na.png,a.wav,100,0,200,20")
+    with pytest.raises(SoundsightError, match="outside the picture, which is 40x40"):
+        soundsight.evaluate("localisation", listing)
 
 
 def test_scores_on_training_videos_come_with_a_warning(videos, scene_footage, scene_model, tmp_path):

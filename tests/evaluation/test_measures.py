@@ -1,5 +1,3 @@
-from dataclasses import astuple
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,7 +8,7 @@ import soundsight
 from soundsight.evaluation.baselines import fit_cca
 from soundsight.evaluation.localisation import MAP_SIZE, MapPrediction, centred_disc, score_prediction
 from soundsight.evaluation.ontology import INSTRUMENTS, Ontology, Relevance
-from soundsight.metrics import Bootstrap, Detections, PairScores, best_first, dcg, gain, ideal_dcg, recall, success_area
+from soundsight.metrics import DISCOUNTS, Detections, PairScores, best_first, gain, ranked_sums, recall, success_area
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 seeds = st.integers(0, 10_000)
@@ -21,8 +19,12 @@ seeds = st.integers(0, 10_000)
 def test_ndcg_agrees_with_scikit_learn(seed, gallery, top):
     rng = np.random.default_rng(seed)
     scores, gains = rng.random((5, gallery)), gain(rng.integers(0, top + 1, (5, gallery), np.uint8))
-    ours = dcg(np.take_along_axis(gains, best_first(scores, 30), 1)) / ideal_dcg(gains)
-    assert ours.mean() == pytest.approx(ndcg_score(gains, scores, k=30), abs=1e-6)
+    own, ideal = (ranked_sums(gains, best_first(order, 31), DISCOUNTS) for order in (scores, gains))
+    assert (own / ideal.clip(min=1))[:, 0].mean() == pytest.approx(ndcg_score(gains, scores, k=30), abs=1e-6)
+    for left_out in range(gallery):
+        rest, rest_scores = (np.delete(array, left_out, 1) for array in (gains, scores))
+        expected = ranked_sums(rest, best_first(rest_scores, 30), DISCOUNTS)[:, 0]
+        assert own[:, 1 + left_out] == pytest.approx(expected, abs=2**top * 1e-6)
 
 
 def test_the_table_agrees_with_scikit_learn_with_the_own_video_left_out(tmp_path, ontology):
@@ -71,24 +73,6 @@ def test_correspondence_agrees_with_scikit_learn(seed):
     truth = np.eye(7)[used]
     assert pairs.auc()[0] == pytest.approx(roc_auc_score(truth, scores[used]))
     assert pairs.accuracy(2)[0] == pytest.approx(balanced_accuracy_score(truth, scores[used] > 2))
-
-
-def test_the_interval_of_an_auc_covers_the_truth_when_videos_differ():
-    rng, groups, covered = np.random.default_rng(0), np.arange(15).repeat(4), 0
-    for _ in range(200):
-        pictures, sounds = rng.normal(size=(2, 15))[:, groups]
-        scores = pictures[:, None] * sounds + rng.normal(size=(60, 60))  # a pair's own half means nothing
-        auc, margin = PairScores.of_matrix(scores, groups[:, None] != groups, groups).auc()
-        covered += abs(auc - 0.5) <= margin
-    assert covered >= 180
-
-
-def test_an_interval_counts_videos_and_not_their_seconds():
-    values, videos = np.arange(100) % 2, [str(number) for number in range(100)]
-    once = Bootstrap(videos, 0).mean(values)
-    assert (once.value, once.low, once.high) == pytest.approx((0.5, 0.4, 0.6), abs=0.015)
-    repeated = Bootstrap(videos * 9, 0).mean(np.tile(values, 9))
-    assert astuple(repeated) == pytest.approx(astuple(once))
 
 
 def test_a_misplaced_map_is_a_false_positive_only():

@@ -14,6 +14,7 @@ from soundsight.evaluation.readers import find_reader
 AUDIOSET = "# Segments\n# num_ytids=1\n# YTID, start_seconds, end_seconds, positive_labels\n"
 VGG_SS = json.dumps([{"file": "-a_1_000030", "class": "dog", "bbox": [[0, 0.1, 0.5, 1.2]]}])
 FRAMES = json.dumps([{"video": "a.mp4", "time": 4.5, "source": "Dog", "boxes": [[0, 0.1, 0.5, 1]]}])
+TWO_BOXES = [(1, "dog", [0, 0, 2, 2]), (2, "dog", [0, 0, 1, 1]), (1, "cat", [3, 3, 4, 4])]
 
 
 def read(tmp_path, text):
@@ -31,12 +32,26 @@ def read(tmp_path, text):
         (FRAMES, "a.mp4@4.5", ("dog",), ((0, 0.1, 0.5, 1),)),
         ("video,audio,label\na_1,a_1,sounding\na_1,b_2,non-sounding", "a_000001+b_000002", (), ()),
         ("\ufeffLabel;Video\r\ndog;a.mp4\r\nCat;a.mp4\r\n", "a.mp4", ("dog", "cat"), None),
+        ("image,sound,label\na,b,CAFE\u0301\na,b,caf\xe9", "a+b", ("caf\xe9",), ()),
         ("image,sound,label,x0,y0,x1,y1\na.jpg,b.wav,dog,1,2,3,4", "a.jpg+b.wav", ("dog",), ((1, 2, 3, 4),)),
     ],
 )
 def test_a_list_is_known_by_its_content(tmp_path, text, name, labels, boxes):
     (item,) = read(tmp_path, text)
     assert (item.id, item.labels, item.boxes) == (name, labels, boxes)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,sound,label,x0,y0,x1,y1\na,b,cow\na,b,dog,0,0,2,2\na,c\na,b,cat,3,3,4,4\na,b,hen\na,b,dog,0,0,2,2",
+        json.dumps([{"video": "a", "time": time, "source": name, "boxes": [box]} for time, name, box in TWO_BOXES]),
+        json.dumps([{"file": f"a_{start}", "class": name, "bbox": [box]} for start, name, box in TWO_BOXES]),
+    ],
+)
+def test_the_rows_of_one_picture_and_sound_are_one_item(tmp_path, text):
+    merged, _ = read(tmp_path, text)
+    assert (merged.labels, merged.boxes) == (("dog", "cat"), ((0, 0, 2, 2), (3, 3, 4, 4)))
 
 
 @pytest.mark.parametrize(
@@ -49,6 +64,7 @@ def test_a_list_is_known_by_its_content(tmp_path, text, name, labels, boxes):
         (FRAMES.replace("4.5", "-1"), "time"),
         ("image,sound,x0,y0,x1,y1\na,b,1,2,,4", "row 2, column x1"),
         ("image,sound,x0,y0,x1,y1\na,b,50,50,20,20", "far corner"),
+        ("image,sound,x0,y0,x1,y1\na,b,0.1,0.2,0.5,1", "Give pixels"),
     ],
 )
 def test_a_bad_row_is_named(tmp_path, text, message):

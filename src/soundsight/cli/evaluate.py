@@ -34,7 +34,7 @@ def avc(
     device: options.Device = "auto",
     as_json: options.Json = False,
 ) -> None:
-    """Score audio-visual correspondence: telling each second's own sound from those of other videos."""
+    """Score audio-visual correspondence: telling each second's own sound from other sounds."""
     _evaluate("avc", **locals())
 
 

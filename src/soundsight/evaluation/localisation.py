@@ -136,8 +136,7 @@ def localisation(context: EvalContext) -> Result:
     if not any(item.boxes for item in context.items):
         raise SoundsightError("Localisation needs boxes. Give VGG-SS's JSON, or a CSV of image,sound,x0,y0,x1,y1.")
     if context.is_query_table:
-        boxes = (tuple(_relative_box(box, item.picture.size) for box in item.boxes or ()) for item in context.items)
-        context.keep(replace(item, boxes=own) for item, own in zip(context.items, boxes, strict=True))
+        context.keep(map(_with_relative_boxes, context.items))
     scores: dict[str, dict[Item, MapScores]] = defaultdict(dict)
     sounds = context.encode_sounds()
     listener = _Listener(context, sounds, _wrong_sounds(context.items, context.seed))
@@ -299,6 +298,15 @@ def _is_inside(x: float, y: float, boxes: Iterable[Box]) -> bool:
 
 def _relative_peak(found: Found) -> tuple[float, float]:
     return found.peak[0] / found.size[0], found.peak[1] / found.size[1]
+
+
+def _with_relative_boxes(item: Item) -> Item:
+    """Convert an item's boxes from pixels to 0..1. Raises `SoundsightError` if one is wholly outside the picture."""
+    boxes = tuple(_relative_box(box, item.picture.size) for box in item.boxes or ())
+    if not all(box_iou(box, (0, 0, 1, 1)) for box in boxes):
+        size = "x".join(map(str, item.picture.size or ()))
+        raise SoundsightError(f"A box of {item.id} lies outside the picture, which is {size}. Give it in those pixels.")
+    return replace(item, boxes=boxes)
 
 
 def _relative_box(box: Box, size: tuple[int, int] | None) -> Box:

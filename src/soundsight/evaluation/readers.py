@@ -7,8 +7,10 @@ a format, write a reader and put it in `_READERS`.
 import csv
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import wraps
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,6 +30,27 @@ _VGG_SECONDS = 10
 _VGG_SS_TIME = 5.0  # seconds into the clip, where the annotated frame is
 _VGG_NAME = re.compile(r"(.+)_(\d+)(\.\w+)?")
 _EDGES = ("x0", "y0", "x1", "y1")
+
+
+def _merging_rows(reader: Reader) -> Reader:
+    """Make `reader` give one item for all the rows of one picture and sound, with all their boxes and labels.
+
+    A heatmap has one peak, so as separate items the boxes of one sound could not all be hit.
+    """
+
+    @wraps(reader)
+    def read(path: Path) -> Iterator[Item]:
+        items: dict[tuple[Cut, Cut], Item] = {}
+        for row in reader(path):
+            first = items.setdefault(key := (row.picture, row.sound), row)
+            if bool(first.boxes) == bool(row.boxes):
+                boxes = first.boxes and row.boxes and tuple(dict.fromkeys(first.boxes + row.boxes))
+                items[key] = replace(first, labels=tuple(dict.fromkeys(first.labels + row.labels)), boxes=boxes)
+            elif row.boxes:  # an item with boxes is labelled by what is in view, so a row without one adds nothing
+                items[key] = row
+        return iter(items.values())
+
+    return read
 
 
 def audioset(path: Path) -> Iterator[Item]:
@@ -63,6 +86,7 @@ class _Annotation(BaseModel):
     bbox: _Boxes
 
 
+@_merging_rows
 def vgg_ss(path: Path) -> Iterator[Item]:
     """Read VGG-SS's JSON, which gives boxes in 0..1 for the middle frame of VGGSound clips."""
     for one in _read_json(path, TypeAdapter(list[_Annotation]), "VGG-SS is a list of file, class and bbox."):
@@ -76,11 +100,12 @@ class _BoxedFrame(BaseModel):
     boxes: _Boxes
 
 
+@_merging_rows
 def boxed_frames(path: Path) -> Iterator[Item]:
     """Read a JSON list of `video`, `time` in seconds, `source` as a label, and `boxes` in 0..1."""
     for one in _read_json(path, TypeAdapter(list[_BoxedFrame]), "Give a list of video, time, source and boxes."):
         cut = Cut(one.video, time=one.time)
-        yield Item(f"{one.video}@{one.time:g}", cut, cut, one.video, (one.source.casefold(),), one.boxes)
+        yield Item(f"{one.video}@{one.time:g}", cut, cut, one.video, (_plain_label(one.source),), one.boxes)
 
 
 def slavc_negatives(path: Path) -> Iterator[Item]:
@@ -94,19 +119,18 @@ def slavc_negatives(path: Path) -> Iterator[Item]:
             yield Item(f"{picture.name}+{sound.name}", picture, sound, picture.video_id or picture.name, boxes=())
 
 
+@_merging_rows
 def queries(path: Path) -> Iterator[Item]:
-    """Read a CSV of `image,sound`, which may also give a label and a box `x0,y0,x1,y1` in pixels."""
+    """Read a CSV of `image,sound`, which may also give a label and a box `x0,y0,x1,y1` in pixels, one to a row."""
     for row in read_table(path, ["image", "sound"], ["label", *_EDGES]):
         picture, sound = Cut(row.cells["image"]), Cut(row.cells["sound"])
         yield Item(f"{picture.name}+{sound.name}", picture, sound, picture.name, _labels(row), _boxes(row))
 
 
+@_merging_rows
 def labelled_videos(path: Path) -> Iterator[Item]:
     """Read a CSV of `video,label`. A video with several labels has a row for each."""
-    labels: dict[str, tuple[str, ...]] = {}
-    for row in read_table(path, ["video", "label"]):
-        labels[row.cells["video"]] = labels.get(row.cells["video"], ()) + _labels(row)
-    return (_clip_item(Cut(name), *own) for name, own in labels.items())
+    return (_clip_item(Cut(row.cells["video"]), *_labels(row)) for row in read_table(path, ["video", "label"]))
 
 
 def _header_pattern(*columns: str) -> str:
@@ -174,8 +198,13 @@ def _vgg_cut(name: str, time: float | None = None) -> Cut:
     return _segment_cut(match[1], int(match[2]), int(match[2]) + _VGG_SECONDS, time)
 
 
+def _plain_label(label: str) -> str:
+    """Return one spelling for all the ways in which a label's case and accents may be typed."""
+    return unicodedata.normalize("NFKC", label).casefold()
+
+
 def _labels(row: Row) -> tuple[str, ...]:
-    return tuple(filter(None, [row.cells.get("label", "").casefold()]))
+    return tuple(filter(None, [_plain_label(row.cells.get("label", ""))]))
 
 
 def _boxes(row: Row) -> tuple[Box, ...]:
@@ -186,4 +215,6 @@ def _boxes(row: Row) -> tuple[Box, ...]:
         raise row.error(_EDGES[edges.index(None)], "it is empty. Give all of x0, y0, x1 and y1, or none.")
     if x1 <= x0 or y1 <= y0:
         raise row.error("x1" if x1 <= x0 else "y1", "the box is empty. Give its far corner, not its size.")
+    if max(x1, y1) <= 1:
+        raise row.error("x1", "the box is within the first pixel. Give pixels, not shares of the width and height.")
     return ((x0, y0, x1, y1),)

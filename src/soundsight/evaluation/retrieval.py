@@ -1,7 +1,8 @@
 """The retrieval task: ranking pictures and sounds by a picture or a sound. Every item is a query against all items."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,18 @@ from soundsight.evaluation.context import EvalContext
 from soundsight.evaluation.items import InputKind, Item, labels_in_view
 from soundsight.evaluation.ontology import Relevance
 from soundsight.evaluation.results import Metrics, Result
-from soundsight.metrics import NDCG_DEPTH, Bootstrap, Floats, Metric, best_first, dcg, gain, ideal_dcg, recall
+from soundsight.metrics import (
+    DISCOUNTS,
+    NDCG_DEPTH,
+    Bootstrap,
+    Floats,
+    Mask,
+    Metric,
+    best_first,
+    gain,
+    ranked_sums,
+    recall,
+)
 
 Indices = NDArray[np.intp]
 Similarity = Callable[[Indices, Indices], Floats]  # from the rows of queries and gallery to their scores
@@ -28,7 +40,7 @@ _NDCG = f"nDCG@{NDCG_DEPTH}"
 _QUERIES_AT_ONCE = 256
 
 
-class _ItemSet(NamedTuple):
+class ItemSet(NamedTuple):
     """The pictures, or the sounds, that serve as queries and as the gallery.
 
     Attributes:
@@ -79,11 +91,9 @@ def retrieval(context: EvalContext, embeddings: Mapping[str, Embeddings], ks: Se
                 cells |= {(name, measure, direction): Metric(reason=similarity) for measure in measures}
             else:
                 usable[name] = similarity
-        bootstrap = Bootstrap(sets[query].groups, context.seed)
         relevance = Relevance(sets[query].labels, sets[gallery].labels, ontology) if labelled else None
-        for (name, measure), values in _rank(usable, sets[query], sets[gallery], relevance, ks, is_query_table).items():
-            if measure in measures:
-                cells[name, measure, direction] = bootstrap.mean(np.concatenate(values))
+        ranked = rank(usable, sets[query], sets[gallery], relevance, ks, is_query_table)
+        cells |= {(name, measure, direction): one for (name, measure), one in ranked.items() if measure in measures}
 
     table: dict[str, Metrics] = {}
     for name in ("chance", *embeddings):
@@ -95,45 +105,63 @@ def retrieval(context: EvalContext, embeddings: Mapping[str, Embeddings], ks: Se
     return context.result("retrieval", counts | ({"classes": len(classes)} if labelled else {}), table, notes)
 
 
-def _rank(
+def rank(
     similarities: Mapping[str, Similarity],
-    queries: _ItemSet,
-    gallery: _ItemSet,
+    queries: ItemSet,
+    gallery: ItemSet,
     relevance: Relevance | None,
     ks: Sequence[int],
     is_query_table: bool,
-) -> dict[tuple[str, str], list[Floats]]:
-    """Score one retrieval direction. Returns the queries' values in batches, by the table's row and the metric.
+) -> dict[tuple[str, str], Metric]:
+    """Score one retrieval direction. Returns the metrics by the table's row and the metric's name.
 
-    The row "chance" holds the exact expectation for a random order.
+    The row "chance" holds the exact expectation for a random order. The gallery is a sample as much as the queries
+    are, so the intervals also count how far each of its items moves a figure.
     """
-    values = defaultdict(list)
+    values: dict[tuple[str, str], list[Floats]] = defaultdict(list)
+    moves: dict[tuple[str, str], Floats] = defaultdict(lambda: np.zeros(len(gallery.rows)))
     videos = np.unique(queries.groups, return_inverse=True)[1]
     for first in range(0, len(queries.rows), _QUERIES_AT_ONCE):
         some = slice(first, first + _QUERIES_AT_ONCE)
-        rows = queries.rows[some]
-        # A query's own video is left out. A scene's sounds stay in, since they were not recorded with its picture.
-        allowed = np.full((len(rows), len(gallery.rows)), True) if is_query_table else videos[some, None] != videos
-        size = allowed.sum(1)
+        scores = {name: similarity(queries.rows[some], gallery.rows) for name, similarity in similarities.items()}
+        for (name, own), k in product(scores.items(), () if is_query_table else ks):
+            values[name, f"R@{k}"].append(recall(own, own.diagonal(first), k))
         if relevance:
-            grades = relevance[some] * allowed
-            gains, shared = gain(grades), grades == relevance.full
-            ideal = ideal_dcg(gains)
-            values["chance", _NDCG].append(dcg(np.arange(NDCG_DEPTH) < size[:, None]) * gains.sum(1) / size / ideal)
+            grades = relevance[some]
+            # A query's own video is left out. A scene's sounds stay in, since they were not recorded with its picture.
+            allowed = np.full(grades.shape, True) if is_query_table else videos[some, None] != videos
+            for key, figures in _by_labels(scores, grades * allowed, relevance.full, allowed, ks):
+                values[key].append(figures[:, 0].copy())
+                moves[key] += (figures[:, :1] - figures[:, 1:]).sum(0) / len(queries.rows)
+
+    bootstrap, metrics = Bootstrap(queries.groups + gallery.groups, seed=0), {}
+    for key, own in values.items():
+        of_queries = np.concatenate([*own, np.full(len(gallery.rows), np.nan)])
+        metrics[key] = bootstrap.mean(
+            of_queries, np.append(np.zeros(len(queries.rows)), moves[key] - moves[key].mean())
+        )
+    chances = {k: min(k / len(gallery.rows), 1.0) for k in ks}
+    return metrics | {("chance", f"R@{k}"): Metric(chance, chance, chance) for k, chance in chances.items()}
+
+
+def _by_labels(
+    scores: Mapping[str, Floats], grades: NDArray[np.uint8], full: int, allowed: Mask, ks: Sequence[int]
+) -> Iterator[tuple[tuple[str, str], Floats]]:
+    """Yield each row's nDCG and P@k for some queries, shaped as by `ranked_sums`. A `full` grade is a shared label."""
+
+    def total(of: Floats | Mask) -> Floats:
+        return of.sum(1, keepdims=True, dtype=np.float32) - np.pad(of, ((0, 0), (1, 0)))
+
+    gains, shared, size = gain(grades), grades == full, total(allowed).clip(min=1)
+    ideal = ranked_sums(gains, best_first(gains, NDCG_DEPTH + 1), DISCOUNTS)
+    ideal[ideal < 0.5] = np.inf  # a gain is 0 or at least 1, and a query with nothing to find scores 0
+    yield ("chance", _NDCG), DISCOUNTS.cumsum()[size.clip(max=NDCG_DEPTH).astype(int) - 1] * total(gains) / size / ideal
+    yield from product((("chance", f"P@{k}") for k in ks), [total(shared) / size])
+    for name, own in scores.items():
+        best = best_first(np.where(allowed, own, -np.inf), max(NDCG_DEPTH, *ks) + 1)
+        yield (name, _NDCG), ranked_sums(gains, best, DISCOUNTS) / ideal
         for k in ks:
-            values["chance", f"R@{k}"].append(np.full(len(rows), min(k / len(gallery.rows), 1)))
-            if relevance:
-                values["chance", f"P@{k}"].append(shared.sum(1) / size)
-        for name, similarity in similarities.items():
-            scores = similarity(rows, gallery.rows)
-            for k in () if is_query_table else ks:
-                values[name, f"R@{k}"].append(recall(scores, scores.diagonal(first), k))
-            if relevance:
-                best = best_first(np.where(allowed, scores, -np.inf), max(NDCG_DEPTH, *ks))
-                values[name, _NDCG].append(dcg(np.take_along_axis(gains, best, 1)) / ideal)
-                for k in ks:
-                    values[name, f"P@{k}"].append(np.take_along_axis(shared, best[:, :k], 1).sum(1) / size.clip(max=k))
-    return values
+            yield (name, f"P@{k}"), ranked_sums(shared, best, np.ones(min(k, best.shape[1]))) / size.clip(max=k)
 
 
 def _similarity(context: EvalContext, name: str, own: Embeddings, direction: str) -> Similarity | str:
@@ -152,15 +180,15 @@ def _similarity(context: EvalContext, name: str, own: Embeddings, direction: str
     return own.why_not_comparable(query, gallery) or cosine
 
 
-def _item_sets(items: list[Item], order: Indices, is_query_table: bool) -> dict[InputKind, _ItemSet]:
+def _item_sets(items: list[Item], order: Indices, is_query_table: bool) -> dict[InputKind, ItemSet]:
     """Return the pictures and the sounds of `items`, in `order`.
 
     A table of queries repeats its pictures and sounds, so each is taken once, and a picture gets the labels of
     everything that is in view in it.
     """
 
-    def item_set(rows: Indices) -> _ItemSet:
-        return _ItemSet(rows, [items[row].labels for row in rows], [items[row].group for row in rows])
+    def item_set(rows: Indices) -> ItemSet:
+        return ItemSet(rows, [items[row].labels for row in rows], [items[row].group for row in rows])
 
     if not is_query_table:
         return {"picture": item_set(order), "sound": item_set(order)}

@@ -105,6 +105,8 @@ def _responses(model: Model | None, sample: AuditSample) -> ModelResponses | Fin
     if (verdict := model.card.training.verdict) in ("too little footage", "too little time"):
         return Finding("not applicable", f"The model had {verdict} to learn anything, a shortcut included.")
     if sample.unit_count < FEWEST_UNITS:
-        why = f"This check needs {FEWEST_UNITS} videos that the model has not seen, or such stretches from every video."
+        why = (
+            f"This check needs {FEWEST_UNITS} separate takes, or stretches of new footage, that the model has not seen."
+        )
         return Finding("too little evidence", why)
     return ModelResponses(model, sample)

@@ -119,7 +119,7 @@ def maps_ignoring_sound(responses: ModelResponses) -> Finding:
 
     name = "correlation of a picture's maps for its own sound and another"
     return finding_from(
-        [sample.measure(name, mean_correlation, limit=0.7, lowest=-1)],
+        [sample.measure(name, mean_correlation, limit=0.7)],
         passed="Another sound gives another map.",
         flagged="A picture gets much the same map whatever the sound: it shows what stands out, not the source.",
         remedy="Add footage with several kinds of sound, and with things in view that are not heard. Where all the "

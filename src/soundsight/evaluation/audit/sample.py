@@ -25,7 +25,7 @@ class AuditSample:
     Attributes:
         source: All the moments that the sample was drawn from.
         moments: The moments that were drawn.
-        has_every_video: Whether `source` takes in every video of the footage, and so need not speak for any other.
+        has_every_video: Whether `source` takes in every video of the footage.
     """
 
     source: Moments
@@ -37,7 +37,7 @@ class AuditSample:
         """Draw up to `size` audible moments of `segments`, taking one from every video before a second from any."""
         source = Moments(store, split, segments, per_second=1)
         moments = (source.at(*place) for place in islice(source.breadth_first(seed), size))
-        has_every_video = {one.group for one in segments} >= {one.group for one in split.train + split.held_out}
+        has_every_video = {one.file for one in segments} >= {one.file for one in split.train + split.held_out}
         return cls(source, sorted(filter(None, moments), key=lambda moment: moment.row), has_every_video)
 
     @property
@@ -47,18 +47,20 @@ class AuditSample:
 
     @cached_property
     def videos(self) -> int:
-        """The number of videos in the sample. The files of one take count as one."""
-        return len({self.source.segments[moment.segment].group for moment in self.moments})
+        """The number of videos in the sample."""
+        return len({moment.file for moment in self.moments})
 
     @cached_property
     def units(self) -> NDArray[np.intp]:
-        """The number of each moment's independent unit: its video, or its segment if the footage has few videos.
+        """The number of each moment's independent unit, which its intervals count.
 
-        The segments of a video say how the rest of that video goes, but nothing of videos outside the sample.
+        A sample that must speak for other videos counts whole takes. One that is drawn from every video speaks only for
+        this footage, so it counts videos, or segments if there are too few videos.
         """
-        names = [moment.segment for moment in self.moments]
-        if self.videos >= FEWEST_UNITS or not self.has_every_video:
-            names = [self.source.segments[number].group for number in names]
+        if self.has_every_video:
+            names = [moment.file if self.videos >= FEWEST_UNITS else moment.segment for moment in self.moments]
+        else:
+            names = [self.source.segments[moment.segment].group for moment in self.moments]
         return np.unique(names, return_inverse=True)[1]
 
     @property
@@ -71,17 +73,22 @@ class AuditSample:
         """A (pictures, sounds) mask of the pairs that come from different units, and so do not correspond."""
         return self.units[:, None] != self.units
 
-    def measure(self, name: str, statistic: Callable[[Mask], float], limit: float, lowest: float = 0.0) -> Measure:
-        """Measure a statistic that is 0 without a shortcut. See `Measure` and `jackknife` for the arguments."""
-        value, margin = jackknife(statistic, self.units, lowest)
+    def measure(self, name: str, statistic: Callable[[Mask], float], limit: float) -> Measure:
+        """Measure a statistic that is 0 without a shortcut. The arguments are as for `Measure` and `jackknife`."""
+        value, margin = jackknife(statistic, self.units)
         return Measure(name, round(value, 4), round(margin, 4), 0, limit)
 
     def correspondence(self, name: str, scores: Floats, limit: float) -> Measure:
-        """Measure the AUC with which (pictures, sounds) `scores` tell true pairs from others. NaNs do not count."""
-        return auc_measure(name, PairScores.of_matrix(scores, self.is_negative & ~np.isnan(scores), self.units), limit)
+        """Measure the AUC with which (pictures, sounds) `scores` tell true pairs from others.
+
+        In cross-validated `scores`, the pairs of two different folds are NaN and do not count.
+        """
+        pairs = PairScores.of_matrix(scores, self.is_negative & ~np.isnan(scores), self.units)
+        return auc_measure(name, pairs, limit, is_cross_validated=bool(np.isnan(scores).any()))
 
 
-def auc_measure(name: str, pairs: PairScores, limit: float) -> Measure:
+def auc_measure(name: str, pairs: PairScores, limit: float, is_cross_validated: bool = False) -> Measure:
     """Return the AUC of `pairs` as a measure that is 0.5 without a shortcut, and may reach `limit`."""
-    auc, margin = pairs.auc()
+    # Folds are fitted on each other and so err together. It takes a 98% interval to hold the truth 95% of the time.
+    auc, margin = pairs.auc(0.98 if is_cross_validated else 0.95)
     return Measure(name, round(auc, 4), round(margin, 4), 0.5, limit)
