@@ -152,22 +152,28 @@ class MapScorer(Scorer):
     """Compares the sound with every cell of the picture, and pools the map.
 
     Outside training, `whole_weight` times the cosine of the two embeddings is added. The loss has its own term for it.
+    A heatmap gains `map_prior` times the length of each cell, and a score does not.
     """
 
-    def __init__(self, pooling: Pooling, whole_weight: float = 0.0) -> None:
+    def __init__(self, pooling: Pooling, whole_weight: float = 0.0, map_prior: float = 0.0) -> None:
         super().__init__()
-        self.pooling, self.whole_weight = pooling, whole_weight
+        self.pooling, self.whole_weight, self.map_prior = pooling, whole_weight, map_prior
 
     def maps(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
-        """Return the dot product of each sound with each cell of each picture, (pictures, sounds, rows, columns)."""
-        return torch.einsum("prcd,sd->psrc", pictures.cells, sounds.embedding).float()
+        """Return the heatmap of each sound on each picture, (pictures, sounds, rows, columns)."""
+        assert pictures.cells is not None
+        maps = self._similarities(pictures, sounds)
+        return maps + self.map_prior * pictures.cells.float().norm(dim=-1)[:, None] if self.map_prior else maps
 
     def forward(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
         """Return the pooled maps, (pictures, sounds)."""
-        scores = self.pooling(self.maps(pictures, sounds))
+        scores = self.pooling(self._similarities(pictures, sounds))
         if self.whole_weight and not self.training:
             return scores + self.whole_weight * pictures.embedding @ sounds.embedding.T
         return scores
+
+    def _similarities(self, pictures: EncoderOutput, sounds: EncoderOutput) -> Tensor:
+        return torch.einsum("prcd,sd->psrc", pictures.cells, sounds.embedding).float()
 
 
 class ProjectionArchitecture(BaseArchitecture):

@@ -62,6 +62,8 @@ class Pretrained(ProjectionArchitecture):
     objectness: float = Field(default=0.0, ge=0, le=1)
     # How much less a cell counts at the middle of an edge than at the centre, where a camera is usually pointed.
     centre_bias: float = Field(default=0.0, ge=0, le=0.5)
+    # What a cell's weight adds to the heatmap. Without it, the peak for an unfamiliar sound falls on empty background.
+    map_prior: float = Field(default=0.0, ge=0)
 
     @model_validator(mode="after")
     def _leaves_room_for_heads(self) -> Self:
@@ -114,7 +116,7 @@ class Pretrained(ProjectionArchitecture):
 
     def scorer(self) -> Scorer:
         """Build the scorer, which has no weights."""
-        return MapScorer(self.pooling, self.whole_weight)
+        return MapScorer(self.pooling, self.whole_weight, self.map_prior)
 
     def add_general_knowledge(self, network: Network, device: torch.device) -> None:
         """Fill in the text vectors, and the bridge from the tags to the picture."""
