@@ -112,8 +112,7 @@ def test_each_frame_near_a_cut_gets_the_map_of_its_own_shot(model, tmp_path, cut
     pictures = [STILL] * cut + [other] * (len(TIMES) - cut)
     video = write_video(tmp_path / "cut.mp4", VOICES[0][: 2 * SAMPLE_RATE], pictures)
     trail = soundsight.locate(video, model, tmp_path / "out.mp4")
-    x, y = trail[0].found.peak
-    first, second = (y, x), (SIZE[1] - 1 - y, SIZE[0] - 1 - x)
+    first, second = (trail[number].found.peak[::-1] for number in (0, -1))
     for number, (frame, original) in enumerate(zip(frames_of(tmp_path / "out.mp4"), pictures, strict=True)):
         lit, dark = (first, second) if number < cut else (second, first)
         changed = change(frame.pixels, original)

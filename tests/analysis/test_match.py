@@ -85,7 +85,7 @@ def test_dubs_are_a_mismatch_and_true_videos_are_not(matches):
 
 def test_an_unfamiliar_sound_is_unsure_though_it_scores_like_a_dub(matches):
     assert matches["hiss.mp4"].score < 0.5
-    assert matches["hiss.mp4"].verdict == "unsure"
+    assert (matches["hiss.mp4"].verdict, matches["hiss.mp4"].elsewhere) == ("unsure", 0)
 
 
 def test_a_dub_with_nothing_to_compare_it_with_is_unsure(footage, scene_model, matches):

@@ -5,6 +5,7 @@ picture. So each sound is also scored with a cohort of pictures from the other v
 is a mismatch only if it suits some of those far better than its own.
 """
 
+import math
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ from soundsight.data.store import Store
 from soundsight.data.video import Video, note_problem
 from soundsight.data.visits import Advance, Visitor, open_footage_or_store
 from soundsight.folders import PathLike
+from soundsight.models.card import HeldOut
 from soundsight.models.encode import batched, cut_recording, encode_moments, measure_encoding_time
 from soundsight.models.found import PRESENCE_THRESHOLD
 from soundsight.models.model import Model
@@ -39,13 +41,14 @@ Verdict = Literal["match", "mismatch", "unsure"]
 
 _TRIM = 0.2  # the fraction of seconds dropped at each extreme, so that a cutaway does not decide a video's score
 _FEWEST_SECONDS = 2  # audible ones, for any verdict but "unsure"
-_MOST_IN_VIEW = 0.25  # a video whose source is in view for this share of its audible seconds is never a mismatch
+_BETTER_SECONDS = 0.75  # the quantile of a video's seconds that must score low for it to be a mismatch
 # In a mismatch, the odds of the sound are this many times higher elsewhere than with its own picture. It was set on web
 # clips, of which about one in thirty is then a mismatch with its own sound.
-_MISMATCH_ODDS = 5.0
+_MISMATCH_ODDS = 4.5
+_WORST_TRUE_PAIRS = 0.1  # a sound is unfamiliar if no picture suits it better than this share of held-out true pairs
 _BEST_OF_COHORT = 0.95  # the quantile that stands for the pictures that suit a sound; a maximum would grow with size
 # General knowledge covers all kinds of sound, so some picture would earn this even if the footage holds none.
-_LEAST_ELSEWHERE = 0.33
+_LEAST_ELSEWHERE = 0.4
 _COHORT_VIDEOS, _PICTURES_EACH, _SOUNDS_EACH = 100, 3, 8
 _VIDEOS_AT_ONCE = 64
 
@@ -71,8 +74,8 @@ class Match:
         still: (seconds,): whether the picture is unchanging in each second.
         is_reliable: Whether the model can tell at all. It cannot if it has neither learned nor a sound model.
         has_general_part: Whether the model knows sounds in general, and not only those of its footage.
-        elsewhere: The score of this sound with the pictures of other videos that suit it best. It is low for a sound
-            that the model does not know, and 0 if there was nothing to compare with.
+        elsewhere: The score of this sound with the pictures of other videos that suit it best. It is 0 for an
+            unfamiliar sound, which suits none of them, and if there was nothing to compare with.
     """
 
     video: Video
@@ -101,10 +104,11 @@ class Match:
             return "unsure"
         if self.score >= PRESENCE_THRESHOLD:
             return "unsure" if self.basis == "optimistic" else "match"  # a model learns a dub by heart too
-        is_seldom_in_view = np.mean(audible >= PRESENCE_THRESHOLD) < _MOST_IN_VIEW
+        # Better seconds decide, so a video whose source `locate` finds for a quarter of the time is never a mismatch.
+        here = float(np.quantile(audible, _BETTER_SECONDS, method="higher"))
         elsewhere = max(self.elsewhere, _LEAST_ELSEWHERE if self.has_general_part else 0)
-        belongs_elsewhere = elsewhere * (1 - self.score) > _MISMATCH_ODDS * self.score * (1 - elsewhere)
-        return "mismatch" if is_seldom_in_view and belongs_elsewhere else "unsure"
+        belongs_elsewhere = elsewhere * (1 - here) > _MISMATCH_ODDS * here * (1 - elsewhere)
+        return "mismatch" if here < PRESENCE_THRESHOLD and belongs_elsewhere else "unsure"
 
     @property
     def stillness(self) -> float | None:
@@ -211,14 +215,15 @@ class Matcher:
     @torch.no_grad()
     def _scores_elsewhere(self, model: Model) -> Iterator[tuple[int, float]]:
         """Yield the number and the `Match.elsewhere` of each video that `model` scored, if there are others."""
-        cohort = self._cohorts[model]
+        cohort, familiar = self._cohorts[model], _least_familiar_score(self._model.card.training.held_out)
         heard = [(number, own.sounds) for number, own in enumerate(self._scored) if own.model is model and own.sounds]
         for some in batched(heard, _VIDEOS_AT_ONCE):
             sounds, sizes = join([own for _, own in some]), [len(own.embedding) for _, own in some]
             scores = torch.stack([model.scorer(pictures, sounds).mean(0) for pictures in cohort.values()]).cpu()
             for (number, _), own in zip(some, scores.split(sizes, 1), strict=True):
                 if len(others := own.mean(1)[[other != number for other in cohort]]):
-                    yield number, float(model.card.calibration(others.quantile(_BEST_OF_COHORT)))
+                    best = float(model.card.calibration(others.quantile(_BEST_OF_COHORT, interpolation="higher")))
+                    yield number, best if best >= familiar else 0.0
 
 
 class _Scored(NamedTuple):
@@ -261,6 +266,16 @@ def _score_video(model: Model, video: Video, recording: Recording, advance: Adva
     seconds = np.where(counted, scores, np.nan).astype(np.float32)
     found = Match(video, basis, seconds, still, model.is_reliable, model.architecture.has_general_part)
     return _Scored(found, scoring, join(heard) if heard else None), join(shown)
+
+
+def _least_familiar_score(held_out: HeldOut | None) -> float:
+    """Return a score that most true pairs reached in held-out footage, or 0 if none were scored."""
+    bins = held_out.reliability if held_out else ()
+    shares = np.cumsum([one.share * one.observed for one in bins])
+    if not len(shares):
+        return 0.0
+    # The scores are kept in bins a tenth wide, of which the lower edge is taken.
+    return min(math.floor(10 * bins[shares.searchsorted(_WORST_TRUE_PAIRS * shares[-1])].predicted), 9) / 10
 
 
 def _spread(numbers: NDArray[np.intp], most: int) -> set[int]:
