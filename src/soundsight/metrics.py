@@ -296,7 +296,7 @@ def _share_below(others: Floats, values: Floats) -> Floats:
     return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(ordered))
 
 
-def _influence(sums: Floats, sizes: ArrayLike) -> Floats:
+def _influence(sums: NDArray[np.number], sizes: ArrayLike) -> Floats:
     """Return how far each group moves a mean, from the `sums` of its items' differences from that mean.
 
     A large group pulls the mean towards itself, which hides part of its difference. That part is put back.

@@ -62,7 +62,8 @@ def avc(context: EvalContext) -> Result:
 
     rows = np.concatenate(scored)
     counts = {"videos": len(set(videos[rows])), "seconds": len(rows)}
-    table = {"chance": dict.fromkeys(("accuracy", "AUC"), Metric(0.5, 0.5, 0.5))} | {name: {} for name in is_within}
+    table = {"chance": dict.fromkeys(("accuracy", "AUC"), Metric(0.5, 0.5, 0.5))}
+    table |= {name: {} for name in is_within}  # so that the rows keep the order in which they were given
     for within, chosen in pairs.items():
         both = np.concatenate(chosen, 1)
         kept = np.isin(both[1], rows)  # a sound whose picture could not be read is no item

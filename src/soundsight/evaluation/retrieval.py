@@ -135,8 +135,8 @@ def rank(
                 moves[key] += (figures[:, :1] - figures[:, 1:]).sum(0) / len(queries.rows)
 
     bootstrap, metrics = Bootstrap(queries.groups + gallery.groups, seed=0), {}
-    for key, own in values.items():
-        of_queries = np.concatenate([*own, np.full(len(gallery.rows), np.nan)])
+    for key, batches in values.items():
+        of_queries = np.concatenate([*batches, np.full(len(gallery.rows), np.nan)])
         metrics[key] = bootstrap.mean(
             of_queries, np.append(np.zeros(len(queries.rows)), moves[key] - moves[key].mean())
         )

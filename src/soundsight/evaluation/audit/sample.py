@@ -89,6 +89,6 @@ class AuditSample:
 
 def auc_measure(name: str, pairs: PairScores, limit: float, is_cross_validated: bool = False) -> Measure:
     """Return the AUC of `pairs` as a measure that is 0.5 without a shortcut, and may reach `limit`."""
-    # Folds are fitted on each other and so err together. It takes a 98% interval to hold the truth 95% of the time.
+    # Folds are fitted on each other and so err together. The usual interval is about a fifth too narrow.
     auc, margin = pairs.auc(0.98 if is_cross_validated else 0.95)
     return Measure(name, round(auc, 4), round(margin, 4), 0.5, limit)
