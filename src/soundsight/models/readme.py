@@ -111,7 +111,7 @@ def _limits(card: Card) -> str:
     if not _is_untrained(card):
         limits += [
             "It learned only what its footage showed. Held-out metrics are for that footage alone.",
-            "The weights can reveal things about the footage, and list its files' sizes in bytes, but not their names.",
+            "The weights can reveal things about the footage, and hold hashes that recognise it, but no file names.",
         ]
     return "\n".join(["## Limits", "", *(f"- {limit}" for limit in limits), "", f"Fingerprint: `{card.fingerprint}`"])
 

@@ -148,7 +148,7 @@ class Loop:
 
     def _progress(self, step: float) -> float:
         """Return the fraction of training that is done, by steps or by the clock, whichever is further on."""
-        reserve = 3 * self._evaluation_seconds + self._batch_seconds  # to evaluate, judge and calibrate
+        reserve = 2 * self._evaluation_seconds + self._batch_seconds
         since = self._state.first_step_at or 0.0
         by_clock = self._distributed.from_main(lambda: self._budget.share_of_time(since, reserve))
         return min(max(step / self._steps, by_clock), 1.0)
