@@ -84,8 +84,9 @@ def test_dubs_are_a_mismatch_and_true_videos_are_not(matches):
 
 
 def test_an_unfamiliar_sound_is_unsure_though_it_scores_like_a_dub(matches):
-    assert matches["hiss.mp4"].score < 0.5
-    assert (matches["hiss.mp4"].verdict, matches["hiss.mp4"].elsewhere) == ("unsure", 0)
+    hiss = matches["hiss.mp4"]
+    assert hiss.score < 0.5 < hiss.expected and hiss.elsewhere < hiss.expected
+    assert hiss.verdict == "unsure"
 
 
 def test_a_dub_with_nothing_to_compare_it_with_is_unsure(footage, scene_model, matches):
@@ -101,6 +102,7 @@ def test_a_dub_with_nothing_to_compare_it_with_is_unsure(footage, scene_model, m
         ([0.1] * 4, {"basis": "optimistic"}, "mismatch"),
         ([0.1] * 4, {"is_reliable": False}, "unsure"),
         ([0.1] * 4, {"elsewhere": 0.3}, "unsure"),
+        ([0.1] * 4, {"expected": 0.95}, "unsure"),
         ([0.1, np.nan, np.nan], {}, "unsure"),
         ([0.01] * 7 + [0.6] * 3, {}, "unsure"),
         ([0.02] * 4, {"elsewhere": 0}, "unsure"),
@@ -109,6 +111,7 @@ def test_a_dub_with_nothing_to_compare_it_with_is_unsure(footage, scene_model, m
         ([0.8] * 4, {"elsewhere": 1}, "match"),
         ([0.8] * 4, {"basis": "optimistic"}, "unsure"),
         ([0.8] * 4, {"is_reliable": False}, "unsure"),
+        ([0.8] * 4, {"expected": 0.9}, "unsure"),
         ([0.8], {}, "unsure"),
     ],
 )

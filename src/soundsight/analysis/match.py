@@ -45,7 +45,7 @@ _BETTER_SECONDS = 0.75  # the quantile of a video's seconds that must score low 
 # In a mismatch, the odds of the sound are this many times higher elsewhere than with its own picture. It was set on web
 # clips, of which about one in thirty is then a mismatch with its own sound.
 _MISMATCH_ODDS = 4.5
-_WORST_TRUE_PAIRS = 0.1  # a sound is unfamiliar if no picture suits it better than this share of held-out true pairs
+_WORST_TRUE_PAIRS = 0.1  # the share of held-out true pairs that may score below `Match.expected`
 _BEST_OF_COHORT = 0.95  # the quantile that stands for the pictures that suit a sound; a maximum would grow with size
 # General knowledge covers all kinds of sound, so some picture would earn this even if the footage holds none.
 _LEAST_ELSEWHERE = 0.4
@@ -74,8 +74,10 @@ class Match:
         still: (seconds,): whether the picture is unchanging in each second.
         is_reliable: Whether the model can tell at all. It cannot if it has neither learned nor a sound model.
         has_general_part: Whether the model knows sounds in general, and not only those of its footage.
-        elsewhere: The score of this sound with the pictures of other videos that suit it best. It is 0 for an
-            unfamiliar sound, which suits none of them, and if there was nothing to compare with.
+        expected: A score that nine in ten true pairs reached in held-out footage, or 0 if that is unknown. A sound that
+            reaches it with no picture is unfamiliar.
+        elsewhere: The score of this sound with the pictures of other videos that suit it best. It is 0 if there
+            was nothing to compare with.
     """
 
     video: Video
@@ -84,6 +86,7 @@ class Match:
     still: NDArray[np.bool_] = field(default_factory=lambda: np.empty(0, bool))
     is_reliable: bool = False
     has_general_part: bool = False
+    expected: float = 0.0
     elsewhere: float = 0.0
 
     def __repr__(self) -> str:
@@ -102,11 +105,12 @@ class Match:
         audible = self.scores[~np.isnan(self.scores)]
         if self.score is None or not self.is_reliable or len(audible) < _FEWEST_SECONDS:
             return "unsure"
-        if self.score >= PRESENCE_THRESHOLD:
+        if self.score >= max(PRESENCE_THRESHOLD, self.expected):
             return "unsure" if self.basis == "optimistic" else "match"  # a model learns a dub by heart too
         # Better seconds decide, so a video whose source `locate` finds for a quarter of the time is never a mismatch.
         here = float(np.quantile(audible, _BETTER_SECONDS, method="higher"))
-        elsewhere = max(self.elsewhere, _LEAST_ELSEWHERE if self.has_general_part else 0)
+        is_familiar = self.elsewhere >= self.expected
+        elsewhere = max(self.elsewhere if is_familiar else 0, _LEAST_ELSEWHERE if self.has_general_part else 0)
         belongs_elsewhere = elsewhere * (1 - here) > _MISMATCH_ODDS * here * (1 - elsewhere)
         return "mismatch" if here < PRESENCE_THRESHOLD and belongs_elsewhere else "unsure"
 
@@ -215,15 +219,15 @@ class Matcher:
     @torch.no_grad()
     def _scores_elsewhere(self, model: Model) -> Iterator[tuple[int, float]]:
         """Yield the number and the `Match.elsewhere` of each video that `model` scored, if there are others."""
-        cohort, familiar = self._cohorts[model], _least_familiar_score(self._model.card.training.held_out)
+        cohort = self._cohorts[model]
         heard = [(number, own.sounds) for number, own in enumerate(self._scored) if own.model is model and own.sounds]
         for some in batched(heard, _VIDEOS_AT_ONCE):
             sounds, sizes = join([own for _, own in some]), [len(own.embedding) for _, own in some]
             scores = torch.stack([model.scorer(pictures, sounds).mean(0) for pictures in cohort.values()]).cpu()
             for (number, _), own in zip(some, scores.split(sizes, 1), strict=True):
                 if len(others := own.mean(1)[[other != number for other in cohort]]):
-                    best = float(model.card.calibration(others.quantile(_BEST_OF_COHORT, interpolation="higher")))
-                    yield number, best if best >= familiar else 0.0
+                    best = others.quantile(_BEST_OF_COHORT, interpolation="higher")
+                    yield number, float(model.card.calibration(best))
 
 
 class _Scored(NamedTuple):
@@ -264,11 +268,12 @@ def _score_video(model: Model, video: Video, recording: Recording, advance: Adva
     # A second is still if it looks like either neighbour, so that the cuts of a slide show do not count as motion.
     still = np.logical_or([False, *unchanged], [*unchanged, False])
     seconds = np.where(counted, scores, np.nan).astype(np.float32)
-    found = Match(video, basis, seconds, still, model.is_reliable, model.architecture.has_general_part)
+    expected = _expected_score(model.card.training.held_out)
+    found = Match(video, basis, seconds, still, model.is_reliable, model.architecture.has_general_part, expected)
     return _Scored(found, scoring, join(heard) if heard else None), join(shown)
 
 
-def _least_familiar_score(held_out: HeldOut | None) -> float:
+def _expected_score(held_out: HeldOut | None) -> float:
     """Return a score that most true pairs reached in held-out footage, or 0 if none were scored."""
     bins = held_out.reliability if held_out else ()
     shares = np.cumsum([one.share * one.observed for one in bins])
