@@ -5,9 +5,8 @@ import pytest
 import soundsight
 from soundsight.app.scenes import write_footage
 from soundsight.data.pool import WorkerPool
-from soundsight.models.card import HeldOut
 from soundsight.search import embedding, shards
-from soundsight.training import cache, folds, held_out, loop, trainer
+from soundsight.training import cache, folds, held_out, loop
 
 RECIPE = """
 extends = "scratch"
@@ -61,7 +60,4 @@ def hasty(monkeypatch):
 def fold_heads(monkeypatch):
     """A few steps are taken for learning, so that spare heads are fitted."""
     monkeypatch.setattr(held_out, "_verdict", lambda *_: "learned")
-    monkeypatch.setattr(
-        trainer, "summarise_held_out", lambda *_: HeldOut(auc=0.9, margin=0.1, accuracy=0.9, moments=9, stretches=9)
-    )
     monkeypatch.setattr(folds, "FEWEST_STEPS", 2)

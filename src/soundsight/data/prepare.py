@@ -100,8 +100,7 @@ def _decode_arrays(
                 path = recording_path(entry, folder / RECORDINGS)
                 with write_errors(path.parent):
                     video = write_recording(entry, sampling, path)
-                # Training tells videos apart by size, and arrays are often all of one.
-                size = entry.size or path.stat().st_size
+                size = entry.size or path.stat().st_size  # arrays have no file, so their recording gives the size
                 row = replace(video, size=size), path.relative_to(folder).as_posix()
                 if entry.name in earlier:
                     replacements.append(row)

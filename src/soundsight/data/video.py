@@ -100,8 +100,11 @@ class Video:
         return {"video": str(self.path), **facts, "reason": self.reason or self.why_not_trainable}
 
 
-def why_unavailable(video: Video) -> str | None:
-    """Return a message if the files of `video` are not on disk or are no longer those that were read, and else None."""
+def why_unavailable(video: Video, quick: bool = False) -> str | None:
+    """Return a message if the files of `video` are not on disk or are no longer those that were read, and else None.
+
+    With `quick`, only their sizes and dates are compared, and nothing is opened.
+    """
     for path in (video.path, video.source.audio):
         if path and not source_exists(path):
             return printable(f"{path} is not there now. {MISSING_REMEDY}")
@@ -111,7 +114,7 @@ def why_unavailable(video: Video) -> str | None:
             if sum(stamp[0] for stamp in stamps_of(video.path)) == video.size:
                 return None
     elif now.stamps == video.stamps:
-        if now.content in ("", video.content):  # whoever opens an unreadable file says why
+        if quick or now.content in ("", video.content):  # whoever opens an unreadable file says why
             return None
         remedy = "It has kept its size and date, so give it a new date and index the footage again."
     return printable(f"{video.path} has changed since it was indexed. {remedy}")

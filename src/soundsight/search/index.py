@@ -345,7 +345,7 @@ class Index:
 
 def _note_unavailable(videos: list[Video]) -> None:
     files = {video.path: video for video in videos if not is_array_episode(video.path)}
-    missing = list(filter(None, map(why_unavailable, files.values())))
+    missing = [problem for video in files.values() if (problem := why_unavailable(video, quick=True))]
     for problem in missing[:_MOST_MISSING_NAMED]:
         note(problem)
     if others := missing[_MOST_MISSING_NAMED:]:
