@@ -5,6 +5,7 @@
 The sound of these clips is often talk, crowd or wind, so general knowledge helps little, and learning must do the rest.
 Each clip's whole sound is ranked against the middle frames of all the test clips, its own included, and each middle
 frame against all the sounds. P@10 is the share of the top ten that are of the same kind. Only the scoring reads labels.
+The test clips come from other source videos, so their AVC AUC is what training's held-out AUC should predict.
 
 The script also runs on the released version, for comparison. The store and the model are kept in WORK and reused.
 """
@@ -52,6 +53,8 @@ def main():
     print(f"sound to picture  {precision(scores.T, same):.3f}")
     print(f"picture to sound  {precision(scores, same):.3f}")
     print(f"chance            {same.mean():.3f}")
+    measured = soundsight.evaluate("avc", options.data / "takes/test", {"model": model}).rows["model"]["AUC"]
+    print(f"AVC AUC           {measured}, and training claimed {model.card.training.held_out}")
 
 
 if __name__ == "__main__":
