@@ -3,6 +3,7 @@
     python benchmarks/contact.py DATA WORK [--recipe contact] [--minutes 10] [--seed 0] [--train-on impacts|scenes]
 
 With `--split dev`, every fourth training recording is scored in place of the test set. Choose settings there.
+With `--model`, that model is scored and none is trained.
 """
 
 import argparse
@@ -92,6 +93,7 @@ def offsets(model, hits, rng):
     shares = {
         f"{name} within {ms} ms": np.mean(np.array(own) <= ms / 1000) for name, own in errors.items() for ms in (80, 40)
     }
+    shares["sync sure and over 80 ms out"] = np.mean([0.08 < error < np.inf for error in errors["sync"]])
     unrelated = [soundsight.sync(seen, model, sound=heard).offset for seen, heard in itertools.permutations(hits, 2)]
     return shares | {"unrelated sound declined": np.mean([offset is None for offset in unrelated])}
 
@@ -109,6 +111,16 @@ def pointing(model):
     return dict(zip(("pointing", "pointing, picture's centre"), np.mean(inside, 0), strict=True))
 
 
+def train(footage, options):
+    work, recipe = options.work / f"impacts-{options.split}", options.recipe
+    if options.train_on == "scenes":
+        work = options.work / "strikes"
+        write_episodes(footage := work / "footage", 60)
+    store = soundsight.prepare(footage, work / f"store-{'contact' if 'contact' in recipe else 'plain'}", recipe=recipe)
+    out = work / model_name(recipe, options.minutes, options.seed)
+    return soundsight.train(store, out, recipe=recipe, minutes=options.minutes, seed=options.seed)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -118,22 +130,18 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--split", choices=("test", "dev"), default="test")
     parser.add_argument("--train-on", choices=("impacts", "scenes"), default="impacts")
+    parser.add_argument("--model", type=Path)
     options = parser.parse_args()
     footage, hits = split_impacts(options.data, options.work, options.split)
-    work, recipe = options.work / f"impacts-{options.split}", options.recipe
-    if options.train_on == "scenes":
-        work = options.work / "strikes"
-        write_episodes(footage := work / "footage", 60)
-    store = soundsight.prepare(footage, work / f"store-{'contact' if 'contact' in recipe else 'plain'}", recipe=recipe)
-    out = work / model_name(recipe, options.minutes, options.seed)
-    model = soundsight.train(store, out, recipe=recipe, minutes=options.minutes, seed=options.seed)
+    model = soundsight.load(options.model) if options.model else train(footage, options)
     figures, rng = {"training seconds": model.card.training.seconds} | pointing(model), np.random.default_rng(0)
     if options.train_on == "impacts":
         shown = {path: Shown(path) for path in hits}
         figures["two-way choice"] = two_way_choice(model, shown, hits, rng)
         figures["side by side"] = side_by_side(model, shown, hits, rng)
         figures |= offsets(model, hits, rng) if model.inputs.task.compares_timing else {}
-    print(f"{recipe}. Chance is .5 for a choice or a side, and for an offset .08 within 80 ms and .04 within 40 ms.")
+    print(f"{model.folder.name}: {model.card.training.verdict}.")
+    print("Chance is .5 for a choice or a side, and for an offset .08 within 80 ms and .04 within 40 ms.")
     for name, value in figures.items():
         print(f"{name:32} {value:.3f}")
 
