@@ -109,7 +109,7 @@ def test_footage_that_has_gone_plays_from_the_store_or_is_named(archive, scene_m
 
 
 def test_a_file_that_was_replaced_is_neither_cut_nor_played(archive, scene_model, connect, tmp_path):
-    video = write_media(tmp_path / "footage/duet.mp4", 1)
+    video = write_media(tmp_path / "footage/duet.mp4", 2)
     soundsight.index(video.parent, scene_model, tmp_path / "index", workers=1)
     shutil.copy(archive.footage / "duet.mp4", video)
     base = f"/api/videos/{archive.id('duet.mp4')}"
