@@ -57,7 +57,7 @@ def lag_curves(seen: Recording, heard: Recording, model: Model | None, within: f
         np.minimum(onsets.rises[kept] / _CLEAR_RISE, 1) ** 2
     )  # a faint onset may be a rattle, or the stick lifting
     steps = round((within + min(_BEYOND, shown[-1] - shown[0])) / STEP)
-    lags = np.arange(-steps, steps + 1) * STEP
+    lags = np.arange(-steps, steps + 1, dtype=np.float64) * STEP
     if not len(times) or len(shown) < 3:
         nothing = np.zeros((len(times), len(lags)))
         return LagCurves(times, weights, lags, nothing, nothing, None)
