@@ -164,4 +164,5 @@ def test_nothing_is_cut_from_a_file_that_has_changed(untrained_model, tmp_path, 
     assert soundsight.cut_clips(hits, tmp_path / "after", index=index.folder) == []
     assert f"Left out 01-a-0.0s.mp4: {video} has changed" in capsys.readouterr().err
     assert soundsight.open_index(index.folder).search_moment("a.mp4", 0.5)
-    assert f"{video} has changed" in capsys.readouterr().err
+    # A search opens no file, so it goes by sizes and dates alone.
+    assert (f"{video} has changed" in capsys.readouterr().err) == (change != "all but its size and date")
