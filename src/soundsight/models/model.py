@@ -278,6 +278,14 @@ class Model:
         folds = {number: self.trained_on.fold_of(video, store.open(video)) for number, video in videos.items()}
         return [part for part in segments if folds[part.video] is None]
 
+    def held_out_of(self, store: Store, split: Split) -> list[Segment]:
+        """Return the held-out segments of the footage that this model was trained on.
+
+        A model of format version 1 held out files and not takes, so it has trained on some of the split's.
+        """
+        by_file = self.trained_on.sizes and self.card.training.split == "video"
+        return self.unseen(store, split, split.held_out) if by_file else split.held_out
+
     def model_without(self, video: Video, recording: Recording) -> "Model | None":
         """Return a model that was not trained on a video, so that its scores for that video are unbiased.
 

@@ -15,7 +15,7 @@ from soundsight.data.recording import Recording, temporary_recording
 from soundsight.data.sample import whole_name
 from soundsight.data.split import Segment, split_footage, videos_to_train_on
 from soundsight.data.store import Store
-from soundsight.data.video import Video
+from soundsight.data.video import Video, why_unavailable
 from soundsight.errors import SoundsightError
 from soundsight.media import encode_jpeg, encode_mp3
 from soundsight.media.types import Modality, Pixels
@@ -75,6 +75,7 @@ class Examples:
         self.is_one_video = len({video.path for video in index.videos if video.readable}) == 1
 
         split = split_footage(videos_to_train_on(store), model.inputs.span)
+        split = replace(split, held_out=model.held_out_of(store, split))
         self.are_held_out = bool(split.held_out) and footage_digest(split.videos) == model.card.training.footage
         videos = split.videos or readable
         segments = split.held_out or [Segment(n, video.start, video.end) for n, video in enumerate(videos)]
@@ -121,10 +122,12 @@ class Examples:
 
     @contextmanager
     def _open_moment(self, video: Video, time: float) -> Iterator[ExampleMoment]:
-        """Open a moment from the store, or else decode it. Raises `SoundsightError` if its file is missing."""
+        """Open a moment from the store, or else decode it. Raises `SoundsightError` if its file is gone or changed."""
         if stored := self._store.copy_of(video):
             yield ExampleMoment(video, stored, time)
             return
+        if problem := why_unavailable(video):
+            raise SoundsightError(problem)
         start, end = max(math.floor(time) - _MARGIN, video.start), min(time + _MARGIN, video.end)
         with temporary_recording(video.source, start, end, self._store.sampling) as part:
             yield ExampleMoment(replace(video, frame_count=len(part.frame_times)), part, time)
@@ -138,7 +141,7 @@ class Examples:
     def _heatmap(self, picture: ExampleMoment, sound: ExampleMoment) -> Tile:
         inputs = self._model.inputs
         stack = inputs.stack_at(picture.recording, picture.time)
-        found = self._model.locate(stack, inputs.window_at(sound.recording, sound.time), inputs.sample_rate)
+        found = self._model.locate_windows(stack, inputs.windows_at(sound.recording, sound.time))
         jpeg = _small_jpeg(paint(stack[len(stack) // 2], found))
         return Tile(whole_name(sound.video.name), sound.time, jpeg, _mp3(sound), found.score)
 

@@ -9,6 +9,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from soundsight.analysis.paint import paint
+from soundsight.data.video import why_unavailable
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, Clip, read, refuse_foreign_file, write_png
@@ -63,6 +64,8 @@ def draw_search(
     kind = "sound" if sound else "picture"
     panels = [(_frame_or_spectrogram(read(query), at), f"query {kind}: {query.name}") for query in queries]
     for hit in hits:
+        if problem := why_unavailable(index.video(hit.name)):
+            raise SoundsightError(problem)
         pixels = _frame_or_spectrogram(Clip(index.video(hit.name).source), hit.time)
         panels.append((pixels, f"{hit.video.name} {hit.time:.0f} s: {hit.score:.2f}"))
     write_png(out, _side_by_side(panels))

@@ -73,8 +73,8 @@ def _audit(store: Store, model: Model | None, quick: bool, seed: int) -> Audit:
     everything = split.train + split.held_out
     is_new = model is not None and model.card.training.footage != footage_digest(split.videos)
     untrained = split.held_out
-    if model and is_new:  # videos may have been added to those that the model trained on
-        untrained = model.unseen(store, split, everything)
+    if model:  # new videos may have been added to those that the model trained on
+        untrained = model.unseen(store, split, everything) if is_new else model.held_out_of(store, split)
     unseen = AuditSample.draw(store, split, untrained, to_encode, seed)
     responses = _responses(model, unseen)
 
