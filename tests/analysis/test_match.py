@@ -103,6 +103,8 @@ def test_a_dub_with_nothing_to_compare_it_with_is_unsure(footage, scene_model, m
         ([0.1] * 4, {"is_reliable": False}, "unsure"),
         ([0.1] * 4, {"elsewhere": 0.3}, "unsure"),
         ([0.1] * 4, {"expected": 0.95}, "unsure"),
+        ([0.2] * 4, {"elsewhere": 0.55}, "mismatch"),
+        ([0.2] * 4, {"elsewhere": 0.55, "basis": "other heads"}, "unsure"),
         ([0.1, np.nan, np.nan], {}, "unsure"),
         ([0.01] * 7 + [0.6] * 3, {}, "unsure"),
         ([0.02] * 4, {"elsewhere": 0}, "unsure"),

@@ -43,8 +43,9 @@ _TRIM = 0.2  # the fraction of seconds dropped at each extreme, so that a cutawa
 _FEWEST_SECONDS = 2  # audible ones, for any verdict but "unsure"
 _BETTER_SECONDS = 0.75  # the quantile of a video's seconds that must score low for it to be a mismatch
 # In a mismatch, the odds of the sound are this many times higher elsewhere than with its own picture. It was set on web
-# clips, of which about one in thirty is then a mismatch with its own sound.
-_MISMATCH_ODDS = 4.5
+# clips, of which about one in thirty is then a mismatch with its own sound. Cross-validation heads learn from less
+# footage and err more, so they must be surer.
+_MISMATCH_ODDS, _MISMATCH_ODDS_BY_OTHER_HEADS = 4.5, 5.5
 _WORST_TRUE_PAIRS = 0.1  # the share of held-out true pairs that may score below `Match.expected`
 _BEST_OF_COHORT = 0.95  # the quantile that stands for the pictures that suit a sound; a maximum would grow with size
 # General knowledge covers all kinds of sound, so some picture would earn this even if the footage holds none.
@@ -111,7 +112,8 @@ class Match:
         here = float(np.quantile(audible, _BETTER_SECONDS, method="higher"))
         is_familiar = self.elsewhere >= self.expected
         elsewhere = max(self.elsewhere if is_familiar else 0, _LEAST_ELSEWHERE if self.has_general_part else 0)
-        belongs_elsewhere = elsewhere * (1 - here) > _MISMATCH_ODDS * here * (1 - elsewhere)
+        odds = _MISMATCH_ODDS_BY_OTHER_HEADS if self.basis == "other heads" else _MISMATCH_ODDS
+        belongs_elsewhere = elsewhere * (1 - here) > odds * here * (1 - elsewhere)
         return "mismatch" if here < PRESENCE_THRESHOLD and belongs_elsewhere else "unsure"
 
     @property
