@@ -75,7 +75,7 @@ def test_two_hits_are_too_few():
     assert "too few" in refusal(clip_of(bouncing(UNEVEN), UNEVEN[6:8]))
 
 
-def test_a_smooth_swing_before_each_sound_is_not_taken_for_the_contact():
+def test_motion_alone_does_not_take_a_smooth_swing_for_the_contact():
     times = 1.5 * UNEVEN
     swings = np.tanh((CLOCK[:, None] - times + 0.4) / 0.15) @ (-1) ** np.arange(len(times))
     refusal(clip_of((swings - swings.min()) / 2, times))

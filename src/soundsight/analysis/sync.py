@@ -131,15 +131,16 @@ def sync_from_curves(curves: LagCurves, within: float) -> Sync:
     best, reason = _estimate(motion, curves, within)
     by_correlation, by_model = best, None
     if curves.learned is not None:
-        by_model, _ = _estimate(curves.learned, curves, within, needs_stop=False)
+        by_model, _ = _estimate(curves.learned, curves, within, at_stop=False)
         best, reason = _estimate((curves.learned + _MOTION_WEIGHT * motion) / (1 + _MOTION_WEIGHT), curves, within)
     return Sync(None if reason else best.offset, best.confidence, len(curves.times), by_model, by_correlation, reason)
 
 
-def _estimate(
-    scores: Scores, curves: LagCurves, within: float, needs_stop: bool = True
-) -> tuple[LagEstimate, str | None]:
-    """Return the lag up to `within` that has the best `scores` and, unless it is sure, the reason why not."""
+def _estimate(scores: Scores, curves: LagCurves, within: float, at_stop: bool = True) -> tuple[LagEstimate, str | None]:
+    """Return the lag up to `within` that has the best `scores` and, unless it is sure, the reason why not.
+
+    With `at_stop`, the lag is kept within a frame of where the motion stops.
+    """
     weights, lags = curves.weights, curves.lags
     if not len(weights):
         return LagEstimate(None, 0.0), "No sound begins sharply. It takes several hits in view."
@@ -148,8 +149,8 @@ def _estimate(
         return LagEstimate(None, 0.0), "Nothing moves in the picture. It takes several hits in view."
     totals, allowed = votes.sum(0), np.abs(lags) <= within + STEP / 2
     best, top = int(np.where(allowed, totals, -np.inf).argmax()), int(totals.argmax())
-    lag, abruptness = _contact_near(curves, lags[best]) if needs_stop else (lags[best], math.inf)
-    lag = round(float(lag), 3) + 0.0  # adding 0.0 turns -0.0 into 0.0
+    contact, abruptness = _contact_near(curves, lags[best])
+    lag = round(float(contact if at_stop else lags[best]), 3) + 0.0  # adding 0.0 turns -0.0 into 0.0
     if weights @ known[:, best] < _FEWEST_SOUNDS:
         return LagEstimate(lag, 0.0), "There are too few clear hits to rule out a coincidence. Give a longer recording."
     # Unrelated sounds would each vote at random, and the best of many lags would be taken.
