@@ -116,9 +116,13 @@ class PairScores:
         """Return the value and the margin of `accuracy_metric`."""
         return _value_and_margin(self.accuracy_metric(threshold, confidence))
 
+    def wins(self) -> Floats:
+        """Return the share of the negatives that each positive beats, with ties counting half."""
+        return _share_below(self.negatives, self.positives)
+
     def auc_metric(self, confidence: float = 0.95) -> Metric:
         """Return the ROC AUC, with ties counting half. Chance is 0.5."""
-        wins, losses = _share_below(self.negatives, self.positives), 1 - _share_below(self.positives, self.negatives)
+        wins, losses = self.wins(), 1 - _share_below(self.positives, self.negatives)
         return self._metric(float(wins.mean()), wins, losses, confidence)
 
     def accuracy_metric(self, threshold: float, confidence: float = 0.95) -> Metric:

@@ -9,7 +9,8 @@ from formats.write_samples import outputs
 
 import soundsight
 
-pytestmark = pytest.mark.parametrize("folder", [Path(__file__).parent / "version-1"], ids=lambda folder: folder.name)
+FOLDERS = [Path(__file__).parent / f"version-{version}" for version in (1, 2)]
+pytestmark = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ RECIPES = {
         architecture = { bands = 16, picture_layers = [[4, 4, 4], [8, 4, 2]], sound_head.hidden = 8 }
     """,
     "pretrained": """
-        extends = "tiny.toml"
+        extends = "general.toml"
         architecture = { picture_head.hidden = 8, sound_head.hidden = 8 }
     """,
     "paper": """
@@ -42,14 +42,17 @@ def outputs(model):
 
 
 def write(out, work):
-    from tiny_trunks import write_trunks
+    from tiny_trunks import general_recipe, write_other
 
-    write_trunks(work)
+    (work / "general.toml").write_text(general_recipe(work, "pretrained"))
+    write_other("ast", work / "tagger")
     scenes.write_footage(work / "footage", 3)
     store, expected = soundsight.prepare(work / "footage", work / "store", recipe="paper-small"), {}
     for name, text in RECIPES.items():
         (work / f"{name}.toml").write_text(text + "\nsampling = { short_side = 128 }")
-        model = soundsight.train(store, out / name, recipe=work / f"{name}.toml", steps=2, batch_size=4)
+        named = {"sound_model": work / "tagger"} if name == "pretrained" else {}
+        model = soundsight.train(store, work / name, recipe=work / f"{name}.toml", steps=2, batch_size=4, **named)
+        soundsight.export(model, out / name, self_contained=True)
         expected[name] = outputs(model)
     shutil.copy(work / "footage/scene-000.mp4", work)
     soundsight.prepare(work / "scene-000.mp4", out / "store")

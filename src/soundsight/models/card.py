@@ -60,14 +60,21 @@ class HeldOut(Spec):
     """How well the model matches pictures with sounds in held-out footage. Chance is 0.5 for AUC and accuracy."""
 
     auc: float
-    margin: float  # half the width of the AUC's 95% interval, estimated over the stretches
+    margin: float  # from the AUC to the further end of its 95% interval, estimated over the stretches
+    ends: tuple[float, float] | None = None  # of that interval; format version 1 has only the margin
     accuracy: float
     moments: int  # how many were scored
     stretches: int  # independent pieces of footage: takes, or parts of them if there are few
     reliability: tuple[Bin, ...] = ()
 
+    @property
+    def interval(self) -> str:
+        """The AUC's 95% interval, as text."""
+        low, high = self.ends or (max(self.auc - self.margin, 0), min(self.auc + self.margin, 1))
+        return f"[{min(low, self.auc):.3f}, {max(high, self.auc):.3f}]"
+
     def __str__(self) -> str:
-        return f"AUC {self.auc:.3f} ± {self.margin:.3f}, accuracy {self.accuracy:.3f} (chance .500)"
+        return f"AUC {self.auc:.3f} {self.interval}, accuracy {self.accuracy:.3f} (chance .500)"
 
 
 class Point(Spec):

@@ -112,10 +112,12 @@ def calibrate(pairs: PairScores) -> Calibration:
 
 def summarise_held_out(pairs: PairScores, calibration: Calibration) -> HeldOut:
     """Return the AUC, the accuracy and the reliability diagram that the model card records."""
-    auc, margin = pairs.auc()
+    auc = pairs.auc_metric()
+    assert auc.value is not None
     return HeldOut(
-        auc=auc,
-        margin=margin,
+        auc=auc.value,
+        margin=auc.margin,
+        ends=None if auc.low is None or auc.high is None else (auc.low, auc.high),
         accuracy=pairs.accuracy(calibration.threshold)[0],
         moments=len(pairs.positives),
         stretches=pairs.group_count,
@@ -206,7 +208,7 @@ def choose_share(pairs: dict[float, PairScores]) -> tuple[float, float]:
     It is cross-validated: each group of videos is scored at the share that the other groups choose.
     """
     shares = sorted(pairs)
-    wins = np.array([_wins(pairs[share]) for share in shares])
+    wins = np.array([pairs[share].wins() for share in shares])
     groups = pairs[shares[0]].positive_groups
 
     def best(wins: Floats) -> int:
@@ -215,13 +217,6 @@ def choose_share(pairs: dict[float, PairScores]) -> tuple[float, float]:
 
     fair = [wins[best(wins[:, groups != group]), groups == group] for group in np.unique(groups)]
     return shares[best(wins)], float(np.concatenate(fair).mean())
-
-
-def _wins(pairs: PairScores) -> Floats:
-    """Return the share of the negatives that each positive beats, with ties counting half."""
-    ordered = np.sort(pairs.negatives)
-    below, level = np.searchsorted(ordered, pairs.positives), np.searchsorted(ordered, pairs.positives, "right")
-    return (below + level) / (2 * len(ordered))
 
 
 def _verdict(scores: HeldOut | None, p_value: float | None, split: Split, steps: int) -> Verdict:

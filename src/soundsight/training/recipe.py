@@ -45,6 +45,7 @@ class Schedule(Spec):
     """The `[schedule]` table of a recipe: the optimiser, its learning rate, and when training ends."""
 
     minutes: PositiveFloat | None = None  # the time limit, unless --minutes or --steps says otherwise
+    extraction: float = Field(default=0.5, gt=0, lt=0.9)  # the most of that time that may go on caching features
     epochs: PositiveFloat  # training ends here even if there is time left
     fewest_steps: PositiveInt = 1  # taken even if the epochs need fewer
     learning_rate: PositiveFloat  # at its peak

@@ -57,7 +57,8 @@ class Trainer:
         state = checkpoint.state
         budget.started -= state.seconds
 
-        deadline = budget.started + self._seconds / 2 if state.first_step_at is None else -math.inf
+        extracting = self._seconds * self.recipe.schedule.extraction
+        deadline = budget.started + extracting if state.first_step_at is None else -math.inf
         held_out, cached = self._extract(network, deadline)
         loader = self._loader(network, cached, self.distributed)
         if loader and state.first_step_at is None:
