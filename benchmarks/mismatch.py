@@ -20,7 +20,7 @@ import numpy as np
 
 import soundsight
 from soundsight.media import write_wav
-from wild import COLUMNS, FOLDS, RATE, Wild, make_parser, print_table
+from wild import FOLDS, RATE, parse, print_table
 
 SWAPS = 2  # different sounds for each picture
 BY_CHANCE = "a deaf model: as often as for untouched clips"
@@ -83,12 +83,7 @@ def score(wild, column):
 
 
 def main():
-    parser = make_parser(__doc__)
-    options = parser.parse_args()
-    names = options.columns or (COLUMNS if options.sound_model else COLUMNS[:1])
-    if set(names) != {"default"} and not options.sound_model:
-        parser.error("the columns untrained and trained need --sound-model")
-    wild, columns = Wild(options), {}
+    (wild, names), columns = parse(__doc__), {}
     for name in names:
         columns[name] = results = score(wild, name)
         print_table(columns, {row: baseline or "-" for row, baseline in ROWS.items()})

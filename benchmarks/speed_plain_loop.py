@@ -2,8 +2,8 @@
 
     python benchmarks/speed_plain_loop.py FOOTAGE OUT
 
-It gives a vector for each second of picture and of sound. A file's pictures go through DINOv2 in batches. Whisper's
-encoder takes only pieces of 30 s, so it hears the sound once, in such pieces, and not padded anew for each second.
+It gives a vector for each second of picture and of sound. A file's pictures go through SigLIP 2 and DINOv2 in
+batches. Whisper's encoder takes only pieces of 30 s, so it hears the sound once, in such pieces.
 """
 
 import sys
@@ -15,6 +15,7 @@ import torch
 from transformers import AutoModel, WhisperFeatureExtractor
 
 RATE, PIECE, STEPS_PER_SECOND, BATCH = 16_000, 30, 50, 16
+DINO_SIZE = 196  # which gives SigLIP's grid
 MEAN, SPREAD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
 
 
@@ -32,14 +33,17 @@ def decode(path):
 
 @torch.inference_mode()
 def main(footage, out):
-    dino = AutoModel.from_pretrained("facebook/dinov2-small", dtype=torch.float32)
+    siglip = AutoModel.from_pretrained("google/siglip2-base-patch16-224", dtype=torch.float32).vision_model
+    dino = AutoModel.from_pretrained("facebook/dinov2-with-registers-small", dtype=torch.float32)
     whisper = AutoModel.from_pretrained("openai/whisper-tiny", dtype=torch.float32).encoder
     log_mel = WhisperFeatureExtractor()
     for path in sorted(footage.iterdir()):
         pictures, sound = decode(path)
-        seen = [
-            dino(((some / 255 - MEAN) / SPREAD).permute(0, 3, 1, 2)).pooler_output for some in pictures.split(BATCH)
-        ]
+        seen = []
+        for some in pictures.split(BATCH):
+            centred, standard = ((own.permute(0, 3, 1, 2)) for own in (some / 127.5 - 1, (some / 255 - MEAN) / SPREAD))
+            smaller = torch.nn.functional.interpolate(standard, DINO_SIZE, mode="bilinear")
+            seen.append(torch.cat([siglip(centred).pooler_output, dino(smaller).pooler_output], 1))
         pieces = np.split(sound, range(PIECE * RATE, len(sound), PIECE * RATE))
         features = log_mel(pieces, sampling_rate=RATE, return_tensors="pt").input_features
         heard = whisper(features).last_hidden_state.flatten(0, 1).unflatten(0, (-1, STEPS_PER_SECOND)).mean(1)

@@ -390,14 +390,19 @@ def make_parser(description):
     return parser
 
 
-def main():
-    parser = make_parser(__doc__)
+def parse(description):
+    """Return the `Wild` and the names of the columns that the command line asks for."""
+    parser = make_parser(description)
     options = parser.parse_args()
     names = options.columns or (COLUMNS if options.sound_model else COLUMNS[:1])
     if set(names) != {"default"} and not options.sound_model:
         parser.error("the columns untrained and trained need --sound-model")
-    wild, columns = Wild(options), {}
-    wild.work.mkdir(parents=True, exist_ok=True)
+    options.work.mkdir(parents=True, exist_ok=True)
+    return Wild(options), names
+
+
+def main():
+    (wild, names), columns = parse(__doc__), {}
     rows = baselines(wild)
     for name in names:
         columns[name] = score(wild, name)
