@@ -145,3 +145,10 @@ def test_a_released_model_still_knows_its_files_by_size_and_hands_them_on(archiv
     assert model.model_without(video, recording) is model
     assert model.model_without(same_size, recording) is not model
     assert TrainedOn(pack_folds({}, [], model.weights)).fold_of(same_size, recording) == 0
+
+
+def test_a_stock_sound_under_many_pictures_does_not_make_them_one_take(tmp_path):
+    (footage := tmp_path / "footage").mkdir()
+    for number in range(8):
+        write(footage / f"{number}.mp4", film(number), tune(0, 4), end=4)
+    assert len(set(groups_of(split_footage(videos_to_train_on(prepare(footage)))).values())) > 4

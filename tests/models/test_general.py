@@ -237,6 +237,9 @@ def test_a_few_videos_leave_the_general_model_as_it_was(desk, model, tmp_path):
     assert "general knowledge" in done.summary()
     assert "--sound-model" not in done.summary()
     assert "Its own sound" in done.report.read_text()
+    with pytest.raises(SoundsightError, match="sound_model="):  # the option was forgotten
+        soundsight.run(desk / "videos", tmp_path, minutes=0.2, workers=1)
+    assert soundsight.train(done.store, tmp_path / "model", minutes=0.2, retrain=True).card == done.model.card
 
 
 def test_run_without_a_sound_model_says_once_how_to_get_one(desk, tmp_path):
@@ -264,3 +267,14 @@ def test_learning_counts_where_general_knowledge_is_wrong(desk, tmp_path, monkey
     video = next(video for video in store.videos if trained.model_without(video, store.open(video)) is not trained)
     linear = [one.weights["sound.linear.matrix"] for one in (trained, trained.model_without(video, store.open(video)))]
     assert not torch.equal(*linear)
+
+
+def test_a_wrong_sound_is_a_mismatch_only_if_the_sound_model_knows_it(model, tmp_path):
+    sounds = {"known": voice_of(KINDS[1]), "unknown": voice_of(scenes.KINDS[-1])}
+    named = {}
+    for name, sound in sounds.items():
+        store = soundsight.prepare(
+            [soundsight.read([picture_of(KINDS[0])] * 3, sound, fps=1, sample_rate=RATE)], tmp_path / name
+        )
+        named[name] = soundsight.match(store, model)[0].is_named
+    assert named == {"known": True, "unknown": False}

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
+from statistics import fmean
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from soundsight.folders import PathLike
 from soundsight.models.card import HeldOut
 from soundsight.models.encode import batched, cut_recording, encode_moments, measure_encoding_time
 from soundsight.models.found import PRESENCE_THRESHOLD
+from soundsight.models.general import best_tag_probability
 from soundsight.models.model import Model
 from soundsight.models.network import EncoderOutput, join
 from soundsight.progress import count, note
@@ -48,8 +50,8 @@ _BETTER_SECONDS = 0.75  # the quantile of a video's seconds that must score low 
 _MISMATCH_ODDS, _MISMATCH_ODDS_BY_OTHER_HEADS = 4.5, 5.5
 _WORST_TRUE_PAIRS = 0.1  # the share of held-out true pairs that may score below `Match.expected`
 _BEST_OF_COHORT = 0.95  # the quantile that stands for the pictures that suit a sound; a maximum would grow with size
-# General knowledge covers all kinds of sound, so some picture would earn this even if the footage holds none.
-_LEAST_ELSEWHERE = 0.4
+# If a sound's best tag reaches the second figure, some picture would earn the first, even if the footage holds none.
+_LEAST_ELSEWHERE, _SURE_TAG = 0.4, 0.2
 _COHORT_VIDEOS, _PICTURES_EACH, _SOUNDS_EACH = 100, 3, 8
 _VIDEOS_AT_ONCE = 64
 
@@ -74,7 +76,7 @@ class Match:
         scores: (seconds,): the probability that each second's sound belongs, or NaN where it is too quiet.
         still: (seconds,): whether the picture is unchanging in each second.
         is_reliable: Whether the model can tell at all. It cannot if it has neither learned nor a sound model.
-        has_general_part: Whether the model knows sounds in general, and not only those of its footage.
+        is_named: Whether a sound model knows this kind of sound, whatever else the footage holds.
         expected: A score that nine in ten true pairs reached in held-out footage, or 0 if that is unknown. A sound that
             reaches it with no picture is unfamiliar.
         elsewhere: The score of this sound with the pictures of other videos that suit it best. It is 0 if there
@@ -86,7 +88,7 @@ class Match:
     scores: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
     still: NDArray[np.bool_] = field(default_factory=lambda: np.empty(0, bool))
     is_reliable: bool = False
-    has_general_part: bool = False
+    is_named: bool = False
     expected: float = 0.0
     elsewhere: float = 0.0
 
@@ -111,7 +113,7 @@ class Match:
         # Better seconds decide, so a video whose source `locate` finds for a quarter of the time is never a mismatch.
         here = float(np.quantile(audible, _BETTER_SECONDS, method="higher"))
         is_familiar = self.elsewhere >= self.expected
-        elsewhere = max(self.elsewhere if is_familiar else 0, _LEAST_ELSEWHERE if self.has_general_part else 0)
+        elsewhere = max(self.elsewhere if is_familiar else 0, _LEAST_ELSEWHERE if self.is_named else 0)
         odds = _MISMATCH_ODDS_BY_OTHER_HEADS if self.basis == "other heads" else _MISMATCH_ODDS
         belongs_elsewhere = elsewhere * (1 - here) > odds * here * (1 - elsewhere)
         return "mismatch" if here < PRESENCE_THRESHOLD and belongs_elsewhere else "unsure"
@@ -251,6 +253,7 @@ def _score_video(model: Model, video: Video, recording: Recording, advance: Adva
     shown: list[EncoderOutput] = []
     heard: list[EncoderOutput] = []
     scores: list[float] = []
+    best_tags: list[float] = []
     unchanged: list[bool] = []
     last: list[Thumbnail] = []
     inputs = cut_recording(model.inputs, recording, times, times, keep_shape=True)
@@ -261,6 +264,8 @@ def _score_video(model: Model, video: Video, recording: Recording, advance: Adva
                 shown.append(pictures._replace(features=None).take([row]))
             if len(scores) + row in to_hear and moment.is_audible:
                 heard.append(sounds._replace(features=None).take([row]))
+                if model.architecture.has_general_part and sounds.features is not None:
+                    best_tags.append(float(best_tag_probability(sounds.features)[row]))
         own = scoring.card.calibration(scoring.scorer(pictures, sounds).diagonal())
         scores += np.where([moment.is_audible for moment in moments], own.cpu().numpy(), np.nan).tolist()
         thumbnails = [moment.thumbnail for moment in moments if moment.thumbnail is not None]
@@ -271,7 +276,8 @@ def _score_video(model: Model, video: Video, recording: Recording, advance: Adva
     still = np.logical_or([False, *unchanged], [*unchanged, False])
     seconds = np.where(counted, scores, np.nan).astype(np.float32)
     expected = _expected_score(model.card.training.held_out)
-    found = Match(video, basis, seconds, still, model.is_reliable, model.architecture.has_general_part, expected)
+    is_named = bool(best_tags) and fmean(best_tags) >= _SURE_TAG
+    found = Match(video, basis, seconds, still, model.is_reliable, is_named, expected)
     return _Scored(found, scoring, join(heard) if heard else None), join(shown)
 
 

@@ -22,7 +22,7 @@ from soundsight.progress import count, note
 _EMPTY = "is empty, as when its drive is unplugged. To drop them, delete that folder"
 _UNPLUGGED = "was a drive and is not there. To drop them, make a folder of that name with any file in it"
 _MOST_FOLDERS_NAMED = 10
-_FEW_FILES = 3
+_FEW_FILES, _FEW_SECONDS = 3, 600
 _LARGE_SHARE = 0.2
 _MEDIA_SUFFIXES = {*VIDEO_SUFFIXES, *SOUND_SUFFIXES}
 
@@ -155,8 +155,10 @@ def why_too_much_is_lost(
     swapped = "." if len(files) == total else _swapped_folder(readable, lost, changes.out_of_reach, old_root, survey)
     if swapped and not is_one_edited_file:
         return f"{loss}: {survey.root / swapped} holds other footage than before, as when another card is put in."
-    is_few = len(files) <= min(_FEW_FILES, total - len(files) + 1)
-    is_long = sum(video.duration for video in lost) > _LARGE_SHARE * sum(video.duration for video in readable)
+    seconds, all_seconds = (sum(video.duration for video in some) for some in (lost, readable))
+    is_most = total > 1 and seconds > max(all_seconds / 2, _FEW_SECONDS)
+    is_few = len(files) <= min(_FEW_FILES, total - len(files) + 1) and not is_most
+    is_long = seconds > _LARGE_SHARE * all_seconds
     is_large = not is_few and (is_long or len(files) > _LARGE_SHARE * total)
     return f"{loss}, which are missing from {survey.origin} or have changed." if is_large else None
 

@@ -135,7 +135,8 @@ def _sharing_sound(times: Sequence[Times], hashes: Sequence[Hashes]) -> Iterator
         offsets = owners[found] * beyond + all_times[found] - times[video][peaks]
         in_order = np.sort(offsets)
         in_step = in_order.searchsorted(offsets + _JITTER) - in_order.searchsorted(offsets - _JITTER)
-        yield from ((video, other, True) for other in np.unique(owners[found[in_step > len(own) / 2]]).tolist())
+        if len(copies := np.unique(owners[found[in_step > len(own) / 2]])) <= _COMMON:  # this counts the video itself
+            yield from ((video, other, True) for other in copies.tolist())
         peaks, others = np.divmod(np.unique(peaks * len(hashes) + owners[found]), len(hashes))
         yield from ((video, other, False) for other in np.unique(others[np.bincount(peaks)[peaks] < _COMMON]).tolist())
 

@@ -139,6 +139,11 @@ class TrainingRecord(Spec):
             why = "" if self.verdict == "untrained" else ", since this footage did not show that learning adds to it"
             return f"{scores}The model pairs pictures with sounds by general knowledge{why}."
         caveat = "Search within one modality still works; search across them and heatmaps are not to be trusted."
+        if self.verdict == "learned" and self.p_value is None:
+            return (
+                f"{scores}An earlier release judged that the model has learned, by a test that cut takes and copies "
+                "could fool. To test that, train again into another folder."
+            )
         other_causes = "luck or remembering the scenes" if self.split == "time" else "luck"
         verdicts = {
             "untrained": f"The model has no training and no sound model. {caveat} {SOUND_MODEL_REMEDY}",

@@ -120,6 +120,11 @@ def tag_features(tags: Tensor) -> Tensor:
     return tags**_FEATURE_POWER
 
 
+def best_tag_probability(features: Tensor) -> Tensor:
+    """Return the probability of each sound's likeliest tag, from the result of `tag_features`."""
+    return features.float().amax(1) ** (1 / _FEATURE_POWER)
+
+
 class TextEncoder:
     """Turns typed words into vectors that can be compared with what an index stores.
 

@@ -281,10 +281,12 @@ class Model:
     def held_out_of(self, store: Store, split: Split) -> list[Segment]:
         """Return the held-out segments of the footage that this model was trained on.
 
-        A model of format version 1 held out files and not takes, so it has trained on some of the split's.
+        A model may have trained on some of the split's: one of format version 1 held out files and not takes, and an
+        adapted one had other footage before.
         """
-        by_file = self.trained_on.sizes and self.card.training.split == "video"
-        return self.unseen(store, split, split.held_out) if by_file else split.held_out
+        record = self.card.training
+        may_overlap = (self.trained_on.sizes or record.settings["request"].get("start")) and record.split == "video"
+        return self.unseen(store, split, split.held_out) if may_overlap else split.held_out
 
     def model_without(self, video: Video, recording: Recording) -> "Model | None":
         """Return a model that was not trained on a video, so that its scores for that video are unbiased.

@@ -131,14 +131,16 @@ def is_finished(folder: Path, request: Request, videos: Sequence[Video]) -> bool
     """
     if not folders.has_header(folder, "model"):
         return False
-    record = read_card(folder).training
+    record = (card := read_card(folder)).training
     same_footage = record.footage == footage_digest(videos)
-    if record.verdict != "learned":
-        return same_footage and not request.differences(record.settings["request"])
+    differences = request.differences(record.settings["request"])
+    # A model that rests on general knowledge may train again, but a forgotten --sound-model must not cost it that.
+    if record.verdict != "learned" and not (card.is_reliable and set(differences) & set(_CHOOSE_THE_NETWORK)):
+        return same_footage and not differences
     request.require_same(record.settings["request"], folder, "a model trained")
     if not same_footage:
         note(f"The footage has changed since {folder} was trained. The model is kept; --retrain learns from it all.")
-    if request.differences(record.settings["request"]):
+    if differences:
         note(f"{folder} has learned already, so it is kept. Add --retrain to train again with these --minutes.")
     return True
 
@@ -147,15 +149,15 @@ def may_replace(folder: Path, new: Card) -> bool:
     """Return whether a model with the card `new` is good enough to take the place of whatever `folder` holds.
 
     A model that has learned gives way only to another that has, or to one of another recipe or other trunks whose
-    general knowledge needs no learning.
+    general knowledge needs no learning. One with general knowledge never gives way to one that can tell nothing.
     """
     try:
         require_intact(folder)
-        old = read_card(folder).training
+        old = (card := read_card(folder)).training
     except (SoundsightError, FileNotFoundError):  # there is no model, or a damaged one
         return True
     if old.verdict != "learned":
-        return True
+        return new.is_reliable or not card.is_reliable
     if new.training.verdict == "learned" and (_shows_learning(new.training) or not _shows_learning(old)):
         return True
     before, now = old.settings["request"], new.training.settings["request"]
