@@ -7,9 +7,11 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Generic
 
+from soundsight.data.derived import FOLDER_REASONS
 from soundsight.data.entry import Entry, is_array_episode, relative_name, source_exists
 from soundsight.data.footage import Footage, Sample
 from soundsight.data.sample import Thing, by_fingerprint, whole_name
@@ -48,6 +50,12 @@ class Survey(Generic[Thing]):
         """All items of the footage, including those that a sample leaves out."""
         return self.sampled or self.things
 
+    @cached_property
+    def passed_over(self) -> set[str]:
+        """The names of the bins, snapshots and caches, whose files are not listed."""
+        reasons = ((own.name, own.ignored if isinstance(own, Entry) else own.reason) for own in self.everything)
+        return {name for name, reason in reasons if reason in FOLDER_REASONS}
+
     def unplugged(self, earlier_mounts: Iterable[str]) -> set[str]:
         """Return the names of the earlier and current mount points that do not exist now."""
         return {name for name in (*earlier_mounts, *self.mounts) if not os.path.lexists(self.root / name)}
@@ -69,6 +77,7 @@ class Changes(Generic[Thing]):
         gone: Rows whose files no longer exist.
         out_of_reach: Rows that are kept because their files cannot be checked now.
         away: The number of those rows on each missing drive, keyed by a message that names the drive.
+        passed_over: The names of those `gone` rows that lie in a bin or the like, which earlier releases read.
     """
 
     new: list[Thing]
@@ -77,6 +86,7 @@ class Changes(Generic[Thing]):
     gone: list[Video]
     out_of_reach: list[Video]
     away: Counter[str] = field(default_factory=Counter)
+    passed_over: set[str] = field(default_factory=set)
 
     @property
     def pending(self) -> list[Thing]:
@@ -85,8 +95,10 @@ class Changes(Generic[Thing]):
 
     def announce(self, folder: Path, was_idle: bool = True) -> None:
         """Tell the user which files were dropped or kept. `was_idle` means that nothing else was written."""
-        if self.gone:
-            note(f"Dropped {count(len(self.gone), 'file')} no longer in the footage.")
+        if missing := len(self.gone) - len(self.passed_over):
+            note(f"Dropped {count(missing, 'file')} no longer in the footage.")
+        if self.passed_over:
+            note(f"Dropped {count(len(self.passed_over), 'file')} in recycle bins, snapshots or caches.")
         named = self.away.most_common(_MOST_FOLDERS_NAMED)
         for drive, files in named:
             note(f"Kept {count(files, 'file')}: {drive} and repeat the command.")
@@ -119,6 +131,10 @@ def compare(videos: list[Video], survey: Survey[Thing], earlier_mounts: Iterable
     moved = by_fingerprint(known.values(), added)  # a folder is also empty once its files have been moved
     for name, row in known.items():
         parents: list[str] = [str(folder) for folder in reversed(PurePosixPath(name).parents)]
+        if survey.passed_over.intersection(parents):
+            changes.passed_over.add(name)
+            changes.gone.append(row)
+            continue
         drive = None if name in moved else next((folder for folder in parents if folder in away), None)
         if drive:
             changes.away[f"{survey.root / drive} {away[drive]}"] += 1
@@ -134,7 +150,7 @@ def why_too_much_is_lost(
 
     A recording is lost if the footage no longer has it under any name. One that was copied, renamed or cut anew is not.
     """
-    readable = [video for video in videos if video.readable]
+    readable = [video for video in videos if video.readable and video.name not in changes.passed_over]
     names = {row.name for row in changes.gone} | {thing.name for thing in changes.changed}
     if survey.origin != old_origin and 2 * len(changes.out_of_reach) > len(readable):
         names |= {row.name for row in changes.out_of_reach}  # nothing shows that they belong under the new path

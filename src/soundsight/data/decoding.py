@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from soundsight.data.derived import PROXY, find_original
 from soundsight.data.entry import Entry, digest
 from soundsight.data.pool import Lost, Report, WorkerPool, usable_cores
 from soundsight.data.recording import Sampling, write_recording
@@ -86,6 +87,8 @@ def decode_entry(entry: Entry, report: Report, sampling: Sampling, folder: Path,
             return Video.unread(entry, "ignored", reason)
         if video_path := next(filter(_lacks_sound, entry.sidecar_of), None):
             return Video.unread(entry, "ignored", f"the sound of {video_path.name}")
+        if original := find_original(entry.path, entry.proxy_of):
+            return Video.unread(entry, "ignored", f"{PROXY} of {original.name}")
         path, share_per_second = recording_path(entry, folder), byte_rate / max(entry.size, 1)
         with write_errors(folder):
             video = write_recording(entry, sampling, path, lambda seconds: report(seconds * share_per_second))

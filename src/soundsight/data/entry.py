@@ -15,10 +15,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from soundsight.data.derived import find_original
 from soundsight.errors import SoundsightError
 from soundsight.media import Clip, MediaError, Source, find_sidecar, probe
 from soundsight.media.numbered import is_sequence, numbered_images
 from soundsight.media.probing import looks_like_footage
+from soundsight.spelling import composed
 
 Episodes = Mapping[Any, Clip] | Iterable[Clip | tuple[Any, Clip]]
 
@@ -43,6 +45,7 @@ class Entry:
         sidecar_of: Files that use this one as their sound, if they turn out to be videos without sound.
         ignored: Why it need not be opened, or None.
         unreachable: Why it cannot be opened now, or None. An unreachable entry may be a folder.
+        proxy_of: Files that are named as if this one were their proxy. If it is, it is not read.
     """
 
     name: str
@@ -55,6 +58,7 @@ class Entry:
     sidecar_of: tuple[Path, ...] = ()
     ignored: str | None = None
     unreachable: str | None = None
+    proxy_of: tuple[Path, ...] = ()
 
     @property
     def path(self) -> Path:
@@ -139,17 +143,19 @@ class Sidecars:
             by_stem = self._by_folder[path.parent] = defaultdict(set)
             with suppress(OSError):  # whoever opens the video reports the folder's problem
                 for sibling in path.parent.iterdir():
-                    by_stem[sibling.stem].add(sibling)
-        namesakes = self._by_folder[path.parent][path.stem]
+                    by_stem[composed(sibling.stem)].add(sibling)
+        namesakes = self._by_folder[path.parent][composed(path.stem)]
         return find_sidecar(path, namesakes) if len(namesakes) > 1 else None
 
 
 def measure_duration(entry: Entry, needs_both: bool = False) -> float:
-    """Open an entry and return the seconds from its start to its end, or 0 if it is not video or sound.
+    """Open an entry and return the seconds from its start to its end, or 0 if it is a proxy or is not footage.
 
     With `needs_both`, the result is also 0 unless there is both picture and sound. A damaged file raises `MediaError`.
     """
     if not looks_like_footage(entry.path) and probe(entry.path) not in ("video", "sound"):
+        return 0.0
+    if find_original(entry.path, entry.proxy_of):
         return 0.0
     with Clip(entry.source) as clip:
         is_usable = not needs_both or (clip.has_picture and clip.has_sound)

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import TypedDict
 
 from soundsight import folders
-from soundsight.data import manifest
+from soundsight.data import derived, manifest
 from soundsight.data.entry import Entry, Sidecars, digest, relative_name, stamp, why_not_a_file
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
@@ -19,16 +19,9 @@ from soundsight.media import Source
 from soundsight.media.numbered import find_series
 from soundsight.media.probing import VIDEO_SUFFIXES
 from soundsight.progress import note
+from soundsight.spelling import on_disk
 
-_IGNORED_NAMES = {
-    "thumbs.db",
-    "desktop.ini",
-    "lost+found",
-    "__macosx",
-    "@eadir",
-    "$recycle.bin",
-    "system volume information",
-}
+_IGNORED_NAMES = {"thumbs.db", "desktop.ini", "lost+found", "__macosx", "system volume information"}
 
 Files = dict[Path, os.stat_result]
 
@@ -48,7 +41,7 @@ class Footage:
         root: The folder that names are relative to.
         entries: The items found, sorted by name. Only a sample may have none.
         searched: The real path of each folder that was listed.
-        empty: The names of folders that have no file at any depth.
+        empty: The names of folders that have no file at any depth, outside of bins and the like.
         mounts: The names of folders that are mount points.
         sample: The settings of the sample, if `entries` is only a sample of the footage.
         sampled: In that case, all the entries from which it was drawn.
@@ -74,7 +67,7 @@ def find_footage(footage: PathLike) -> Footage:
     Raises:
         SoundsightError: The path cannot be read, holds no files, or is an invalid manifest.
     """
-    given = Path(footage)
+    given = on_disk(Path(footage))
     try:
         status = given.stat()
     except OSError as error:
@@ -91,10 +84,12 @@ def find_footage(footage: PathLike) -> Footage:
         path = root / given.name
         is_manifest = path.suffix.lower() in manifest.SUFFIXES
         entries = manifest.read_manifest(path) if is_manifest else _file_entries(root, {path: status})
-    if not entries:
+    # A file server leaves its own folders in a mount point or a share that is otherwise empty.
+    held = [entry for entry in entries if entry.ignored not in derived.FOLDER_REASONS]
+    if not held:
         raise SoundsightError(f"There is no footage in {given}. Check the path, and that its drive is plugged in.")
     below = {relative_name(folder, root): folder for folder in searched.values() if folder != root}
-    holders = {PurePosixPath(name) for name in {entry.name.rpartition("/")[0] for entry in entries}}
+    holders = {PurePosixPath(name) for name in {entry.name.rpartition("/")[0] for entry in held}}
     empty = below.keys() - {str(folder) for holder in holders for folder in (holder, *holder.parents)}
     mounts = {name for name, folder in below.items() if os.path.ismount(folder)}
     return Footage(path, root, sorted(entries, key=lambda entry: entry.name), set(searched), empty, mounts)
@@ -128,6 +123,8 @@ def _walk(root: Path) -> tuple[Files, list[Entry], dict[Path, Path]]:
                 real = path.resolve()
                 if real in entered or real in root.parents:
                     skipped.append(_ignored(root, path, "a link to a folder that is already covered"))
+                elif path != root and (reason := derived.why_folder_is_passed_over(path)):
+                    skipped.append(_ignored(root, path, reason))
                 elif (kind := folders.kind_of(path)) is None:
                     entered[real] = path
                     for child in sorted(path.iterdir(), key=lambda child: child.name):
@@ -135,7 +132,7 @@ def _walk(root: Path) -> tuple[Files, list[Entry], dict[Path, Path]]:
                             (links if os.path.islink(child) else queue).append(child)  # noqa: PTH114 (never raises)
                 elif path == root:
                     raise SoundsightError(f"{root} holds a soundsight {kind}. Give the folder of videos instead.")
-            elif kind := why_not_a_file(status):
+            elif kind := why_not_a_file(status) or derived.why_file_is_passed_over(path):
                 skipped.append(_ignored(root, path, kind))
             else:
                 files[path] = status
@@ -148,7 +145,7 @@ def _walk(root: Path) -> tuple[Files, list[Entry], dict[Path, Path]]:
 
 
 def _file_entries(root: Path, files: Files) -> list[Entry]:
-    """Make an entry for each file, pairing videos with their sidecars and ignoring second links to a file."""
+    """Make an entry for each file, pairing videos with sidecars and proxies, and ignoring second links to a file."""
     entries = []
     originals: dict[Hashable, Path] = {}
     finder = Sidecars()
@@ -160,18 +157,20 @@ def _file_entries(root: Path, files: Files) -> list[Entry]:
             entries.append(_ignored(root, path, f"duplicate of {relative_name(original, root)}"))
 
     sidecars = {path: finder.of(path) for path in originals.values()}
-    owners = defaultdict(list)
+    owners, proxies = defaultdict(list), derived.possible_originals(files, root)
     for path, sidecar in sidecars.items():
         owners[sidecar].append(path)
     for path, sidecar in sidecars.items():
         # A video and its sidecar depend on each other, so the fingerprint of each covers both.
-        stamps = [stamp(files[path]), *(stamp(files[owner]) for owner in owners[path])]
+        # That of a proxy covers its original, so that it is read once the original has gone.
+        sidecar_of, proxy_of = tuple(owners[path]), proxies.get(path, ())
+        stamps = [stamp(files[file]) for file in (path, *sidecar_of, *proxy_of)]
         if sidecar:
             with suppress(OSError):
                 stamps.append(stamp(sidecar.stat()))
         source = Source(path, find_sidecar=sidecar is not None)
-        size = files[path].st_size
-        entries.append(Entry(relative_name(path, root), source, digest(stamps), size, sidecar_of=tuple(owners[path])))
+        name, size = relative_name(path, root), files[path].st_size
+        entries.append(Entry(name, source, digest(stamps), size, sidecar_of=sidecar_of, proxy_of=proxy_of))
     return entries
 
 

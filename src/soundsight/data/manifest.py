@@ -12,6 +12,7 @@ from soundsight.media import MediaError, Source
 from soundsight.media.errors import MAX_FRAME_RATE, MIN_FRAME_RATE
 from soundsight.media.numbered import is_sequence
 from soundsight.media.source import FPS_REMEDY
+from soundsight.spelling import on_disk
 
 SUFFIXES = (".csv", ".tsv")
 _OPTIONAL = ("audio", "channel", "offset", "start", "end", "group", "fps")
@@ -98,4 +99,5 @@ def _path(row: Row, column: str) -> Path | None:
         return None
     if "\0" in text or "\n" in text:
         raise row.error(column, "this is not a file name. Look for a quote that is not closed.")
-    return Path(text.replace("\\", "/"))  # a manifest written on Windows reads the same elsewhere
+    # A manifest written on Windows or macOS reads the same elsewhere.
+    return on_disk(Path(text.replace("\\", "/")), row.path.parent)

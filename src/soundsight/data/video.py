@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from soundsight.data.derived import kind_passed_over
 from soundsight.data.entry import Entry, source_exists, stamps_of
 from soundsight.media import MediaError, Source
 from soundsight.progress import count, format_duration, note, printable
@@ -121,7 +122,7 @@ def why_unavailable(video: Video, quick: bool = False) -> str | None:
 
 
 def summarise(videos: Sequence[Video]) -> str:
-    """Return one line that counts the files that were read, skipped and ignored."""
+    """Return a line that counts the files that were read, skipped and ignored, and one for any proxies and the like."""
     read = [video for video in videos if video.readable]
     statuses = Counter(video.status for video in videos)
     length = format_duration(sum(video.duration for video in read))
@@ -129,7 +130,10 @@ def summarise(videos: Sequence[Video]) -> str:
     if statuses["partial"]:
         parts[0] += f", {statuses['partial']:,} of them in part"
     parts += [f"{number:,} {status}" for status, number in sorted(statuses.items()) if status in ("skipped", "ignored")]
-    return f"{count(len(videos), 'file')}: {', '.join(parts)}."
+    lines = [f"{count(len(videos), 'file')}: {', '.join(parts)}."]
+    if kinds := Counter(filter(None, (kind_passed_over(video.reason) for video in videos))):
+        lines.append(f"Passed over: {', '.join(f'{kind} ({number:,})' for kind, number in kinds.most_common())}.")
+    return "\n".join(lines)
 
 
 def note_problem(video: Video) -> None:

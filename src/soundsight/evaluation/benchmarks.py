@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from soundsight.data.derived import find_original
 from soundsight.data.entry import digest
 from soundsight.data.footage import find_footage
 from soundsight.data.moments import moment_times
@@ -106,7 +107,7 @@ def _from_footage(path: Path) -> Benchmark:
     for entry in find_footage(path).entries:
         if entry.unreachable:
             benchmark.missing[entry.name] = entry.unreachable
-        elif not (entry.ignored or entry.sidecar_of):
+        elif not (entry.ignored or entry.sidecar_of or find_original(entry.path, entry.proxy_of)):
             cut = Cut(entry.name, entry.source, entry.start, entry.end)
             benchmark.items.append(_footage_item(cut, entry.path, entry.group))
     return benchmark

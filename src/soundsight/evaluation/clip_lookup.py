@@ -8,9 +8,11 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from soundsight.data.derived import kind_passed_over
 from soundsight.data.footage import find_footage
 from soundsight.evaluation.items import Cut, InputKind
 from soundsight.media.source import SOUND_SUFFIXES, Source
+from soundsight.spelling import composed, on_disk
 
 Key = tuple[str, float | None]  # a video's id, and the clip's start if the file's name gives one
 
@@ -25,7 +27,7 @@ class ClipLookup:
     """Finds the clips of a benchmark's list in `folder` and its subfolders."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder = on_disk(folder)
 
     def find(self, cut: Cut, modality: InputKind) -> Cut | None:
         """Return `cut` with the file that holds its picture or its sound, or None if there is no such file.
@@ -35,14 +37,14 @@ class ClipLookup:
         """
         if cut.video_id and (path := self._best_file((cut.video_id, cut.start), modality)):
             return replace(cut.in_own_file(), source=Source(path))
-        named = self.folder / cut.name.replace("\\", "/")
+        named = self.folder / on_disk(Path(cut.name.replace("\\", "/")), self.folder)
         is_path = not cut.video_id and os.path.isfile(named)  # noqa: PTH113 (never raises)
         path = named if is_path else self._best_file((cut.video_id or cut.name, None), modality)
         return replace(cut, source=Source(path)) if path else None
 
     def _best_file(self, key: Key, modality: InputKind) -> Path | None:
         """Choose among the files of one clip. Prefer a video for the picture, and a sound file for the sound."""
-        files = self._files.get(key, [])
+        files = self._files.get((composed(key[0]), key[1]), [])
         images = [file for file in files if file.suffix.lower() in _IMAGE_SUFFIXES]
         sounds = [file for file in files if file.suffix.lower() in SOUND_SUFFIXES]
         videos = [file for file in files if file not in images + sounds]
@@ -51,9 +53,10 @@ class ClipLookup:
     @cached_property
     def _files(self) -> dict[Key, list[Path]]:
         files = defaultdict(list)
-        for entry in find_footage(self.folder).entries:
-            if not entry.unreachable and entry.path.suffix.lower() not in _NOT_MEDIA_SUFFIXES:
-                for key in set(_possible_keys(entry.path.stem)):
+        for entry in sorted(find_footage(self.folder).entries, key=lambda entry: bool(entry.proxy_of)):
+            is_listed = not (entry.unreachable or kind_passed_over(entry.ignored))
+            if is_listed and entry.path.suffix.lower() not in _NOT_MEDIA_SUFFIXES:
+                for key in set(_possible_keys(composed(entry.path.stem))):
                     files[key].append(entry.path)
         return files
 

@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import shortest_path
 
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
+from soundsight.spelling import plain_label
 
 INSTRUMENTS = ("Musical instrument", "Singing", "Tools")
 _FULL_RELEVANCE = 20  # of a class to itself, as in the paper
@@ -24,7 +25,7 @@ class _OntologyClass(BaseModel):
 class Ontology:
     """The graph of sound classes in AudioSet's `ontology.json`.
 
-    The methods take classes by id or by name, in any letter case.
+    The methods take classes by id or by name, however their case, accents and spaces are typed.
 
     Raises:
         SoundsightError: If the file is not an ontology, or a method is given a class that it does not have.
@@ -36,7 +37,7 @@ class Ontology:
             self._classes = TypeAdapter(list[_OntologyClass]).validate_json(self.path.read_text("utf-8-sig", "replace"))
         except ValidationError:
             raise SoundsightError(f"{path} is not an ontology. Give AudioSet's ontology.json.") from None
-        self._numbers = {key.casefold(): n for n, one in enumerate(self._classes) for key in (one.id, one.name)}
+        self._numbers = {plain_label(key): n for n, one in enumerate(self._classes) for key in (one.id, one.name)}
         self._is_parent = np.zeros((len(self._classes) + 1,) * 2, bool)
         for number, one in enumerate(self._classes):
             self._is_parent[number, self._numbers_of(one.child_ids)] = True
@@ -58,7 +59,7 @@ class Ontology:
 
     def _numbers_of(self, classes: Iterable[str]) -> list[int]:
         try:
-            return [self._numbers[key.casefold()] for key in classes]
+            return [self._numbers[plain_label(key)] for key in classes]
         except KeyError as error:
             raise SoundsightError(f"{self.path} has no class {error}. Give the ontology of these labels.") from None
 

@@ -7,7 +7,6 @@ a format, write a reader and put it in `_READERS`.
 import csv
 import math
 import re
-import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import wraps
@@ -20,6 +19,7 @@ from soundsight.data.table import Row, read_table
 from soundsight.errors import SoundsightError
 from soundsight.evaluation.items import Cut, Item
 from soundsight.metrics import Box
+from soundsight.spelling import composed, plain_label
 
 Reader = Callable[[Path], Iterator[Item]]
 Entry = TypeVar("Entry", bound=BaseModel)
@@ -64,7 +64,11 @@ def audioset(path: Path) -> Iterator[Item]:
 
 def vggsound(path: Path) -> Iterator[Item]:
     """Read a VGGSound list whose rows are `id_start.mp4,label`."""
-    return _read_rows(path, lambda name, *label: _clip_item(_vgg_cut(name), ", ".join(label)), "id_start.mp4,label")
+
+    def parse(name: str, *label: str) -> Item:
+        return _clip_item(_vgg_cut(name), plain_label(", ".join(label)))
+
+    return _read_rows(path, parse, "id_start.mp4,label")
 
 
 def vggsound_splits(path: Path) -> Iterator[Item]:
@@ -75,7 +79,7 @@ def vggsound_splits(path: Path) -> Iterator[Item]:
         splits.add(split)
         if len(splits) > 1:
             raise SoundsightError(f"{path} mixes training and test clips. Keep one kind, as with grep ',test$'.")
-        return _clip_item(_vgg_cut(f"{video_id}_{start}"), label)
+        return _clip_item(_vgg_cut(f"{video_id}_{start}"), plain_label(label))
 
     return _read_rows(path, parse, 'id,start,"label",split')
 
@@ -90,7 +94,7 @@ class _Annotation(BaseModel):
 def vgg_ss(path: Path) -> Iterator[Item]:
     """Read VGG-SS's JSON, which gives boxes in 0..1 for the middle frame of VGGSound clips."""
     for one in _read_json(path, TypeAdapter(list[_Annotation]), "VGG-SS is a list of file, class and bbox."):
-        yield replace(_clip_item(_vgg_cut(one.file, _VGG_SS_TIME), one.label), boxes=one.bbox)
+        yield replace(_clip_item(_vgg_cut(one.file, _VGG_SS_TIME), plain_label(one.label)), boxes=one.bbox)
 
 
 class _BoxedFrame(BaseModel):
@@ -104,8 +108,8 @@ class _BoxedFrame(BaseModel):
 def boxed_frames(path: Path) -> Iterator[Item]:
     """Read a JSON list of `video`, `time` in seconds, `source` as a label, and `boxes` in 0..1."""
     for one in _read_json(path, TypeAdapter(list[_BoxedFrame]), "Give a list of video, time, source and boxes."):
-        cut = Cut(one.video, time=one.time)
-        yield Item(f"{one.video}@{one.time:g}", cut, cut, one.video, (_plain_label(one.source),), one.boxes)
+        cut = _named_cut(one.video, one.time)
+        yield Item(f"{cut.name}@{one.time:g}", cut, cut, cut.name, (plain_label(one.source),), one.boxes)
 
 
 def slavc_negatives(path: Path) -> Iterator[Item]:
@@ -123,14 +127,14 @@ def slavc_negatives(path: Path) -> Iterator[Item]:
 def queries(path: Path) -> Iterator[Item]:
     """Read a CSV of `image,sound`, which may also give a label and a box `x0,y0,x1,y1` in pixels, one to a row."""
     for row in read_table(path, ["image", "sound"], ["label", *_EDGES]):
-        picture, sound = Cut(row.cells["image"]), Cut(row.cells["sound"])
+        picture, sound = _named_cut(row.cells["image"]), _named_cut(row.cells["sound"])
         yield Item(f"{picture.name}+{sound.name}", picture, sound, picture.name, _labels(row), _boxes(row))
 
 
 @_merging_rows
 def labelled_videos(path: Path) -> Iterator[Item]:
     """Read a CSV of `video,label`. A video with several labels has a row for each."""
-    return (_clip_item(Cut(row.cells["video"]), *_labels(row)) for row in read_table(path, ["video", "label"]))
+    return (_clip_item(_named_cut(row.cells["video"]), *_labels(row)) for row in read_table(path, ["video", "label"]))
 
 
 def _header_pattern(*columns: str) -> str:
@@ -198,13 +202,13 @@ def _vgg_cut(name: str, time: float | None = None) -> Cut:
     return _segment_cut(match[1], int(match[2]), int(match[2]) + _VGG_SECONDS, time)
 
 
-def _plain_label(label: str) -> str:
-    """Return one spelling for all the ways in which a label's case and accents may be typed."""
-    return unicodedata.normalize("NFKC", label).casefold()
+def _named_cut(name: str, time: float | None = None) -> Cut:
+    """Return the cut of a listed file. Rows that spell one file's accents differently get equal cuts."""
+    return Cut(composed(name), time=time)
 
 
 def _labels(row: Row) -> tuple[str, ...]:
-    return tuple(filter(None, [_plain_label(row.cells.get("label", ""))]))
+    return tuple(filter(None, [plain_label(row.cells.get("label", ""))]))
 
 
 def _boxes(row: Row) -> tuple[Box, ...]:

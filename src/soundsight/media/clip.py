@@ -27,6 +27,7 @@ from soundsight.media.sound_track import SoundReader
 from soundsight.media.source import Arrays, Frames, Source, check_frames
 from soundsight.media.tracks import Tracks
 from soundsight.media.types import SAMPLE_RATE, Pixels, Samples, Sound
+from soundsight.spelling import on_disk
 
 _MAX_OPEN_CLIPS = 4
 _BEYOND_ANY_END = 1e9  # seconds
@@ -68,7 +69,7 @@ def read(
         if fps is None:
             raise SoundsightError("Frames need a frame rate. Give it as fps, such as fps=30.")
     if isinstance(audio, str | os.PathLike):
-        sound_file = Path(audio)
+        sound_file = on_disk(Path(audio))
     elif audio is not None:
         samples = channels_first(np.asarray(audio))
     if (samples is None) != (sample_rate is None):
@@ -78,7 +79,7 @@ def read(
     arrays = None if frames is None and samples is None else Arrays(frames, samples, int(sample_rate or 0))
     # NumPy scalars, such as HDF5 attributes, cannot be saved in a catalogue as JSON.
     channel = None if channel is None else operator.index(channel)
-    return Clip(Source(Path(path), sound_file, channel, float(offset), fps=fps, arrays=arrays))
+    return Clip(Source(on_disk(Path(path)), sound_file, channel, float(offset), fps=fps, arrays=arrays))
 
 
 class Clip(AbstractContextManager["Clip"]):

@@ -15,6 +15,7 @@ from soundsight.folders import PathLike
 from soundsight.media.containers import read_head
 from soundsight.media.errors import MAX_IMAGE_PIXELS, MediaError, check_pixels, too_many_pixels
 from soundsight.media.types import Pixels
+from soundsight.spelling import on_disk
 
 pillow_heif.register_heif_opener()
 
@@ -55,7 +56,7 @@ def load_image(image: PathLike | Image.Image | np.ndarray) -> Pixels:
     if isinstance(image, Image.Image):
         return _from_pil(image)
     if isinstance(image, str | os.PathLike):
-        with open_image(Path(image)) as opened:
+        with open_image(on_disk(Path(image))) as opened:
             return _from_pil(opened)
     raise SoundsightError(f"An image must be a path, a PIL image or a NumPy array, not {type(image).__name__}.")
 

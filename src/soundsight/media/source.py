@@ -16,6 +16,7 @@ from soundsight.errors import SoundsightError
 from soundsight.media.errors import MAX_FRAME_RATE, MIN_FRAME_RATE
 from soundsight.media.images import load_image
 from soundsight.media.types import Pixels
+from soundsight.spelling import spellings
 
 Frames = Any  # a sequence of images, or a (T, H, W, 3) array of any library: NumPy, HDF5, zarr, torch
 
@@ -114,12 +115,14 @@ class Source:
 
 
 def find_sidecar(path: Path, siblings: Iterable[Path] | None = None) -> Path | None:
-    """Return the sound file beside `path` that has the same stem, or None. The folder is never listed.
+    """Return the sound file beside `path` that has the same stem, in NFC or NFD, or None.
 
-    If `siblings` is given, those paths are searched in place of the disk. Pass a set to make that take constant time.
+    The folder is never listed. If `siblings` is given, those paths are searched in place of the disk. Pass a set to
+    make that take constant time.
     """
-    suffixes = (spelling for suffix in SOUND_SUFFIXES for spelling in (suffix, suffix.upper(), suffix.title()))
-    candidates = (candidate for suffix in suffixes if (candidate := path.with_suffix(suffix)) != path)
+    suffixes = [case for suffix in SOUND_SUFFIXES for case in (suffix, suffix.upper(), suffix.title())]
+    names = (stem + suffix for stem in spellings(path.stem) for suffix in suffixes if suffix != path.suffix)
+    candidates = map(path.with_name, names)
     if siblings is None:
         # Unlike Path.is_file, this does not raise where the longer suffix makes the name too long.
         return next(filter(os.path.isfile, candidates), None)

@@ -16,6 +16,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import cached_property
 from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
@@ -34,6 +35,7 @@ from soundsight.media.types import Modality
 from soundsight.models.saved import mmap_tensors
 from soundsight.progress import count, note
 from soundsight.search.sketch import Sketch
+from soundsight.spelling import composed
 
 MODALITIES: tuple[Modality, ...] = ("frames", "sounds")
 SHARDS = "shards"
@@ -130,9 +132,15 @@ class FileListing:
         return self._decoded[file]
 
     def find(self, name: str) -> int | None:
-        """Return the number of the file called `name`, or None if there is none."""
+        """Return the number of the file called `name`, in NFC or NFD, or None if there is none."""
         file = bisect_left(self._names, key := key_of(name))
-        return file if self._names[file : file + 1] == [key] else None
+        if self._names[file : file + 1] == [key]:
+            return file
+        return None if name.isascii() else self._by_composed_name.get(composed(name))
+
+    @cached_property
+    def _by_composed_name(self) -> dict[str, int]:
+        return {composed(name.decode(errors="surrogatepass")): file for file, name in enumerate(self._names)}
 
 
 class ShardPart(NamedTuple):
@@ -269,8 +277,7 @@ def repair(catalogue: Catalogue) -> bool:
                 else:
                     lost.append(listing[file].name)
         catalogue.remove(lost)
-        with suppress(OSError):  # now, so that rewriting a whole index takes little room
-            path.unlink()
+        folders.discard(path)  # now, so that rewriting a whole index takes little room
         if lost or _has_checksums(name):
             was_damaged = True
             outcome = f"{count(len(lost), 'file')} will be indexed again" if lost else "It has been repaired"
@@ -298,8 +305,7 @@ def sweep(catalogue: Catalogue) -> None:
     """Delete the shards that the catalogue does not name, which a merge or a kill leaves behind."""
     named = {_path(catalogue, name) for name in FileListing(catalogue).shards}
     for orphan in set((catalogue.path.parent / SHARDS).glob("*.safetensors")) - named:
-        with suppress(OSError):  # Windows refuses while a reader has it mapped; the next run sweeps it
-            orphan.unlink()
+        folders.discard(orphan)
 
 
 def _path(catalogue: Catalogue, name: str) -> Path:

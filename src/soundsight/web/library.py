@@ -20,6 +20,7 @@ from soundsight.media import Clip, Source
 from soundsight.media.source import Arrays
 from soundsight.progress import printable
 from soundsight.search.index import open_index
+from soundsight.spelling import plain_label
 
 VideoList = Literal["indexed", "skipped"]
 
@@ -86,9 +87,9 @@ class Library:
         return self._by_id[video_id]
 
     def videos_named(self, kind: VideoList, words: str) -> list[Video]:
-        """Return the videos of one list whose name contains `words`, ignoring case."""
-        words, videos = words.casefold(), self.video_lists[kind]
-        return [video for video in videos if words in video.name.casefold()] if words else videos
+        """Return the videos of one list whose name contains `words`, however case, accents and spaces are typed."""
+        words, videos = plain_label(words), self.video_lists[kind]
+        return [video for video in videos if words in plain_label(video.name)] if words else videos
 
     def source(self, video: Video) -> Source:
         """Return the video's file to decode, or else the store's copy. Raises `MissingError` if there is neither."""
