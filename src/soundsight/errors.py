@@ -4,7 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 # Only CUDA's failed allocations have a class of their own. The others are recognised by their message.
-_SIGNS_OF_NO_MEMORY = ("out of memory", "allocate memory", "bad_alloc")
+_SIGNS_OF_NO_MEMORY = (
+    *("out of memory", "allocate memory", "bad_alloc", "_STATUS_ALLOC_FAILED"),
+    # On Windows. Its error 1455, a paging file that is too small, is worded in the user's language.
+    *("not enough memory", "bad allocation", "error 1455", "WinError 1455"),
+)
 
 
 class SoundsightError(Exception):

@@ -7,8 +7,9 @@ that soundsight never overwrites a folder that it did not make.
 import errno
 import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Literal
@@ -27,6 +28,8 @@ _LOCK = ".soundsight.lock"
 _IGNORED_NAMES = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", _LOCK, MARKER}
 _PARTS_OF_RUN = ("store", "model", "index")
 _COMMAND_THAT_MAKES = {"store": "prepare", "model": "train", "index": "index", "run": "run"}
+_IN_USE = (5, 32, 33, 1224)  # Windows's errors for a file that is open or mapped; the first is also "access denied"
+_RETRY_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2)  # seconds
 _held: ContextVar[tuple[Path, ...]] = ContextVar("held", default=())  # the folders that this thread has claimed
 
 
@@ -37,9 +40,38 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield partial
         flush(partial)
-        partial.replace(path)
+        replace(partial, path)
     finally:
-        partial.unlink(missing_ok=True)
+        discard(partial)
+
+
+def replace(source: Path, target: Path) -> None:
+    """Rename a file or a folder to `target`. If another program keeps either in use, raise `OSError` with EBUSY."""
+    _when_free(target, lambda: source.replace(target))
+
+
+def delete(path: Path) -> None:
+    """Delete a file that must not stay, if it exists. If another program keeps it in use, raise as `replace` does."""
+    _when_free(path, lambda: path.unlink(missing_ok=True))
+
+
+def discard(path: Path) -> None:
+    """Delete a file that only takes up room. Windows refuses while a reader has it, so it may stay until next time."""
+    with suppress(OSError):
+        path.unlink()
+
+
+def _when_free(path: Path, change: Callable[[], object]) -> None:
+    """Call `change`, and try again for a few seconds while Windows says that a reader or a virus scanner has `path`."""
+    for pause in (*_RETRY_PAUSES, 0):
+        try:
+            change()
+            return
+        except OSError as error:
+            if getattr(error, "winerror", None) not in _IN_USE:
+                raise
+        time.sleep(pause)
+    raise OSError(errno.EBUSY, f"{path.name} is open in another program, or is read-only", str(path))
 
 
 def flush(path: Path) -> None:
@@ -95,7 +127,7 @@ def claim(folder: Path, kind: Kind) -> Iterator[None]:
             sweep(folder)
             yield
         except OSError as error:
-            if error.errno not in DISK_FULL:
+            if error.errno not in (*DISK_FULL, errno.EBUSY):
                 raise
             raise SoundsightError(cannot_write(folder, error)) from None
 
@@ -103,6 +135,7 @@ def claim(folder: Path, kind: Kind) -> Iterator[None]:
 def cannot_write(folder: Path, error: OSError) -> str:
     """Return the message that tells the user why `folder` cannot be written and what to do."""
     remedy = "Make room" if error.errno in DISK_FULL else "Check that the disk is writable"
+    remedy = "Close that program" if error.errno == errno.EBUSY else remedy
     return (
         f"Cannot write {folder}: {error.strerror or error}. {remedy}, then repeat the command; finished work is kept."
     )
@@ -111,7 +144,7 @@ def cannot_write(folder: Path, error: OSError) -> str:
 def sweep(folder: Path) -> None:
     """Delete the temporary files that `atomic` left in `folder` when a process was killed."""
     for abandoned in folder.glob(".partial-*"):
-        abandoned.unlink()
+        discard(abandoned)
 
 
 def _locked_run_around(folder: Path) -> AbstractContextManager[None]:

@@ -1,9 +1,11 @@
 """Messages and progress bars. They go to stderr, so that stdout holds only results."""
 
+import re
+import shlex
 import sys
 import time
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -44,6 +46,23 @@ def format_duration(seconds: float) -> str:
 def format_size(size: float) -> str:
     """Format a number of bytes, such as "30 MB" or "1.5 GB". The smallest result is "1 MB"."""
     return f"{max(size / 1e6, 1):.0f} MB" if size < 1e9 else f"{size / 1e9:.1f} GB"
+
+
+def format_command(words: Iterable[object]) -> str:
+    """Format a command for the user to paste into a POSIX shell, or on Windows into PowerShell."""
+    if sys.platform != "win32":
+        return shlex.join(map(str, words))
+    line = " ".join(_quote_for_powershell(str(word)) for word in words)
+    return f"& {line}" if line.startswith(("'", '"')) else line  # without the operator, a quoted program is just text
+
+
+def _quote_for_powershell(word: str) -> str:
+    """Quote a word. Double quotes are preferred, since they work in cmd.exe too."""
+    if re.fullmatch(r"[\w.:/\\-]+", word):
+        return word
+    if not re.search('[$`"\u201c-\u201e]', word):  # PowerShell takes typographic quotes for plain ones
+        return f'"{word}"'
+    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
 
 
 @contextmanager

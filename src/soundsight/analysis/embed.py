@@ -18,6 +18,7 @@ from soundsight.folders import PathLike
 from soundsight.media import Clip, Decoder, Frame
 from soundsight.media.types import Pixels, Samples, Times
 from soundsight.media.writing import refuse_foreign_file, write_arrays
+from soundsight.models.devices import taking_turns
 from soundsight.models.encode import MomentInputs, encode_moments
 from soundsight.models.inputs import Inputs
 from soundsight.models.model import Model, load
@@ -52,6 +53,7 @@ class Timesteps:
         return {name: values for name, values in vars(self).items() if values is not None}
 
 
+@taking_turns()
 def embed(
     video: PathLike | Clip,
     model: PathLike | Model,

@@ -20,6 +20,7 @@ from soundsight.media import SAMPLE_RATE, Clip, Decoder, Frame, VideoWriter, rea
 from soundsight.media.display import fit, to_pixels
 from soundsight.media.types import Samples
 from soundsight.media.writing import write_arrays
+from soundsight.models.devices import taking_turns
 from soundsight.models.found import Found
 from soundsight.models.inputs import is_silent
 from soundsight.models.model import Model
@@ -37,6 +38,7 @@ _PIXELS_READ_PER_SECOND, _PIXELS_PAINTED_PER_SECOND = 400e6, 100e6
 _RECORDING_BYTES_PER_SECOND, _MP4_BYTES_PER_PIXEL = 130_000, 0.017
 
 
+@taking_turns()
 def locate(
     path: PathLike | Clip,
     model: PathLike | Model | None = None,

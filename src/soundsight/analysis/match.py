@@ -29,6 +29,7 @@ from soundsight.data.video import Video, note_problem
 from soundsight.data.visits import Advance, Visitor, open_footage_or_store
 from soundsight.folders import PathLike
 from soundsight.models.card import HeldOut
+from soundsight.models.devices import taking_turns
 from soundsight.models.encode import batched, cut_recording, encode_moments, measure_encoding_time
 from soundsight.models.found import PRESENCE_THRESHOLD
 from soundsight.models.general import best_tag_probability
@@ -145,6 +146,7 @@ class Match:
         return {**place, **figures, "reason": self.reason, "verdict": self.verdict, "seconds": seconds}
 
 
+@taking_turns()
 def match(
     footage: PathLike | Store,
     model: PathLike | Model | None = None,

@@ -17,6 +17,7 @@ from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import Clip
 from soundsight.media.types import Times
+from soundsight.models.devices import taking_turns
 from soundsight.models.inputs import Inputs
 from soundsight.models.model import Model, load
 from soundsight.models.tasks import Mask
@@ -87,6 +88,7 @@ class Sync:
         return "\n".join([answer, *lines])
 
 
+@taking_turns()
 def sync(
     video: PathLike | Clip,
     model: PathLike | Model | None = None,

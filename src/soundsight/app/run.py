@@ -1,6 +1,5 @@
 """The whole pipeline in one call: prepare, train, index and report."""
 
-import shlex
 import shutil
 import sys
 from contextlib import suppress
@@ -20,7 +19,7 @@ from soundsight.folders import PathLike
 from soundsight.models.card import SOUND_MODEL_REMEDY
 from soundsight.models.devices import choose_device
 from soundsight.models.model import Model, load
-from soundsight.progress import note
+from soundsight.progress import format_command, note
 from soundsight.report import write_report
 from soundsight.search.build import index, needs_rebuilding
 from soundsight.search.index import Index
@@ -50,7 +49,7 @@ class Run:
     @property
     def program(self) -> str:
         """The shell command that starts soundsight, which is not on PATH under `make demo`."""
-        return "soundsight" if shutil.which("soundsight") else f"{shlex.quote(sys.executable)} -m soundsight"
+        return "soundsight" if shutil.which("soundsight") else format_command([sys.executable, "-m", "soundsight"])
 
     def summary(self) -> str:
         """Return the text that the `run` command prints, with commands to try next."""
@@ -65,7 +64,7 @@ class Run:
     @property
     def serve_command(self) -> str:
         """The command that serves this run. It is not in `next_commands` because it never ends by itself."""
-        return f"  {self.program} serve {shlex.quote(str(self.folder))}"
+        return f"  {self.program} {format_command(['serve', self.folder])}"
 
     def next_commands(self, video: Path, sound: Path) -> list[str]:
         """Return indented shell commands that try `search` and `locate` on the files `video` and `sound`."""
@@ -75,7 +74,7 @@ class Run:
             ["search", self.folder / "index", "--image", video, "--find", "sounds"],
             ["locate", video, "--model", self.folder / "model", "--out", self.folder / "located.mp4"],
         ]
-        return [f"  {self.program} {shlex.join(map(str, words))}" for words in commands]
+        return [f"  {self.program} {format_command(words)}" for words in commands]
 
     def as_json(self) -> dict[str, object]:
         """Return the value that `run --json` prints."""

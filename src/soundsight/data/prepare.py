@@ -145,7 +145,7 @@ def _reconcile(folder: Path, catalogue: Catalogue) -> None:
     present = (file.name for file in (folder / RECORDINGS).iterdir())
     files = {f"{RECORDINGS}/{name}" for name in present if name.endswith(".arrow") or name.startswith(".partial-")}
     for orphan in files - names.keys():
-        (folder / orphan).unlink(missing_ok=True)
+        folders.discard(folder / orphan)
     catalogue.remove(name for file, name in names.items() if file not in files)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from soundsight import folders
 from soundsight.data.decoding import decode_in_pool, decoding_pool
 from soundsight.data.entry import Entry
 from soundsight.data.estimate import Estimate, announce, estimate
@@ -67,7 +68,7 @@ class Visitor:
                 for video, path in decoded:
                     self.visit(video, Recording(path) if path else None, _scaled(advance, video.size * share))
                     if path:
-                        path.unlink()
+                        folders.discard(path)
 
 
 def peak_disk_share(entries: list[Entry], workers: int) -> float:

@@ -6,6 +6,7 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
+from soundsight.models.devices import convolution_layout
 from soundsight.models.frontends import LogMel, band_statistics, count_modulations, modulations, standardise_pixels
 from soundsight.models.heads import PictureHead, ProjectionArchitecture, SoundHead, Standardise
 from soundsight.models.network import Encoder, EncoderOutput
@@ -58,7 +59,7 @@ class _CompactPictureEncoder(Encoder):
         self.head = PictureHead(spec.picture_layers[-1][0], spec.picture_head)
 
     def encode(self, extracted: Tensor) -> EncoderOutput:
-        pixels = standardise_pixels(extracted[:, 0]).contiguous(memory_format=torch.channels_last)
+        pixels = convolution_layout(standardise_pixels(extracted[:, 0]))
         grid = self.trunk(pixels)
         if self.training:
             shown = torch.rand(len(grid), *grid.shape[2:], 1, device=grid.device) >= self.cell_dropout
@@ -100,7 +101,7 @@ class _CompactSoundEncoder(Encoder):
         features = descriptors = self.standardise(extracted[:, : self.descriptors])
         if self.trunk:
             log_mel = extracted[:, self.descriptors :].unflatten(1, (1, self.bands, -1))
-            grid = self.trunk(log_mel.contiguous(memory_format=torch.channels_last))
+            grid = self.trunk(convolution_layout(log_mel))
             features = torch.cat([descriptors, grid.amax(2).mean(2)], 1)
         return self.head(features)._replace(features=descriptors @ self.principal_axes)
 

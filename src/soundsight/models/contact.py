@@ -14,7 +14,7 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from soundsight.models.compact import Layers, convolutions, with_norm_and_relu
-from soundsight.models.devices import full_precision
+from soundsight.models.devices import convolution_layout, full_precision
 from soundsight.models.frontends import LogMel
 from soundsight.models.heads import MapScorer, Pooling, Standardise
 from soundsight.models.network import EMBEDDING_SIZE, BaseArchitecture, Encoder, EncoderOutput, Scorer
@@ -111,10 +111,10 @@ class _MotionEncoder(Encoder):
         changes = grey[:, 1:] - grey[:, :-1]
         changes = changes / (changes.abs() + _SOFTNESS)
         planes = torch.stack(_shifted(changes, _CHANGES_AT_ONCE), -1).flatten(0, 1).permute(0, 3, 1, 2)
-        grid = self.trunk(planes).permute(0, 2, 3, 1)
+        grid = self.trunk(convolution_layout(planes)).permute(0, 2, 3, 1)
         _, rows, columns, channels = grid.shape
         by_time = grid.reshape(grey.shape[0], -1, rows * columns, channels).permute(0, 3, 1, 2)
-        cells = self.head(self.timing(by_time).permute(0, 2, 3, 1)).unflatten(1, (rows, columns))
+        cells = self.head(self.timing(convolution_layout(by_time)).permute(0, 2, 3, 1)).unflatten(1, (rows, columns))
         # Short of unit length, so that a cell where little moves stays near zero.
         cells = cells * (cells.square().sum(-1, keepdim=True) + EMBEDDING_SIZE / 2).rsqrt()
         embedding = _unit_length(cells.mean((1, 2)))

@@ -21,7 +21,7 @@ from soundsight.media import SAMPLE_RATE
 from soundsight.media.types import Pixels, Samples
 from soundsight.models import hub, saved
 from soundsight.models.card import CANNOT_PAIR, TEXT_CALIBRATION
-from soundsight.models.devices import choose_device, fast_precision
+from soundsight.models.devices import choose_device, fast_precision, taking_turns
 from soundsight.models.encode import MomentInputs, batched, encode_moments
 from soundsight.models.found import Found, Map
 from soundsight.models.general import TextEncoder
@@ -62,6 +62,7 @@ class Model:
     """A trained model that embeds images and sounds, matches them, and locates a sound in an image.
 
     Open one with `soundsight.load`. Each encoder is built when it is first used, so a query loads only what it needs.
+    Threads may share it.
 
     An image may be a path, a PIL image, an array or a `Clip`, and a video gives its middle frame. A model that takes
     several frames needs a video or a sequence of frames. A sound may be a path, an array of samples or a `Clip`.
@@ -77,7 +78,7 @@ class Model:
         inputs: The sizes of the pictures and sound windows that the network takes.
         device: The torch device that it runs on.
         batch_size: How many moments are encoded at once.
-        weights: The saved tensors by name, memory-mapped.
+        weights: The saved tensors by name, on the CPU.
     """
 
     def __init__(self, folder: Path, device: str = "auto") -> None:
@@ -94,16 +95,19 @@ class Model:
         return f"Model({str(self.folder)!r})"
 
     @cached_property
+    @taking_turns()
     def picture_encoder(self) -> Encoder:
         """The picture encoder, with its weights and on the model's device."""
         return saved.build_part(self.architecture.picture_encoder, "picture", self.weights, self.folder).to(self.device)
 
     @cached_property
+    @taking_turns()
     def sound_encoder(self) -> Encoder:
         """The sound encoder, with its weights and on the model's device."""
         return saved.build_part(self.architecture.sound_encoder, "sound", self.weights, self.folder).to(self.device)
 
     @cached_property
+    @taking_turns()
     def scorer(self) -> Scorer:
         """The module that compares the outputs of the two encoders, on the model's device."""
         return saved.build_part(self.architecture.scorer, "scorer", self.weights, self.folder).to(self.device)
@@ -131,6 +135,7 @@ class Model:
         """Whether the model can tell what is in view, by learning or by general knowledge."""
         return self.card.is_reliable
 
+    @taking_turns()
     def embed_images(self, images: Iterable[ImageLike]) -> NDArray[np.float32]:
         """Compute an embedding for each image.
 
@@ -146,6 +151,7 @@ class Model:
         """
         return _unit_rows([output.embedding for output in self._encode_images(images)])
 
+    @taking_turns()
     def embed_sounds(self, sounds: Iterable[SoundLike], sample_rate: int = SAMPLE_RATE) -> NDArray[np.float32]:
         """Compute an embedding for each sound.
 
@@ -164,6 +170,7 @@ class Model:
         """
         return _unit_rows([output.embedding for output, _ in self._encode_sounds(sounds, sample_rate)])
 
+    @taking_turns()
     def match(
         self, images: Iterable[ImageLike], sounds: Iterable[SoundLike], sample_rate: int = SAMPLE_RATE
     ) -> NDArray[np.float32]:
@@ -190,6 +197,7 @@ class Model:
         ]
         return (self.card.calibration(torch.cat([torch.empty(0, len(audible)), *rows])) * audible).numpy()
 
+    @taking_turns()
     def locate(
         self,
         image: ImageLike,
@@ -220,16 +228,19 @@ class Model:
         model, query = self.for_text(str(text))
         return model.locate_encoded(stack, query)
 
+    @taking_turns()
     def locate_windows(self, stack: Pixels, windows: Samples) -> Found:
         """Do what `locate` does, for a (frames, height, width, 3) stack and a sound as `encode_sounds` takes it."""
         return self.locate_encoded(stack, self.encode_sounds([windows]), not is_silent(windows[0]))
 
+    @taking_turns()
     def locate_encoded(self, stack: Pixels, query: EncoderOutput, audible: bool = True) -> Found:
         """Do what `locate` does, for a (frames, height, width, 3) stack and one encoded sound or text."""
         self.require_maps()
         (cells,), (score,) = self.map_pairs(self.encode_stacks([self.inputs.fit(stack, keep_shape=True)]), query)
         return self.found(cells, float(score), audible, (stack.shape[2], stack.shape[1]))
 
+    @taking_turns()
     def for_text(self, text: str) -> tuple["Model", EncoderOutput]:
         """Return a view of this model whose pictures are encoded to be compared with words, and `text` encoded.
 
@@ -240,6 +251,7 @@ class Model:
         return _TextView(self), query
 
     @torch.no_grad()
+    @taking_turns()
     def map_pairs(self, pictures: EncoderOutput, sounds: EncoderOutput) -> tuple[Map, Map]:
         """Compute the raw heatmap and score of each picture, paired with the sound in the same row.
 
@@ -378,6 +390,7 @@ class Model:
         """
         return self._run(self.sound_encoder, windows)
 
+    @taking_turns()
     def encode_sounds(self, sounds: list[Samples]) -> EncoderOutput:
         """Encode sounds that may each have several windows.
 
@@ -405,6 +418,7 @@ class Model:
         weights = torch.tensor(self.inputs.context_weights) * levels[0].clamp(max=levels[0, 0])
         return weighted_mean(output, weights)._replace(features=output.take([0]).features)
 
+    @taking_turns()
     def _run(self, encoder: Callable[[Tensor], EncoderOutput], arrays: list[Pixels] | list[Samples]) -> EncoderOutput:
         with torch.no_grad(), fast_precision(self.device):
             output = encoder(torch.from_numpy(np.stack(arrays)).to(self.device))

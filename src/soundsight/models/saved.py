@@ -3,12 +3,15 @@
 The folder holds the weights in `model.safetensors`, the `Card` in `model.json`, and a README.md. None of these can hold
 code, so it is safe to open a model from a stranger. Large trunks are only named in the card, unless the model is
 self-contained: then their files are under `trunks/`.
+
+No file system replaces two files in one step. So a new card waits in `.saving/` while the weights are replaced, and
+readers take it from there if it is the one that fits them. Wherever saving stops, one model is whole.
 """
 
 import hashlib
 import shutil
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,6 +36,7 @@ from soundsight.models.trunks.base import COPIES, Trunk, specs_of
 FORMAT_VERSION = 2
 WEIGHTS, HEADER = "model.safetensors", "model.json"
 GRAPHS = {part: f"{part}.onnx" for part in ("picture", "sound", "match")}  # the ONNX files that `export` adds
+_SAVING = ".saving"
 _FINGERPRINTS, _FINGERPRINT_FOLDS = "trained_on.fingerprints", "trained_on.fingerprint_folds"
 _SIZES, _SIZE_FOLDS = "trained_on.sizes", "trained_on.folds"  # all that format version 1 knew of its training files
 
@@ -51,8 +55,12 @@ def locate_trunks(architecture: AnyArchitecture, folder: Path) -> AnyArchitectur
 
     The copies' paths are left out of `model_dump`, so a model that is saved from the result names the true sources.
     """
-    specs = specs_of(architecture).items()
-    return architecture.model_copy(update={field: spec.with_copy(folder / COPIES / field) for field, spec in specs})
+    specs = specs_of(architecture)
+    if (folder / _SAVING).exists():  # the copies of the model before may still be there
+        stale = {path.parent.name for path in _stale_trunk_files(folder, architecture)}
+        specs = {field: spec for field, spec in specs.items() if field not in stale}
+    located = {field: spec.with_copy(folder / COPIES / field) for field, spec in specs.items()}
+    return architecture.model_copy(update=located)
 
 
 def copy_trunks(folder: Path) -> None:
@@ -70,14 +78,19 @@ def copy_trunks(folder: Path) -> None:
     write_readme(folder, card)
 
 
+def _stale_trunk_files(folder: Path, architecture: BaseModel) -> Iterator[Path]:
+    """Yield each file of a trunk's copy in `folder` that is not one that `architecture` names."""
+    specs = specs_of(architecture)
+    for path in filter(Path.is_file, list((folder / COPIES).glob("*_trunk/*"))):
+        wanted = specs[path.parent.name].checksums if path.parent.name in specs else {}
+        if path.name not in wanted or checksum(path) != wanted[path.name]:
+            yield path
+
+
 def _delete_stale_trunks(folder: Path, card: Card) -> None:
-    """Delete each file of a trunk's copy in `folder` that is not one that `card` names."""
-    specs = specs_of(card.architecture)
+    for path in _stale_trunk_files(folder, card.architecture):
+        folders.delete(path)
     for copy in list((folder / COPIES).glob("*_trunk/")):
-        wanted = specs[copy.name].checksums if copy.name in specs else {}
-        for path in filter(Path.is_file, list(copy.iterdir())):
-            if path.name not in wanted or checksum(path) != wanted[path.name]:
-                path.unlink()
         with suppress(OSError):  # unless they are empty
             copy.rmdir()
             copy.parent.rmdir()
@@ -98,14 +111,50 @@ def save_model(folder: Path, card: Card, tensors: dict[str, Tensor]) -> None:
     fingerprint = hashlib.sha256(weights)
     fingerprint.update(card.architecture.model_dump_json().encode())
     card = card.model_copy(update={"fingerprint": fingerprint.hexdigest()})
-    with folders.atomic(folder / WEIGHTS) as partial:
+    with _replacing_model(folder, FORMAT_VERSION, card.model_dump(mode="json")) as partial:
         partial.write_bytes(weights)
-        folders.flush(partial)  # a full disk may show only now, and must not cost the model that is there
-        for name in (HEADER, *GRAPHS.values()):  # these describe the old weights, and must not outlive them
-            (folder / name).unlink(missing_ok=True)
+        folders.flush(partial)  # a full disk may show only now, and must not cost the ONNX files
+        for name in GRAPHS.values():  # these hold the old weights, and must not outlive them
+            folders.delete(folder / name)
+
+
+@contextmanager
+def _replacing_model(folder: Path, version: int, header: dict[str, Any]) -> Iterator[Path]:
+    """Yield a temporary path for the weights of the model with this `header`, and then put that model in `folder`."""
+    finish_saving(folder)
+    (folder / _SAVING).mkdir(exist_ok=True)
+    folders.write_header(folder / _SAVING, "model", version, header)
+    with folders.atomic(folder / WEIGHTS) as partial:
+        yield partial
+    _install_waiting_card(folder)
+
+
+def finish_saving(folder: Path) -> None:
+    """Complete or undo a save to `folder` that was cut short, if there was one. The caller must hold its lock."""
+    if _waiting_header(folder):
+        _install_waiting_card(folder)
+    shutil.rmtree(folder / _SAVING, ignore_errors=True)
+
+
+def _install_waiting_card(folder: Path) -> None:
+    card = read_card(folder / _SAVING)
     _delete_stale_trunks(folder, card)
     write_readme(folder, card)
-    folders.write_header(folder, "model", FORMAT_VERSION, card.model_dump(mode="json"))
+    folders.replace(folder / _SAVING / HEADER, folder / HEADER)
+    shutil.rmtree(folder / _SAVING, ignore_errors=True)
+
+
+def _waiting_header(folder: Path) -> dict[str, Any] | None:
+    """Return the header of a model that is being saved to `folder`, if its weights are in place already."""
+    with suppress(SoundsightError, FileNotFoundError):
+        if _fits(header := folders.read_header(folder / _SAVING, "model", FORMAT_VERSION), folder / WEIGHTS):
+            return header
+    return None
+
+
+def _read_header(folder: Path) -> dict[str, Any]:
+    waiting = folders.has_header(folder, "model") and _waiting_header(folder)
+    return waiting or folders.read_header(folder, "model", FORMAT_VERSION)
 
 
 def pack_folds(
@@ -175,7 +224,7 @@ def copy_model(source: Path, target: Path) -> None:
     """
     card = read_card(source)
     target.mkdir(exist_ok=True)
-    (target / HEADER).unlink(missing_ok=True)
+    finish_saving(target)
     _delete_stale_trunks(target, card)
     for field, spec in specs_of(locate_trunks(card.architecture, source)).items():
         for name in spec.checksums if spec.local_copy else ():
@@ -185,9 +234,9 @@ def copy_model(source: Path, target: Path) -> None:
                     path.hardlink_to(spec.file(name).resolve())
                 except OSError:
                     _copy_file(spec.file(name), path)
-    write_readme(target, card)
-    for name in (WEIGHTS, HEADER):
-        _copy_file(source / name, target / name)
+    header = _read_header(source)
+    with _replacing_model(target, header.pop("format_version"), header) as partial:
+        shutil.copyfile(source / WEIGHTS, partial)
 
 
 def fetch_model(hub_id: str) -> Path:
@@ -215,7 +264,7 @@ def read_card(folder: Path) -> Card:
     Raises:
         SoundsightError: If it is missing, damaged or of a newer format.
     """
-    header = folders.read_header(folder, "model", FORMAT_VERSION)
+    header = _read_header(folder)
     try:
         if header.pop("format_version") == 1 and header["architecture"]["kind"] == "pretrained":
             _describe_trunks_of_version_1(header["architecture"])
@@ -225,8 +274,9 @@ def read_card(folder: Path) -> Card:
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
-    """Return a model's tensors, memory-mapped and under the current format's names."""
-    weights = mmap_tensors(folder / WEIGHTS, "model")
+    """Return a model's tensors under the current format's names."""
+    # They are copied into memory, since Windows could not replace the file for as long as it was mapped.
+    weights = {name: value.clone() for name, value in mmap_tensors(folder / WEIGHTS, "model").items()}
     if "sound.trunk.positions" in weights and "sound.log_mel.filters" in weights:  # Whisper, in version 1
         weights["sound.trunk.log_mel.filters"] = weights.pop("sound.log_mel.filters")
     return weights
@@ -243,8 +293,11 @@ def _describe_trunks_of_version_1(architecture: dict[str, Any]) -> None:
 
 def is_intact(folder: Path) -> bool:
     """Return whether the weights and the architecture in `folder` match the fingerprint in its `model.json`."""
-    header = folders.read_header(folder, "model", FORMAT_VERSION)
-    with (folder / WEIGHTS).open("rb") as file:
+    return _fits(_read_header(folder), folder / WEIGHTS)
+
+
+def _fits(header: dict[str, Any], weights: Path) -> bool:
+    with weights.open("rb") as file:
         fingerprint = hashlib.file_digest(file, "sha256")
     fingerprint.update(to_json(header.get("architecture")))  # as it was saved, without the settings added since
     return fingerprint.hexdigest() == header.get("fingerprint")

@@ -1,6 +1,5 @@
 """Writes `report.html`, one self-contained page that says how a run went."""
 
-import shlex
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -16,7 +15,7 @@ from soundsight.data.video import Video, summarise
 from soundsight.evaluation.audit import audit
 from soundsight.folders import PathLike
 from soundsight.models.model import Model
-from soundsight.progress import count, format_duration, is_printable, printable
+from soundsight.progress import count, format_command, format_duration, is_printable, printable
 from soundsight.report.charts import learning_curves
 from soundsight.report.examples import Examples
 from soundsight.search.index import Index
@@ -78,7 +77,7 @@ def _next_commands(examples: Examples, model: Model, index: Index) -> dict[str, 
 
 
 def _shell_command(words: Iterable[object]) -> str:
-    return shlex.join(["soundsight", *map(str, words)])
+    return format_command(["soundsight", *words])
 
 
 @dataclass(frozen=True)

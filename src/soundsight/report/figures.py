@@ -14,6 +14,7 @@ from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, Clip, read, refuse_foreign_file, write_png
 from soundsight.media.types import Modality, Pixels
+from soundsight.models.devices import taking_turns
 from soundsight.models.frontends import LogMel
 from soundsight.models.inputs import Inputs
 from soundsight.models.model import Model, load
@@ -25,6 +26,7 @@ _PANEL, _CAPTION, _GAP = (256, 192), 26, 6
 _BACKGROUND, _TEXT_COLOUR = (24, 26, 31), (236, 236, 236)
 
 
+@taking_turns()
 def draw_search(
     index: PathLike | Index,
     out: PathLike,
@@ -72,6 +74,7 @@ def draw_search(
     return hits
 
 
+@taking_turns()
 def draw_sounds(
     image: ImageLike,
     sounds: Sequence[PathLike] | Mapping[str, SoundLike],

@@ -30,7 +30,7 @@ from soundsight.data.visits import Visitor, open_footage_or_store, peak_disk_sha
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.models import saved
-from soundsight.models.devices import using_threads
+from soundsight.models.devices import taking_turns, using_threads
 from soundsight.models.model import Model, load
 from soundsight.progress import note, track
 from soundsight.search import shards
@@ -50,6 +50,7 @@ _DECODING = ".decoding"
 _DECODING_A_SECOND = 0.02  # seconds that one core takes to decode a second of usual footage
 
 
+@taking_turns()
 def index(
     footage_or_store: PathLike | Store,
     model: PathLike | Model | None = None,
@@ -112,7 +113,7 @@ def index(
             if not allow_drop:  # the old index may have files of an unplugged drive, which the new one lacks
                 read = [video for video in new.videos() if video.readable]
                 old.refuse_large_loss(Survey(read, new.origin or new.root, new.root), mounts=set())
-            (folder / REBUILDING).replace(folder / REBUILT)
+            folders.replace(folder / REBUILDING, folder / REBUILT)
             _install_rebuilt(folder)
         result = Index(folder, model)
     for video in result.videos:
@@ -185,10 +186,10 @@ def _install_rebuilt(folder: Path) -> None:
                 except OSError:
                     _copy(shard, target)
         saved.copy_model(rebuilt / MODEL, folder / MODEL)
-        (folder / f"{FILE_NAME}-journal").unlink(missing_ok=True)  # SQLite would apply it to the new catalogue
+        folders.delete(folder / f"{FILE_NAME}-journal")  # SQLite would apply it to the new catalogue
         for name in (FILE_NAME, "index.json"):
             _copy(rebuilt / name, folder / name)
-        (rebuilt / "index.json").unlink()
+        folders.delete(rebuilt / "index.json")
     shutil.rmtree(rebuilt, ignore_errors=True)
     shards.sweep(Catalogue(folder, "index"))
 
@@ -218,10 +219,10 @@ def open_or_create_index(folder: Path, model: Model, replace: bool) -> Catalogue
     if needs_rebuilding(folder, model.card.fingerprint):
         if not replace:
             raise wrong_model_error(folder, model)
-        header.unlink()
+        folders.delete(header)
     shutil.rmtree(folder / _DECODING, ignore_errors=True)
     for abandoned in list(folder.rglob(".partial-*")):
-        abandoned.unlink()
+        folders.discard(abandoned)
     catalogue.create()
     if not header.exists():  # nothing says which model any rows came from
         catalogue.remove(catalogue.column("fingerprint"))
@@ -305,5 +306,5 @@ class _EmbeddingJob:
             for video, path in decode_in_pool(pool, entries_of(tasks), sampling_for(self.model), self.scratch):
                 embedder.add(video, Recording(path) if path else None)
                 if path:
-                    path.unlink()
+                    folders.discard(path)
         return rows

@@ -21,7 +21,7 @@ from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, Clip
 from soundsight.media.types import Modality
 from soundsight.models.card import SOUND_MODEL_REMEDY
-from soundsight.models.devices import choose_device
+from soundsight.models.devices import choose_device, taking_turns
 from soundsight.models.inputs import is_silent
 from soundsight.models.model import Model, load
 from soundsight.models.network import EMBEDDING_SIZE, EncoderOutput, average, join, weighted_mean
@@ -162,6 +162,7 @@ class Index:
         drawn = rows.draw(count, seed)
         return [self._listing[file].name for file in rows.files(drawn).tolist()], rows.vectors(drawn)
 
+    @taking_turns()
     def search(
         self,
         *,
@@ -251,6 +252,7 @@ class Index:
             raise SoundsightError(f"The vector is no embedding. Give {EMBEDDING_SIZE} finite numbers, not all zero.")
         return self.search_encoded(EncoderOutput(embedding[None]), by, find, k)
 
+    @taking_turns()
     def search_encoded(self, encoded: EncoderOutput, by: Modality, find: Modality, k: int) -> list[Hit]:
         """Return the best `k` hits in the modality `find` for a query that is already encoded.
 

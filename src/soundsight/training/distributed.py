@@ -5,7 +5,6 @@ The processes split each batch between them, and get the same gradients that a s
 
 import gc
 import io
-import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stderr
 from dataclasses import dataclass
@@ -21,6 +20,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 
 from soundsight.errors import SoundsightError
+from soundsight.models.devices import own_device
+from soundsight.progress import note
 
 Value = TypeVar("Value")
 
@@ -103,16 +104,26 @@ def join(device: torch.device) -> Iterator[tuple[Distributed, torch.device]]:
         return
     # If an optimiser imports this later, it holds on to the process group, whose threads can then abort Python's exit.
     import_module("torch.distributed.nn")
-    if device == torch.device("cuda"):
-        torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
-    dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
+    if device.type == "cuda":
+        torch.cuda.set_device(device := own_device(device))
+    has_nccl = device.type == "cuda" and dist.is_nccl_available()  # Windows has none
+    dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo", timeout=_TIMEOUT)
     try:
         distributed = Distributed(dist.get_rank(), dist.get_world_size())
         with nullcontext() if distributed.is_main else redirect_stderr(io.StringIO()):  # one log is enough
-            yield distributed, device
+            yield distributed, _common_device(device)
     finally:
         gc.collect()  # a dead DDP wrapper holds the group too
         dist.destroy_process_group()
+
+
+def _common_device(device: torch.device) -> torch.device:
+    """Return `device`, or the CPU if any process has no GPU, since the others would wait for that one for ever."""
+    dist.all_reduce(on_cpu := torch.tensor(int(device.type == "cpu")))
+    if 0 < on_cpu < dist.get_world_size():
+        note("Not every process has a GPU that works, so they all train on the CPU. Start fewer to use the GPUs.")
+        return torch.device("cpu")
+    return device
 
 
 class _AllReduceSum(torch.autograd.Function):

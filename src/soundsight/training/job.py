@@ -204,7 +204,7 @@ def begin_or_resume(
 
 def discard(work: Path) -> None:
     """Delete the work folder `work`."""
-    (work / _JOB).unlink(missing_ok=True)  # first, so that a half-deleted folder is never resumed
+    folders.delete(work / _JOB)  # first, so that a half-deleted folder is never resumed
     shutil.rmtree(work, ignore_errors=True)
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from soundsight.models.card import Point
-from soundsight.models.devices import fast_precision
+from soundsight.models.devices import fast_precision, seed_generators
 from soundsight.models.network import EncoderOutput, Network
 from soundsight.progress import count, note, track
 from soundsight.training.distributed import Distributed
@@ -159,7 +159,8 @@ class Loop:
     def _step(self, batches: Iterator[Batch]) -> bool:
         """Take one step. If the loss, a gradient or a buffer is not finite, leave the weights and return False."""
         optimiser, step = self._checkpoint.optimiser, self._state.step
-        torch.manual_seed(int(step_generator(self._loader.seed, step).integers(2**63)) + self._distributed.rank)
+        seed = int(step_generator(self._loader.seed, step).integers(2**63)) + self._distributed.rank
+        seed_generators(seed, self._loader.device)
         self._network.train()
         optimiser.zero_grad()
         loader, losses, progress = self._loader, list[float](), self._progress(step + 0.5)

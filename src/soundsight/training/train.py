@@ -17,10 +17,10 @@ from soundsight.errors import SoundsightError, out_of_memory
 from soundsight.folders import PathLike
 from soundsight.models import hub
 from soundsight.models.card import CANNOT_PAIR, GENERAL_CALIBRATION, Card, TrainingRecord
-from soundsight.models.devices import choose_device
+from soundsight.models.devices import choose_device, keeping_generators, seed_generators, taking_turns
 from soundsight.models.model import Model, load
 from soundsight.models.network import Network
-from soundsight.models.saved import pack_folds, read_card, require_intact, save_model
+from soundsight.models.saved import finish_saving, pack_folds, read_card, require_intact, save_model
 from soundsight.progress import count, note
 from soundsight.training import job
 from soundsight.training.distributed import Distributed, join
@@ -99,6 +99,7 @@ def train(
     def plan() -> tuple[Split, float | None] | None:
         """Lock the folder, and return the split and the minutes to size the recipe for, or None if it is trained."""
         locks.enter_context(folders.claim(folder, "model"))
+        finish_saving(folder)
         videos = videos_to_train_on(opened)
         if copies := sum(video.trainable for video in opened.videos) - len(videos):
             note(f"Left out of training as copies of others: {count(copies, 'video')}.")
@@ -126,6 +127,7 @@ def train(
     return Model(folder, device)
 
 
+@taking_turns()
 def pretrained(
     sound_model: PathLike | None = None, *, picture_model: PathLike | None = None, device: str = "auto"
 ) -> Model:
@@ -160,8 +162,8 @@ def pretrained(
 def _untrained(recipe: Recipe, device: torch.device) -> tuple[Card, dict[str, torch.Tensor]]:
     """Return the card and the weights of the recipe's network with its general knowledge alone."""
     architecture = recipe.architecture
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+    with keeping_generators(device):
+        seed_generators(0, device)
         network = Network(architecture)
     network.load_published_trunks()
     architecture.add_general_knowledge(network, device)
@@ -200,7 +202,7 @@ def _run_and_save(trainer: Trainer, folder: Path) -> Card | None:
     """Train and save a model. If the one that is in `folder` is kept instead, return the new one's card."""
     remedy = "Lower the --batch-size of `train`, or sampler.batch_size or sampler.micro_batch in the recipe."
     # Training reseeds torch, so the caller's random state is saved and restored.
-    with torch.random.fork_rng(devices=[]), out_of_memory(remedy):
+    with keeping_generators(trainer.device), out_of_memory(remedy):
         if not trainer.distributed.is_main:
             trainer.run_worker()
             return None

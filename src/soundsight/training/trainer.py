@@ -12,6 +12,7 @@ from soundsight.data.split import Split, seconds_of
 from soundsight.data.store import Store
 from soundsight.models import saved
 from soundsight.models.card import Calibration, Card
+from soundsight.models.devices import seed_generators
 from soundsight.models.model import Model
 from soundsight.models.network import Network
 from soundsight.progress import count, format_duration, note
@@ -116,7 +117,7 @@ class Trainer:
         return card
 
     def _network(self) -> Network:
-        torch.manual_seed(self.request.seed)
+        seed_generators(self.request.seed, self.device)
         network = Network(self.recipe.architecture)
         network.load_published_trunks(only_unstored=self.start is not None)
         if self.start is None:
@@ -166,7 +167,7 @@ class Trainer:
         """
         fold_heads, steps = [], min(max(steps // 2, folds.FEWEST_STEPS), folds.MOST_STEPS)
         for fold in range(folds.FOLDS):
-            torch.manual_seed(self.request.seed + fold)
+            seed_generators(self.request.seed + fold, self.device)
             clone = folds.with_new_heads(network)
             loader = self._loader(clone, folds.without_fold(cached, self.split, fold))
             if not isinstance(loader, CachedLoader):

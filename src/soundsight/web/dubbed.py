@@ -17,6 +17,7 @@ from soundsight.analysis.match import Match, Matcher
 from soundsight.data.recording import nearest
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
+from soundsight.models.devices import taking_turns
 from soundsight.models.encode import batched
 from soundsight.models.network import EncoderOutput
 from soundsight.progress import printable
@@ -108,6 +109,7 @@ class DubbedScan:
         whole = self._library.index.video(found.video.name)
         return {"video": describe_video(whole), "time": (found.video.start + found.video.end) / 2, **metrics}
 
+    @taking_turns()
     def _scan(self) -> None:
         try:
             ranked = sorted(self._candidates, key=self._screen)

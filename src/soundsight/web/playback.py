@@ -4,13 +4,13 @@ Previews are transcoded in pieces of a few seconds, so that any moment of a long
 """
 
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from soundsight import folders
 from soundsight.data.entry import digest
 from soundsight.data.recording import nearest
 from soundsight.data.video import Video
@@ -116,8 +116,7 @@ class Previews:
         for path in sorted(self._folder.iterdir(), key=lambda path: self._last_used.get(path, 0), reverse=True):
             total += path.stat().st_size
             if total > self._max_bytes:
-                with suppress(OSError):  # Windows refuses while it is being sent
-                    path.unlink()
+                folders.discard(path)
 
 
 def thumbnail(library: Library, video: Video, time: float) -> bytes:

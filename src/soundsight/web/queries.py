@@ -36,7 +36,7 @@ async def received(request: Request) -> AsyncIterator[tuple[Path, str]]:
     The file is deleted when the block ends. Raises `TooLargeError` for a body of more than `MAX_UPLOAD_BYTES`.
     """
     _check_size(int(request.headers.get("content-length", 0)))
-    with tempfile.TemporaryDirectory(prefix="soundsight-upload-") as folder:
+    with tempfile.TemporaryDirectory(prefix="soundsight-upload-", ignore_cleanup_errors=True) as folder:
         path, digest, size = Path(folder, "upload"), hashlib.sha256(), 0
         async with await open_file(path, "wb") as file:
             async for chunk in request.stream():

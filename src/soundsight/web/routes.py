@@ -145,7 +145,8 @@ async def clip(request: Request, state: State, video_id: str, start: Time, end: 
         raise SoundsightError(f"{video.name} has nothing there. Give a part of {video.start:g} to {video.end:g} s.")
     span = clip_span(Hit(video.path, start, end, 0.0, time, video.name))
     source = await state.limiters.lookups.run(request, state.library.original_source, video)
-    folder = tempfile.TemporaryDirectory(prefix="soundsight-clip-")  # after an error, garbage collection deletes it
+    # After an error, garbage collection deletes it.
+    folder = tempfile.TemporaryDirectory(prefix="soundsight-clip-", ignore_cleanup_errors=True)
     path = Path(folder.name, "clip.mp4" if video.has_picture else "clip.wav")
     await state.limiters.clips.run(request, cut_clip, source, *span, path)
     return FileResponse(path, filename=path.name, background=BackgroundTask(folder.cleanup))

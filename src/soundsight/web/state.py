@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 
 from soundsight.errors import SoundsightError
 from soundsight.media.types import Modality
+from soundsight.models.devices import taking_turns
 from soundsight.models.network import EncoderOutput
 from soundsight.web import playback, queries
 from soundsight.web.clusters import find_clusters
@@ -44,7 +45,7 @@ class Limiter:
         async with self._slots:
             if await request.is_disconnected():
                 raise ClientDisconnect
-            return await to_thread.run_sync(partial(work, *args, **kwargs))
+            return await to_thread.run_sync(taking_turns()(partial(work, *args, **kwargs)))
 
 
 class Limiters:

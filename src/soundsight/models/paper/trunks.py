@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from soundsight.errors import requires_extra
 from soundsight.models.compact import with_norm_and_relu
+from soundsight.models.devices import convolution_layout
 from soundsight.models.frontends import standardise_pixels
 
 _FLOW_SCALE = 1 / 4  # brings flow, in pixels a frame, to about the range of a standardised colour
@@ -51,8 +52,8 @@ class FrameTrunk(nn.Module):
     def forward(self, stacks: Tensor) -> Tensor:
         """Turn (batch, frames, 3, 224, 224) into (batch, 512, 14, 14), with a time axis after the channels if 3-D."""
         if self.dimensions == 2:
-            return self.layers(_channels_last(standardise_pixels(stacks[:, 0])))
-        return self.layers(standardise_pixels(stacks).transpose(1, 2).contiguous(memory_format=torch.channels_last_3d))
+            return self.layers(convolution_layout(standardise_pixels(stacks[:, 0])))
+        return self.layers(convolution_layout(standardise_pixels(stacks).transpose(1, 2)))
 
 
 class FlowTrunk(nn.Module):
@@ -66,8 +67,8 @@ class FlowTrunk(nn.Module):
 
     def forward(self, planes: Tensor) -> Tensor:
         """Turn a frame and ten flow fields, (batch, 3 + 20, 224, 224), into (batch, 512, 14, 14)."""
-        frame = self.frame(_channels_last(standardise_pixels(planes[:, :3])))
-        return self.block4(torch.cat([frame, self.flow(_channels_last(planes[:, 3:] * _FLOW_SCALE))], 1))
+        frame = self.frame(convolution_layout(standardise_pixels(planes[:, :3])))
+        return self.block4(torch.cat([frame, self.flow(convolution_layout(planes[:, 3:] * _FLOW_SCALE))], 1))
 
 
 class SpectrogramTrunk(nn.Module):
@@ -79,11 +80,7 @@ class SpectrogramTrunk(nn.Module):
 
     def forward(self, spectrograms: Tensor) -> Tensor:
         """Turn log spectrograms (batch, 257, 200) into (batch, 512, 16, 12)."""
-        return self.layers(_channels_last(spectrograms[:, None]))
-
-
-def _channels_last(planes: Tensor) -> Tensor:
-    return planes.contiguous(memory_format=torch.channels_last)
+        return self.layers(convolution_layout(spectrograms[:, None]))
 
 
 def optical_flow(stacks: Tensor, method: FlowMethod) -> Tensor:
