@@ -3,11 +3,14 @@ NEWER_PYTHON ?= python3.13
 BIN := .venv/bin
 CHROMIUM ?= $(shell command -v chromium || command -v chromium-browser || command -v google-chrome)
 
-MAKEFLAGS += --jobs=2  # Chromium installs while the linters run
+# Chromium installs while the linters run. `make demo test` takes one thing at a time, as both install into .venv.
+ifeq ($(filter demo,$(MAKECMDGOALS)),)
+MAKEFLAGS += --jobs=2
+endif
 
 .PHONY: demo test test-newer lint browser
 
-demo: .venv/installed
+demo: .venv/installed-for-demo
 	$(BIN)/soundsight demo
 
 test: lint browser
@@ -35,10 +38,19 @@ ifeq ($(CHROMIUM),)
 	fi
 endif
 
+# No extras. A torch that is there is kept; otherwise the tested one is preferred, where it has a build.
+.venv/installed-for-demo: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip show --quiet torch 2>/dev/null \
+		|| $(BIN)/pip install --quiet --constraint constraints.txt torch 2>/dev/null \
+		|| echo "The tested torch cannot be had on this machine, so pip chooses another."
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[all]"
-	touch $@
+	touch $@ .venv/installed-for-demo
 
 .venv-newer/installed:
 	$(NEWER_PYTHON) -m venv .venv-newer

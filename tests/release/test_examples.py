@@ -31,7 +31,10 @@ from soundsight.training.recipe import load_recipe
 
 # Blocks that are only parsed, each known by some of its words.
 NOT_RUN = {
-    "README.md": {"make test": "it runs this test; test_installing.py runs the demo"},
+    "README.md": {
+        "make test": "it runs this test; test_installing.py runs the demo",
+        "py -m venv": "it is for Windows",
+    },
     "figures.md": {"python benchmarks/": "it measures for minutes, on real footage"},
     "models.md": {
         "InferenceSession": "an export is slow, so the tests of ONNX export run this block on their own",
@@ -188,6 +191,8 @@ def test_every_other_block_parses(page, tmp_path, monkeypatch):
         match block.language:
             case "sh":
                 run_script(block.text, programs)
+            case "powershell":
+                parse(*block.text.partition("-m soundsight ")[2].split())
             case "python":
                 compile(block.text, block.place, "exec")
             case "json":
