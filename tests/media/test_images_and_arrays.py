@@ -53,7 +53,7 @@ def test_missing_and_damaged_images_do_not_move_the_rest(tmp_path):
     assert decode(clip) == ([(0, 0), (1, 1), (2, 2), (5, 3), (6, 4)], "its numbers leave out 2 images")
     assert number_of(clip.frame_at(4)) == 2
     (folder / "2.png").write_bytes((folder / "2.png").read_bytes()[:60])
-    Image.fromarray(FRAMES[4]).resize((48, 48)).save(folder / "7.png")
+    Image.fromarray(FRAMES[4]).resize((48, 32)).save(folder / "7.png")
     frames, problem = decode(read(folder, fps=1))
     assert frames == [(0, 0), (1, 0), (2, 2), (5, 3), (6, 4)]
     assert "2.png" in problem

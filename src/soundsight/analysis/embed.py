@@ -62,6 +62,7 @@ def embed(
     rate: float | None = None,
     times: ArrayLike | None = None,
     sound: PathLike | None = None,
+    track: int | None = None,
     channel: int | None = None,
     offset: float = 0.0,
     fps: float | None = None,
@@ -76,6 +77,7 @@ def embed(
         rate: Steps per second. The default is one step for each frame.
         times: The times of the steps in seconds, in rising order, in place of `rate`.
         sound: A file whose sound replaces the video's own.
+        track: The one sound track to use, as for `read`.
         channel: The one sound channel to use, as for `read`.
         offset: The seconds by which the sound is late, as `sync` reports them.
         fps: The frame rate, as for `read`.
@@ -88,7 +90,7 @@ def embed(
         SoundsightError: If the input is unreadable or a still picture, the steps are invalid, or `out` is not an .npz
             file that may be written.
     """
-    clip, path = open_clip(video, sound, channel, offset, fps), None if out is None else Path(out)
+    clip, path = open_clip(video, sound, channel, offset, fps, track), None if out is None else Path(out)
     steps = _steps(clip, rate, times)
     if path:
         if path.suffix.lower() != ".npz":

@@ -48,6 +48,7 @@ def locate(
     text: str | None = None,
     sound_model: PathLike | None = None,
     at: float | None = None,
+    track: int | None = None,
     channel: int | None = None,
     offset: float = 0.0,
     fps: float | None = None,
@@ -67,6 +68,7 @@ def locate(
         text: Words for a thing to look for, in place of a sound.
         sound_model: The sound model of the untrained model, as for `pretrained`.
         at: The time in seconds of the one moment to look at.
+        track: The one sound track to use, as for `read`.
         channel: The one sound channel to use, as for `read`.
         offset: The seconds by which the sound is late, as `sync` reports them.
         fps: The frame rate, as for `read`.
@@ -82,8 +84,8 @@ def locate(
     sounds = [] if sound is None else [sound] if isinstance(sound, str | os.PathLike) else list(sound)
     if sounds and text is not None:
         raise SoundsightError("`locate` looks for one thing. Give either --sound or --text.")
-    seen = open_clip(path, None, *((None, 0.0) if sounds else (channel, offset)), fps)
-    heard = [read(one, channel=channel, offset=offset) for one in sounds] or [seen]
+    seen = open_clip(path, fps=fps) if sounds else open_clip(path, None, channel, offset, fps, track)
+    heard = [read(one, channel=channel, offset=offset, track=track) for one in sounds] or [seen]
     for clip in heard:
         require_picture_and_sound(seen, clip if text is None else None)
     is_one_picture, out = seen.is_still or at is not None, None if out is None else Path(out)
@@ -102,7 +104,7 @@ def locate(
             with temporary_recording(seen.source, start, end, model.inputs.task.sampling()) as recording:
                 model = _unbiased(model, seen, recording)
         return _in_picture(seen, query or heard[0], model, out, at)
-    clip = open_clip(seen, sounds[0], channel, offset) if len(sounds) == 1 else seen
+    clip = open_clip(seen, sounds[0], channel, offset, track=track) if len(sounds) == 1 else seen
     return _in_video(clip, seen.duration, model, out, query)
 
 

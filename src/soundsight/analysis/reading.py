@@ -20,20 +20,22 @@ def open_clip(
     channel: int | None = None,
     offset: float = 0.0,
     fps: float | None = None,
+    track: int | None = None,
 ) -> Clip:
     """Open a file as `read` does, or apply the same options to a clip that is already open.
 
     A clip keeps its own options, except those that are given again. Its offset and this one add up.
     """
     if not isinstance(video, Clip):
-        return read(video, sound, channel, offset, fps)
+        return read(video, sound, channel, offset, fps, track=track)
     source = video.source
     if sound is not None:
         pictures = source.arrays and source.arrays.frames is not None
         arrays = replace(source.arrays, samples=None, sample_rate=0) if source.arrays and pictures else None
-        source = replace(source, audio=Path(sound), arrays=arrays, channel=None, offset=0.0)
+        source = replace(source, audio=Path(sound), arrays=arrays, channel=None, offset=0.0, track=None)
     channel, fps = source.channel if channel is None else channel, source.fps if fps is None else fps
-    source = replace(source, channel=channel, offset=source.offset + offset, fps=fps)
+    track = source.track if track is None else track
+    source = replace(source, channel=channel, offset=source.offset + offset, fps=fps, track=track)
     return video if source == video.source else Clip(source)
 
 

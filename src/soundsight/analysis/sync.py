@@ -94,6 +94,7 @@ def sync(
     model: PathLike | Model | None = None,
     *,
     sound: PathLike | None = None,
+    track: int | None = None,
     channel: int | None = None,
     fps: float | None = None,
     within: float = 1.0,
@@ -105,6 +106,7 @@ def sync(
         video: A video file or a clip from `read`.
         model: A `contact` model or its folder. Without one, cross-correlation is used alone.
         sound: A file whose sound replaces the video's own.
+        track: The one sound track to use, as for `read`.
         channel: The one sound channel to use, as for `read`.
         fps: The frame rate, as for `read`.
         within: The largest offset to consider, in seconds either way.
@@ -119,7 +121,7 @@ def sync(
     """
     if not 0 < within <= WIDEST:
         raise SoundsightError(f"--within is {within:g}. Give seconds above 0, and {WIDEST:g} at most.")
-    clip = open_clip(video, sound, channel, fps=fps)
+    clip = open_clip(video, sound, channel, fps=fps, track=track)
     require_picture_and_sound(clip, clip)
     timing_model = None if model is None else _if_it_knows_timing(load(model, device), clip)
     inputs = timing_model.inputs if timing_model else Inputs(events=True, picture_size=128)

@@ -29,6 +29,7 @@ def locate(
     ] = None,
     text: Annotated[str | None, Option(help="Words for a thing to light, in place of a sound.")] = None,
     at: Annotated[float | None, Option(help="One moment of the video, or of an image's sound, in seconds.")] = None,
+    track: options.Track = None,
     channel: options.Channel = None,
     offset: options.Offset = 0.0,
     fps: options.Fps = None,
@@ -106,6 +107,7 @@ def sync(
         str | None, Option(help="A `contact` model. Without one, motion is correlated with sound.")
     ] = None,
     sound: options.OtherSound = None,
+    track: options.Track = None,
     channel: options.Channel = None,
     fps: options.Fps = None,
     within: Annotated[float, Option(help="The largest offset to consider, in seconds either way.")] = 1.0,
@@ -123,6 +125,7 @@ def embed(
     out: Annotated[Path, Option(help="The .npz file to write.")],
     rate: Annotated[float | None, Option(help="Steps a second. The default is the frame rate.")] = None,
     sound: options.OtherSound = None,
+    track: options.Track = None,
     channel: options.Channel = None,
     offset: options.Offset = 0.0,
     fps: options.Fps = None,

@@ -40,6 +40,9 @@ Workers = Annotated[int | None, Option(help="Decoding processes. The default is 
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Work on a running Ray cluster: auto, or HOST:PORT.")]
 Video = Annotated[Path, Argument(help="A video, or a folder of numbered images.", show_default=False)]
 OtherSound = Annotated[Path | None, Option("--sound", help="A file whose sound to use instead of the video's own.")]
+Track = Annotated[
+    int | None, Option(help="One sound track of the file, counted from 0. The default is one that has sound.")
+]
 Channel = Annotated[int | None, Option(help="One channel of the sound, counted from 0, in place of the mix.")]
 Offset = Annotated[float, Option(help="The seconds by which the sound is late, as `sync` gives them.")]
 Fps = Annotated[float | None, Option(help="The frames a second of a folder of images.")]

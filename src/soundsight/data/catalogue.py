@@ -218,7 +218,8 @@ def _encode(video: Video, root: Path) -> str:
     """Serialise a video as JSON. Paths are relative to `root`, so that the footage can be moved."""
     source = video.source
     paths = {"path": relative_name(video.path, root), "audio": source.audio and relative_name(source.audio, root)}
-    kept = {name: value for name, value in vars(source).items() if name != "arrays" and (name != "fps" or value)}
+    unset = {"arrays", *(name for name in ("fps", "track") if getattr(source, name) is None)}
+    kept = {name: value for name, value in vars(source).items() if name not in unset}
     fields = {**vars(video), "source": kept | paths}
     del fields["name"]
     return json.dumps(fields)

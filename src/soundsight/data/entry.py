@@ -198,5 +198,6 @@ def _entry(name: str, clip: Clip) -> Entry:
         stamps = stamps_of(source.path)
     sound_file = source.audio or (None if arrays else find_sidecar(source.path))
     facts = stamps, sound_file and stamps_of(sound_file), arrays and arrays.digest()
-    fingerprint = digest(*facts, source.channel, source.offset, source.fps)
+    track = [] if source.track is None else [source.track]  # left out, so that earlier fingerprints still hold
+    fingerprint = digest(*facts, source.channel, source.offset, source.fps, *track)
     return Entry(name, source, fingerprint, sum(stamp[0] for stamp in stamps))

@@ -15,7 +15,7 @@ from soundsight.media.source import FPS_REMEDY
 from soundsight.spelling import on_disk
 
 SUFFIXES = (".csv", ".tsv")
-_OPTIONAL = ("audio", "channel", "offset", "start", "end", "group", "fps")
+_OPTIONAL = ("audio", "track", "channel", "offset", "start", "end", "group", "fps")
 
 
 def read_manifest(path: Path) -> list[Entry]:
@@ -43,18 +43,21 @@ def _identity(entry: Entry, sidecars: Sidecars) -> Hashable:
     """Return a key that is equal for two rows that describe the same recording, even through links."""
     source = entry.source
     files = (file and os.path.realpath(file) for file in (source.path, source.audio or sidecars.of(source.path)))
-    return *files, source.audio is None, source.channel, source.offset, source.fps, entry.start, entry.end
+    choices = source.track, source.channel, source.offset, source.fps
+    return *files, source.audio is None, *choices, entry.start, entry.end
 
 
 def _parse(row: Row, root: Path, sidecars: Sidecars) -> tuple[Entry, str]:
     """Return the row's entry, named after its video, and its other settings as text that can tell rows apart."""
     video, audio = _path(row, "video"), _path(row, "audio")
     assert video is not None
-    channel, offset = row.integer("channel"), row.number("offset") or 0.0
+    track, channel, offset = row.integer("track"), row.integer("channel"), row.number("offset") or 0.0
     start, end = row.number("start") or 0.0, row.number("end")
     fps = row.ratio("fps")
     if fps is not None and not MIN_FRAME_RATE <= fps <= MAX_FRAME_RATE:
         raise row.error("fps", f"{fps:g} is not a frame rate. {FPS_REMEDY}")
+    if track is not None and track < 0:
+        raise row.error("track", f"{track} is negative. Tracks count from 0.")
     if channel is not None and channel < 0:
         raise row.error("channel", f"{channel} is negative. Channels count from 0.")
     if start < 0:
@@ -63,6 +66,7 @@ def _parse(row: Row, root: Path, sidecars: Sidecars) -> tuple[Entry, str]:
         raise row.error("end", f"{end:g} is not after the start, {start:g}. Give the time at which the cut ends.")
     given = {
         "audio": audio and audio.as_posix(),
+        "track": track,
         "channel": channel,
         "offset": offset or None,
         "start": start or None,
@@ -72,7 +76,9 @@ def _parse(row: Row, root: Path, sidecars: Sidecars) -> tuple[Entry, str]:
     choices = "&".join(f"{column}={value}" for column, value in given.items() if value is not None)
 
     sidecar = None if audio else sidecars.of(root / video)
-    source = Source(root / video, audio and root / audio, channel, offset, find_sidecar=bool(sidecar), fps=fps)
+    source = Source(
+        root / video, audio and root / audio, channel, offset, find_sidecar=bool(sidecar), fps=fps, track=track
+    )
     sound_file = source.audio or sidecar
     entry = Entry(video.as_posix(), source, start=start, end=end, group=row.text("group"))
     try:

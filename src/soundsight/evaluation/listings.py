@@ -91,6 +91,7 @@ def _manifest_row(item: Item, folder: Path) -> dict[str, object]:
         "end": picture.end,
         "group": item.group,
         "fps": picture.source.fps,
+        "track": sound.source.track,
     }
 
 

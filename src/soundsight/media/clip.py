@@ -47,6 +47,7 @@ def read(
     offset: float = 0.0,
     fps: float | None = None,
     sample_rate: int | None = None,
+    track: int | None = None,
 ) -> "Clip":
     """Open a recording, so that its frames and sound can be read at any time.
 
@@ -58,6 +59,7 @@ def read(
         offset: The seconds by which the sound is late.
         fps: The frame rate. Images need it. For a video it replaces the file's own rate.
         sample_rate: The rate of `audio` in hertz, if that is an array.
+        track: The one sound track to read, counted from 0. By default it is one that has sound.
 
     Raises:
         SoundsightError: An argument is invalid, or a file cannot be read.
@@ -78,8 +80,8 @@ def read(
         check_sample_rate(sample_rate)
     arrays = None if frames is None and samples is None else Arrays(frames, samples, int(sample_rate or 0))
     # NumPy scalars, such as HDF5 attributes, cannot be saved in a catalogue as JSON.
-    channel = None if channel is None else operator.index(channel)
-    return Clip(Source(on_disk(Path(path)), sound_file, channel, float(offset), fps=fps, arrays=arrays))
+    channel, track = (None if number is None else operator.index(number) for number in (channel, track))
+    return Clip(Source(on_disk(Path(path)), sound_file, channel, float(offset), fps=fps, arrays=arrays, track=track))
 
 
 class Clip(AbstractContextManager["Clip"]):

@@ -2,7 +2,6 @@
 
 import stat
 from pathlib import Path
-from typing import Any
 
 import av
 from av.container import InputContainer
@@ -16,8 +15,9 @@ _DEMUXERS = (
     "h264,hevc,vvc,obu,m4v,mpegvideo,mjpeg,mpjpeg,h263,vc1,dnxhd,"
     "wav,w64,aiff,caf,au,flac,mp3,aac,loas,ac3,eac3,dts,truehd,amr,ape,wv,tta,tak,mpc,mpc8,dsf,voc,nistsphere"
 )
-# Tags are often not UTF-8. PyAV 19 copes by itself, and no longer takes this argument.
-_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+# A stream of MPEG-TS goes on when a recorder or a splice gives it a new id. As a container option, this would make
+# PyAV warn about every other format.
+_FOLLOW_NEW_IDS = {"merge_pmt_versions": "1"}
 _UNKNOWN_RIFF_SIZE = 0x7FFF0000  # programs that write to a pipe put about 2 or 4 GB
 
 DECODER_OPTIONS = {"threads": "1", "max_pixels": str(MAX_VIDEO_PIXELS)}
@@ -69,9 +69,8 @@ def open_container(path: Path, decoder_options: dict[str, str] = DECODER_OPTIONS
         return av.open(
             file_url(path),
             "r",
-            options=decoder_options,
+            options=decoder_options | _FOLLOW_NEW_IDS,
             container_options={"format_whitelist": _DEMUXERS, "protocol_whitelist": "file"},
-            **_LENIENT_TAGS,
         )
     except av.FFmpegError:
         raise MediaError(path, _UNFINISHED_MP4 if head[4:8] == b"ftyp" else _NOT_MEDIA) from None

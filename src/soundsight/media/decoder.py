@@ -9,7 +9,7 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from soundsight.errors import SoundsightError
-from soundsight.media.display import fit, to_planes
+from soundsight.media.display import add_bars, fit, fit_inside, to_planes
 from soundsight.media.frame_choice import choose_frames
 from soundsight.media.images import load_image
 from soundsight.media.mono import check_sample_rate
@@ -32,7 +32,7 @@ class Decoder(AbstractContextManager["Decoder"]):
         sample_rate: The rate of the mono sound, in hertz.
         start: The time at which to begin, in seconds.
         end: The time before which to stop. None reads to the end.
-        remove_bias: Subtract a DC offset if it is larger than the sound itself.
+        remove_bias: Subtract a DC offset if it is larger than the sound itself, and give muted sound as zeros.
         shortcuts: Decode a large, sparsely sampled video faster. A frame may then be slightly rougher, and may be up to
             half an interval from its usual time.
         as_planes: Give video frames as YUV planes (see `display`), for `VideoWriter.add_planes`.
@@ -117,12 +117,15 @@ class Decoder(AbstractContextManager["Decoder"]):
         elif track := self._tracks.picture:
             size, scaler = fit(track.size, self._short_side), VideoReformatter()
             for time, frame in choose_frames(track, self._frame_rate, self._start, self._end):
-                if not self._as_planes:
-                    yield Frame(time, track.pixels(frame, size))
-                elif isinstance(track, PictureTrack) and (ready := track.display.ready_planes(frame, size)) is not None:
-                    yield Frame(time, ready)
-                else:
-                    yield Frame(time, to_planes(track.pixels(frame, size), scaler))
+                shape = track.size_of(frame)
+                inner = size if shape == track.size else fit_inside(shape, size)
+                ready = None
+                if self._as_planes and inner == size and isinstance(track, PictureTrack):
+                    ready = track.display_of(frame).ready_planes(frame, size)
+                if ready is None:
+                    pixels = add_bars(track.pixels(frame, inner), size)
+                    ready = to_planes(pixels, scaler) if self._as_planes else pixels
+                yield Frame(time, ready)
 
     def _blocks(self, start: int) -> Iterator[Sound]:
         if not self._tracks.sound:

@@ -4,7 +4,7 @@ import bisect
 import math
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +13,8 @@ from typing import NamedTuple
 import av
 
 from soundsight.media.containers import is_short_riff, open_container
+
+Skews = tuple[tuple[int, float], ...]  # stream indices, each with the seconds to add to its timestamps
 
 _RESET = 0.5  # seconds that decoding order must step back to count as a restart
 _STREAM_SKEW = 5.0  # seconds by which the streams of one file may differ at a splice
@@ -91,32 +93,43 @@ class Demuxer:
     """Reads one stream of a file at a time. Times are seconds on the file's timeline, as corrected by `Clock`.
 
     Attributes:
+        skews: The streams that have clocks of their own, with the shift that brings each to the file's timeline.
+        version: Values that change when the file does, for use as the key of a cache.
         format: FFmpeg's name for the container format.
+        is_broadcast: Whether the format is made to be cut and joined anywhere, as MPEG-TS is.
         has_timestamps: Whether the format stores timestamps.
         counts_time: Whether times come from counting frames or samples, so that they cannot jump.
+        starts: For each stream index, the uncorrected time of the first packet that was read.
         ends: For each stream index, the time at which the packets read so far end.
         problem: Why the file could not be read to its end, or None.
     """
 
-    def __init__(self, path: Path):
-        self.path = path
+    def __init__(self, path: Path, skews: Skews = ()):
+        self.path, self.skews = path, skews
         self.container = open_container(path)
         status = path.stat()
-        self._version = (status.st_ino, status.st_size, status.st_mtime_ns)
+        self.version = (status.st_ino, status.st_size, status.st_mtime_ns)
         self.format = self.container.format.name.partition(",")[0]
         flags = av.format.Flags(self.container.format.flags)
         self.has_timestamps = av.format.Flags.no_timestamps not in flags
         self.counts_time = self.format in _COUNTED
-        self._is_broadcast = av.format.Flags.ts_discont in flags
-        self._longest_gap = _LONGEST_BROADCAST_GAP if self._is_broadcast else _LONGEST_GAP
+        self.is_broadcast = av.format.Flags.ts_discont in flags
+        self._longest_gap = _LONGEST_BROADCAST_GAP if self.is_broadcast else _LONGEST_GAP
         self._clock: Clock | None = None
         self._is_unread = True
+        self.starts: dict[int, float] = {}
         self.ends: dict[int, float] = {}
         self.problem: str | None = None
 
     def close(self) -> None:
         """Close the file."""
         self.container.close()
+
+    def reopen(self) -> None:
+        """Go back to the beginning, with decoders that have seen nothing."""
+        if not self._is_unread:
+            self.close()
+            self.container, self._is_unread = open_container(self.path), True
 
     def packets(self, index: int, start: float | None = None, rewind: float = 0.0) -> Iterator[TimedPacket]:
         """Return the packets of stream `index`, from a key frame near `start`, or from the beginning if it is None.
@@ -126,9 +139,7 @@ class Demuxer:
         if start is not None and self._seek_before(start, rewind):
             self._clock = None
         else:
-            if not self._is_unread:
-                self.close()
-                self.container = open_container(self.path)
+            self.reopen()
             self._clock = Clock(self._longest_gap)
         self._is_unread = False
         packets = self._read(index, self._clock)
@@ -139,11 +150,11 @@ class Demuxer:
         return ((self.container.start_time or 0) + (self.container.duration or 0)) / av.time_base
 
     def _seek_before(self, time: float, rewind: float) -> bool:
-        if not (self.counts_time or _never_jumps(self.path, self._version)):
+        if self.skews or not (self.counts_time or _never_jumps(self.path, self.version)):
             return False  # only a read from the beginning can correct the jumps
         if self.container.duration:
             time = min(time, self.declared_end())
-        time -= rewind + (_SETTLING if self._is_broadcast else 0)
+        time -= rewind + (_SETTLING if self.is_broadcast else 0)
         return time > (self.container.start_time or 0) / av.time_base and self._seek(time)
 
     def _seek(self, time: float) -> bool:
@@ -182,7 +193,9 @@ class Demuxer:
         is_timed = [_runs_in_time(stream) for stream in self.container.streams]
         ends = self.ends = {}
         furthest, cut_short = 0.0, False
-        for packet in self._demux() if clock or self.format != "avi" else self._timed_by_index(self._demux()):
+        skews, own_clocks = dict(self.skews), {stream: Clock(self._longest_gap) for stream, _ in self.skews}
+        packets = self.raw_packets()
+        for packet in packets if clock or self.format != "avi" else self._timed_by_index(packets):
             stream, pts, dts = packet.stream_index, packet.pts, packet.dts
             tick = ticks[stream]
             if pts is None and dts is None:
@@ -194,7 +207,12 @@ class Demuxer:
                 continue
             if not 0 <= duration < self._longest_gap:  # MP4 stores a leap as one very long packet
                 duration = 0
-            shift = clock.shift(stream, time, None if dts is None else dts * tick, duration) if clock else 0
+            self.starts.setdefault(stream, time)
+            shift = skews.get(stream, 0)
+            if clock:
+                shift += own_clocks.get(stream, clock).shift(
+                    stream, time, None if dts is None else dts * tick, duration
+                )
             if shift:
                 time += shift
                 packet.pts = None if pts is None else pts + round(shift / tick)
@@ -205,11 +223,10 @@ class Demuxer:
                 yield TimedPacket(time, packet)
         self._check_length(furthest, cut_short)
 
-    def _demux(self) -> Iterator[av.Packet]:
+    def raw_packets(self) -> Iterator[av.Packet]:
+        """Yield the packets of every stream from the current position, with their timestamps as they are."""
         try:
-            # PyAV can raise IndexError at the end of a file in which a new stream turned up half-way.
-            with suppress(IndexError):
-                yield from (packet for packet in self.container.demux() if packet.size)
+            yield from (packet for packet in self.container.demux() if packet.size)
         except av.FFmpegError:
             self.problem = "the file is damaged part-way, and the rest cannot be read"
 

@@ -19,6 +19,7 @@ from soundsight.media.types import Pixels
 _MOST_STRETCH = 8.0  # a pixel aspect beyond this is a damaged header
 _KNOWN_MATRICES = {1, 4, 5, 6, 7, 9}  # the values of AVColorSpace that swscale converts
 _HD_HEIGHT = 720
+_UNNOTICED_STRETCH = 1.15  # a change of shape up to this, such as from 4:3 to 3:2, gets no bars
 FORMAT = "yuv420p"  # the pixel format of planes
 
 _HDR_TRANSFERS = (ColorTrc.ARIB_STD_B67, ColorTrc.SMPTE2084)
@@ -39,8 +40,24 @@ def fit(size: tuple[int, int], short_side: int | None) -> tuple[int, int]:
     return round(size[0] * scale), round(size[1] * scale)
 
 
+def fit_inside(shape: tuple[int, int], size: tuple[int, int]) -> tuple[int, int]:
+    """Return the largest size within `size` that has about the proportions of `shape`. Both are (width, height)."""
+    stretch = shape[0] * size[1] / (shape[1] * size[0])
+    if 1 / _UNNOTICED_STRETCH <= stretch <= _UNNOTICED_STRETCH:
+        return size
+    return max(round(size[0] * min(stretch, 1)), 1), max(round(size[1] / max(stretch, 1)), 1)
+
+
+def add_bars(pixels: Pixels, size: tuple[int, int]) -> Pixels:
+    """Centre a picture between black bars, so that it has `size` (width, height)."""
+    down, across = size[1] - pixels.shape[0], size[0] - pixels.shape[1]
+    if not down and not across:
+        return pixels
+    return np.pad(pixels, ((down // 2, down - down // 2), (across // 2, across - across // 2), (0, 0)))
+
+
 class Display:
-    """Converts the frames of one track to upright RGB with square pixels. The `first` frame gives the rotation."""
+    """Converts alike frames to upright RGB with square pixels. The `first` frame gives the rotation."""
 
     def __init__(self, path: Path, first: av.VideoFrame, pixel_aspect: float):
         self._path = path

@@ -11,10 +11,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from soundsight.media.errors import MediaError
+from soundsight.media.timestamps import Stamp, read_stamps
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".heic", ".heif", ".avif")
 _FRAME_SUFFIXES = {*IMAGE_SUFFIXES, ".ppm", ".pgm", ".jp2"}
 _NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)")  # loggers also name images by their time in seconds
+_MOST_CAMERAS = 16
 
 Series = list[tuple[Decimal, str]]  # file names with their numbers, in order
 
@@ -59,8 +61,29 @@ def find_series(names: Iterable[str]) -> dict[str, Series]:
         if not name.startswith(".") and dot + suffix.lower() in _FRAME_SUFFIXES and _NUMBER.search(stem):
             parts = [*_NUMBER.split(stem), dot + suffix]  # text and numbers by turns, then the suffix
             alike[(*parts[:-1:2], suffix.lower())].append(parts)
-    found = {pattern: series for group in alike.values() for pattern, series in _split(group).items()}
+    found = {}
+    for group in alike.values():
+        stamps = read_stamps(["".join(parts[:-1]) for parts in group])
+        found |= _split_timed(group, stamps) if stamps else _split(group)
     return {pattern: series for pattern, series in found.items() if len(series) > 1} or found
+
+
+def _split_timed(group: list[list[str]], stamps: list[Stamp]) -> dict[str, Series]:
+    """Split names that hold times into sequences. A number that many of them share identifies a camera."""
+    sides = [[_NUMBER.split(stamp.before), _NUMBER.split(stamp.after)] for stamp in stamps]
+    rows = [[*before, "*", *after] for before, after in sides]
+    in_order = sorted(range(len(rows)), key=lambda row: stamps[row].seconds)
+    for place in range(min(map(len, rows))):
+        values = [rows[row][place] for row in in_order]
+        variety, turns = len(set(values)), sum(1 for _ in itertools.groupby(values))
+        is_camera = turns > variety and variety <= min(_MOST_CAMERAS, len(rows) // 2)
+        if variety > 1 and not is_camera:
+            for row in rows:
+                row[place] = "*"
+    found = defaultdict(list)
+    for row, parts, stamp in zip(rows, group, stamps, strict=True):
+        found["".join(row) + parts[-1]].append((stamp.seconds, "".join(parts)))
+    return {pattern: sorted(series) for pattern, series in found.items()}
 
 
 def _split(group: list[list[str]]) -> dict[str, Series]:

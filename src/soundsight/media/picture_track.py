@@ -7,6 +7,7 @@ the loop filter, and skipping the frames just before a key frame.
 import bisect
 import itertools
 import math
+import struct
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
@@ -16,6 +17,8 @@ import av
 from soundsight.media.demuxer import Demuxer, TimedPacket
 from soundsight.media.display import Display
 from soundsight.media.errors import MAX_VIDEO_PIXELS, MediaError, check_pixels
+from soundsight.media.headers import Headers
+from soundsight.media.nal_units import CODECS, NalUnits
 from soundsight.media.track import Track
 from soundsight.media.types import Pixels
 
@@ -32,8 +35,6 @@ _FEWEST_FRAMES_PER_SAMPLE = 10
 _HIGHEST_RATE = 2.0  # frames per second; at higher rates, motion and exact timing matter
 _LONGEST_UNFILTERED = 300  # frames: errors add up until the next key frame
 _MAX_HELD_PACKETS = 600  # packets
-_IDR_UNITS = {"h264": lambda head: head & 31 == 5, "hevc": lambda head: head >> 1 & 63 in (19, 20)}
-_PLACE_OF_LENGTH_SIZE = {"h264": 4, "hevc": 21}  # in the codec's header
 
 
 class PictureTrack(Track[av.VideoFrame]):
@@ -45,15 +46,14 @@ class PictureTrack(Track[av.VideoFrame]):
         sparse: The frame rate and short side at which the video will be sampled, if shortcuts are allowed.
 
     Attributes:
-        display: Converts its frames to pixels. It is set by `begin`.
-        size: The width and height as displayed. It is set by `begin`.
+        size: The width and height of the first frame as displayed. It is set by `begin`.
+        crop: The pixels that the container hides at the top, bottom, left and right.
         frame_rate: Frames per second, or None if the file does not say.
         interval: The usual seconds between frames.
         is_needed: A caller may replace this function. It takes the times of a frame's two neighbours, and returns False
             if the frame may be skipped.
     """
 
-    display: Display
     size: tuple[int, int]
 
     def __init__(self, demuxer: Demuxer, index: int, sparse: tuple[float, int] | None = None):
@@ -65,6 +65,10 @@ class PictureTrack(Track[av.VideoFrame]):
         self.interval = self._own_interval = 1 / (self.frame_rate or _USUAL_FRAME_RATE)
         self.is_needed: Callable[[float, float], bool] = lambda before, after: True
         self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
+        self.crop = struct.unpack("<4I", stream.codec_context.coded_side_data.get("frame_cropping", bytes(16))[:16])
+        self._displays: dict[tuple[int, float], Display] = {}  # by rotation and coded pixel aspect
+        self._coded_sizes: set[tuple[int, int]] = set()
+        self._headers: Headers | None = None
         self._has_true_times = demuxer.has_timestamps and demuxer.format not in _DECODE_ORDER_FORMATS
         self._may_skip = False
         self._decoder_delay: float | None = None
@@ -78,8 +82,7 @@ class PictureTrack(Track[av.VideoFrame]):
         """Decode and return the first frame, and take the size and rotation from it. Returns None if there is none."""
         first = super().begin()
         if first is not None:
-            self.display = Display(self.path, first, self._pixel_aspect)
-            self.size = self.display.size_of(first)
+            self.size = self.size_of(first)
             # The two fields of an interlaced frame can be two packets, and must be decoded together.
             is_progressive = not first.interlaced_frame
             self._may_skip = is_progressive and self._has_true_times and self._codec.name in _SKIPPING_CODECS
@@ -106,13 +109,17 @@ class PictureTrack(Track[av.VideoFrame]):
         if self._takes_shortcuts and self._may_skip:
             self._tail_skipper = _TailSkipper(self._codec, lambda time: cell_of(self._on_clock(time)), cells, last_cell)
 
+    def display_of(self, frame: av.VideoFrame) -> Display:
+        """Return what converts `frame` to pixels."""
+        return frame.opaque if isinstance(frame.opaque, Display) else next(iter(self._displays.values()))
+
     def size_of(self, frame: av.VideoFrame) -> tuple[int, int]:
         """Return the width and height of `frame` as displayed."""
-        return self.display.size_of(frame)
+        return self.display_of(frame).size_of(frame)
 
     def pixels(self, frame: av.VideoFrame, size: tuple[int, int]) -> Pixels:
         """Return `frame` scaled to `size` (width, height), as RGB of shape (height, width, 3)."""
-        return self.display.pixels(frame, size)
+        return self.display_of(frame).pixels(frame, size)
 
     @property
     def end(self) -> float:
@@ -132,12 +139,19 @@ class PictureTrack(Track[av.VideoFrame]):
                 break
         return self.end
 
+    def _frames_from(self, start: float) -> Iterator[tuple[float, av.VideoFrame]]:
+        if len(self._coded_sizes) > 1:  # the decoder may have replaced the container's headers with a later part's
+            self._unread = None
+            self.demuxer.reopen()
+        return super()._frames_from(start)
+
     def _timed_frames(self, packets: Iterator[TimedPacket]) -> Iterator[tuple[float, av.VideoFrame]]:
         first = next(packets, None)
         if first is None:
             return
-        latest = -math.inf
-        for frame in self._decode(self._skip_unneeded(itertools.chain([first], packets))):
+        self._headers = self._headers or Headers(self.demuxer, self.index, first)
+        first, latest = self._headers.restore(first), -math.inf
+        for frame in self._framed(self._decode(self._skip_unneeded(itertools.chain([first], packets)))):
             stamp = frame.pts if self._has_true_times else frame.dts
             if stamp is None:
                 time = max(first.time, latest + self._own_interval)
@@ -151,6 +165,31 @@ class PictureTrack(Track[av.VideoFrame]):
             if time > latest:
                 latest, self._latest = time, max(self._latest, time)
                 yield time, frame
+
+    def _framed(self, frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+        """Crop each frame, and tag it with its `Display` if the rotation or pixel aspect has changed at a key frame."""
+        top, bottom, left, right = self.crop
+        changed = None
+        for number, frame in enumerate(frames):
+            if frame.key_frame or not number:
+                self._coded_sizes.add((frame.width, frame.height))
+                display = self._display_from(frame)
+                changed = None if display is next(iter(self._displays.values())) else display
+            if changed:
+                frame.opaque = changed
+            if any(self.crop) and top + bottom < frame.height and left + right < frame.width:
+                frame.crop_top, frame.crop_bottom, frame.crop_left, frame.crop_right = self.crop
+                frame.apply_cropping(unaligned=True)
+            yield frame
+
+    def _display_from(self, key_frame: av.VideoFrame) -> Display:
+        coded = float(self._codec.sample_aspect_ratio or 0)
+        if (key := (_rotation(key_frame), coded)) not in self._displays:
+            # The container's pixel aspect overrides the first part's. Broadcast formats state none of their own.
+            is_first = coded == next(iter(self._displays), key)[1]
+            aspect = self._pixel_aspect if is_first and not self.demuxer.is_broadcast else coded
+            self._displays[key] = Display(self.path, key_frame, aspect or 1)
+        return self._displays[key]
 
     def _marked(self, packets: Iterator[TimedPacket]) -> Iterator[_MarkedPacket]:
         for timed in packets:  # the first frame is decoded before anyone can allow moves
@@ -184,11 +223,18 @@ class PictureTrack(Track[av.VideoFrame]):
             yield packet
 
 
+def _rotation(frame: av.VideoFrame) -> int:
+    try:
+        return frame.rotation
+    except ValueError:  # a damaged matrix has no angle
+        return 0
+
+
 def _shortcuts_pay_off(stream: Any, frame_rate: float, short_side: int) -> bool:
     """Return whether the video is sampled sparsely enough, and scaled down far enough, for shortcuts."""
     codec = stream.codec_context
     is_sparse = frame_rate <= min(_HIGHEST_RATE, (stream.guessed_rate or 0) / _FEWEST_FRAMES_PER_SAMPLE)
-    return is_sparse and codec.name in _IDR_UNITS and min(codec.width, codec.height) >= _LEAST_SHRINKING * short_side
+    return is_sparse and codec.name in CODECS and min(codec.width, codec.height) >= _LEAST_SHRINKING * short_side
 
 
 def _can_skip_loop_filter(stream: Any) -> bool:
@@ -210,17 +256,14 @@ class _TailSkipper:
 
     def __init__(self, codec: Any, cell_of: Callable[[float], int], cells: range, last_cell: Callable[[], int]):
         self._cell_of, self._cells, self._last_cell = cell_of, cells, last_cell
-        self._is_idr_unit = _IDR_UNITS[codec.name]
-        # In MP4 and Matroska a length comes before each unit of a packet. Elsewhere a start code does.
-        header, place = codec.extradata or b"", _PLACE_OF_LENGTH_SIZE[codec.name]
-        self._length_size = (header[place] & 3) + 1 if len(header) > place and header[0] == 1 else 0
+        self._units = NalUnits(codec)
 
     def mark(self, packets: Iterator[TimedPacket]) -> Iterator[_MarkedPacket]:
         """Yield each packet with "yes", "no" or "maybe", to say whether its frame is needed."""
         held: _HeldPackets = deque()
         for timed in packets:
             cell = self._cell_of(timed.time)
-            if timed.packet.is_keyframe and self._is_idr(timed.packet):
+            if timed.packet.is_keyframe and self._units.is_idr(timed.packet):
                 yield from self._mark_tail(held, cell - 1, cell in self._cells)
                 held.clear()
             held.append((cell, timed))
@@ -239,14 +282,3 @@ class _TailSkipper:
             stop = max([serving, *(place for place, cell in shown if cell < last)])
         for place, (_, timed) in enumerate(held):
             yield timed, "no" if place > stop else "yes" if place == serving else "maybe"
-
-    def _is_idr(self, packet: av.Packet) -> bool:
-        """Return whether no later frame refers to one before this. The key frame flag alone does not promise that."""
-        data, at = bytes(packet), self._length_size
-        if not at:
-            return any(unit and self._is_idr_unit(unit[0]) for unit in data.split(b"\0\0\1")[1:])
-        while at < len(data):
-            if self._is_idr_unit(data[at]):
-                return True
-            at += int.from_bytes(data[at - self._length_size : at]) + self._length_size
-        return False

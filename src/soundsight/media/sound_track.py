@@ -6,7 +6,7 @@ Decoded samples are placed by their timestamps, so that gaps become silence and 
 import itertools
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ import numpy as np
 from soundsight.media.demuxer import Demuxer, TimedPacket
 from soundsight.media.errors import MediaError, check_sound
 from soundsight.media.mono import mix, resample, to_float
+from soundsight.media.muting import MuteDetector
 from soundsight.media.track import Track
 from soundsight.media.types import Samples, Sound
 
@@ -45,13 +46,15 @@ class SoundRun(NamedTuple):
 
 
 class SoundReader:
-    """The base class of `SoundTrack` and `ArraySound`. It mixes and resamples the runs that they supply."""
+    """The base class of sounds from files and arrays. It mixes and resamples the runs that they supply."""
 
     path: Path
     origin: float  # the sound's own time that is 0 on the clip's clock
     _channels = 0
     _channel: int | None = None
     _bias: Samples | None = None
+    _lossy_codec: str | None = None
+    _drops_muted = False
 
     def choose_channel(self, channel: int | None) -> None:
         """Read only `channel`, or mix all channels if it is None. Raises `MediaError` if it does not exist."""
@@ -60,11 +63,19 @@ class SoundReader:
             raise MediaError(self.path, f"it has no channel {channel}", remedy)
         self._channel = channel
 
+    def delay(self, seconds: float) -> None:
+        """Correct for a sound that is late by `seconds`."""
+        self.origin += seconds
+
     def remove_bias(self) -> None:
         """From now on, subtract each channel's DC offset if it is larger than the sound in the first seconds.
 
-        This happens before gaps are filled and before resampling, both of which would turn the offset into noise.
+        Sound that is muted from its start becomes zeros for as long as that lasts. This happens before gaps are filled
+        and before resampling, both of which would turn the offset into noise.
         """
+        self._drops_muted = True
+        if self._lossy_codec:  # it has already lost whatever lay far below the offset
+            return
         runs = itertools.islice(self._runs(-np.inf), _BIAS_SECONDS)
         beginning = [run.samples[:, ::_BIAS_STRIDE] for run in runs]
         if beginning:
@@ -92,14 +103,26 @@ class SoundReader:
         # Mixing and resampling go by whole seconds of the clip's clock, from one before the first that is wanted.
         # So they give the same samples wherever reading starts.
         first = max(0, second - 1)
-        runs = (self._unbiased(run) for run in self._runs(first) if run.start + run.samples.shape[1] > first * run.rate)
+        runs = (run for run in self._runs(first) if run.start + run.samples.shape[1] > first * run.rate)
+        if self._drops_muted:
+            runs = self._without_muted(runs)
         for (own_rate, _), alike in itertools.groupby(runs, lambda run: (run.rate, len(run.samples))):
             yield from _convert(alike, first, own_rate, rate)
 
-    def _unbiased(self, run: SoundRun) -> SoundRun:
-        if self._bias is None or len(self._bias) != len(run.samples) or not self._bias.any():
-            return run
-        return run._replace(samples=np.where(run.samples == 0, 0, run.samples - self._bias))  # a dropout stays silent
+    def _without_muted(self, runs: Iterator[SoundRun]) -> Iterator[SoundRun]:
+        """Yield zeros until the first sound, and from there on the runs less their bias."""
+        detector, bias, is_muted = MuteDetector(self._lossy_codec), self._bias, True
+        for run, following in itertools.pairwise(itertools.chain(runs, [None])):
+            assert run is not None
+            samples = run.samples
+            if is_muted := is_muted and detector.is_muted(
+                samples, run.rate, following.samples.shape[1] if following else 0
+            ):
+                bias = np.median(samples[:, ::_BIAS_STRIDE], axis=1, keepdims=True) if samples.any() else bias
+                samples = np.zeros_like(samples)
+            elif bias is not None and len(bias) == len(samples) and bias.any():
+                samples = np.where(samples == 0, 0, samples - bias)  # a dropout stays silent
+            yield run._replace(samples=samples)
 
 
 class SoundTrack(Track[av.AudioFrame], SoundReader):
@@ -108,14 +131,16 @@ class SoundTrack(Track[av.AudioFrame], SoundReader):
     def __init__(self, demuxer: Demuxer, index: int):
         super().__init__(demuxer, index)
         check_sound(demuxer.path, self._codec.channels, self._codec.sample_rate)
+        codec = self._codec.codec
+        # A-law and mu-law are lossy, but round each sample by itself.
+        self._lossy_codec = None if codec.lossless or codec.name.startswith("pcm_") else codec.canonical_name
         self._end = -math.inf
         self._first_end: float | None = None
 
     def remove_bias(self) -> None:
-        """Subtract the DC offset as the base class does, but only for lossless codecs."""
-        if self._codec.codec.lossless:  # other codecs have already lost whatever lay far below it
-            super().remove_bias()
-            self._failures = 0  # the beginning is read again
+        """Remove the DC offset and muted sound, as the base class does."""
+        super().remove_bias()
+        self._failures = 0  # the beginning is read again
 
     def begin(self) -> av.AudioFrame | None:
         """Decode and return the first frame, and take the channel count from it. Returns None if there is none."""
@@ -178,6 +203,58 @@ class SoundTrack(Track[av.AudioFrame], SoundReader):
             return time
         error = math.remainder(time - self._first_end, length)
         return time - error if abs(error) < _ROUNDING else time
+
+
+class MonoTracks(SoundReader):
+    """Several mono tracks of a file as the channels of one sound. Cameras record a track for each input."""
+
+    def __init__(self, tracks: Sequence[SoundTrack]):
+        self.path, self.tracks, self._channels = tracks[0].path, tracks, len(tracks)
+
+    def choose_channel(self, channel: int | None) -> None:
+        """Read only the track `channel`, or mix them all if it is None. Raises `MediaError` if it does not exist."""
+        super().choose_channel(channel)
+        self.tracks = self.tracks if channel is None else [self.tracks[channel]]
+
+    def delay(self, seconds: float) -> None:
+        """Correct for a sound that is late by `seconds`."""
+        for track in self.tracks:
+            track.delay(seconds)
+
+    def remove_bias(self) -> None:
+        """Remove the DC offset and muted sound from each track."""
+        for track in self.tracks:
+            track.remove_bias()
+
+    @property
+    def problem(self) -> str | None:
+        """A description of the damage found so far, or None."""
+        return next(filter(None, (track.problem for track in self.tracks)), None)
+
+    @property
+    def end(self) -> float:
+        """The time at which the sound read so far ends."""
+        return max(track.end for track in self.tracks)
+
+    def find_end(self) -> float:
+        """Return `end` for the whole file."""
+        return max(track.find_end() for track in self.tracks)
+
+    def _pieces(self, second: int, rate: int) -> Iterator[Sound]:
+        position = max(0, second - 1) * rate
+
+        def seconds_of(track: SoundTrack) -> Iterator[Samples]:
+            runs = (SoundRun(block.start, rate, block.samples[None]) for block in track.blocks(position, rate))
+            return _whole_seconds(runs, position, 1, rate)
+
+        def stacked(parts: tuple[Samples, ...]) -> Samples:
+            length = max(part.shape[1] for part in parts)
+            return np.concatenate([np.pad(part, ((0, 0), (0, length - part.shape[1]))) for part in parts])
+
+        together = itertools.zip_longest(*map(seconds_of, self.tracks), fillvalue=np.zeros((1, 0), np.float32))
+        for samples in mix(map(stacked, together), rate):
+            yield Sound(position, samples)
+            position += len(samples)
 
 
 class ArraySound(SoundReader):

@@ -93,6 +93,7 @@ class Source:
         find_sidecar: Whether a video without sound uses a sound file of the same name beside it.
         fps: The frame rate of images, or a rate that overrides a video's own.
         arrays: Frames or samples that were passed in from Python.
+        track: The sound track to read, counted from 0 among those of its file. None chooses one that has sound.
     """
 
     path: Path
@@ -102,10 +103,13 @@ class Source:
     find_sidecar: bool = True
     fps: float | None = None
     arrays: Arrays | None = None
+    track: int | None = None
 
     def __post_init__(self) -> None:
         if self.channel is not None and self.channel < 0:
             raise SoundsightError(f"{self.path}: there is no channel {self.channel}. Channels are counted from 0.")
+        if self.track is not None and self.track < 0:
+            raise SoundsightError(f"{self.path}: there is no sound track {self.track}. Tracks are counted from 0.")
         if not math.isfinite(self.offset):
             raise SoundsightError(f"{self.path}: the offset is {self.offset}. Give a number of seconds.")
         if self.fps is not None and not (isinstance(self.fps, Real) and MIN_FRAME_RATE <= self.fps <= MAX_FRAME_RATE):

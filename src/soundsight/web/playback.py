@@ -55,7 +55,8 @@ def playable_media_type(video: Video) -> str | None:
         container = recording.picture.demuxer.container
         streams = [*container.streams.video, *container.streams.audio]
         # Of several tracks a browser may choose another, and without a duration it cannot seek.
-        is_plain = len(streams) == len(recording.tracks) and container.duration
+        # Browsers differ on whether they apply a container's crop.
+        is_plain = len(streams) == len(recording.tracks) and container.duration and not any(recording.picture.crop)
         return media_type if is_plain and all(_is_playable(stream, _CODECS[media_type]) for stream in streams) else None
 
 
