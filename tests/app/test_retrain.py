@@ -124,6 +124,18 @@ def test_a_kept_model_needs_neither_training_nor_the_recipes_trunks(run, tmp_pat
     assert len(run().index.videos) == 4
 
 
+def test_a_model_that_has_not_learned_is_kept_until_the_footage_has_grown(run, tmp_path, monkeypatch, capsys):
+    embedded, add, card = [], embedding.Embedder.add, read_card(tmp_path / "out/model")
+    monkeypatch.setattr(embedding.Embedder, "add", lambda *given: embedded.append(given[1].name) or add(*given))
+    (tmp_path / "footage/a.mp4").rename(tmp_path / "footage/z.mp4")
+    write_video(tmp_path / "footage/d.mp4", 1)
+    assert (run().model.card, embedded) == (card, ["d.mp4"])
+    assert "kept until the footage has grown by over half; --retrain" in capsys.readouterr().err
+    write_video(tmp_path / "footage/e.mp4", 1, 0.7)
+    assert run().model.card.training.footage_seconds == pytest.approx(5, abs=0.2)
+    assert "grown by over half since" in capsys.readouterr().err
+
+
 def test_unfinished_training_resumes_with_other_minutes(first, tmp_path):
     videos = soundsight.Store(first / "out").videos
     for minutes in (5, 1, 20):

@@ -15,7 +15,7 @@ from soundsight.app.scenes import KINDS, SAMPLE_RATE, voice
 from soundsight.data.catalogue import Catalogue
 from soundsight.data.prepare import prepare_store
 from soundsight.data.recording import Sampling
-from soundsight.search import shards
+from soundsight.search import embedding, shards
 from soundsight.search.embedding import Embedder, embed
 
 QUERY = {"sound": voice(KINDS[0], np.random.default_rng(99), 1), "sample_rate": SAMPLE_RATE, "k": 100}
@@ -89,6 +89,44 @@ def test_the_format(store, scene_model, tmp_path):
     row = b"".join(tensors[f"sounds.{field}"][5].numpy().tobytes() for field in ("times", "embeddings", "features"))
     assert int(tensors["sounds.checksums"][5]) % 2**32 == zlib.crc32(row)
     assert file.stem.endswith(f"-{zlib.crc32(file.read_bytes()):08x}")
+
+
+@pytest.mark.parametrize("through_store", [False, True])
+def test_renamed_files_keep_their_rows(store, scene_model, tmp_path, embedded, through_store):
+    def update():
+        root, out = tmp_path / "footage", tmp_path / "store"
+        source = soundsight.prepare(root, out, recipe="scratch", workers=1) if through_store else root
+        return vectors_in(soundsight.index(source, scene_model, tmp_path / "index", workers=1).folder)
+
+    day = shutil.copytree(store.root, tmp_path / "footage/day")
+    before = update()
+    for old, new in (("a", "x"), ("b", "a"), ("x", "b")):
+        (day / f"{old}.mp4").rename(day / f"{new}.mp4")
+    day.rename(day.with_name("new"))
+    expected = {f"new/{new}.mp4": before[f"day/{old}.mp4"] for old, new in zip("abcd", "bacd", strict=True)}
+    torch.testing.assert_close(update(), expected, rtol=0, atol=0)
+    assert len(embedded) == 4
+
+
+def test_embedding_that_is_stopped_inside_a_video_carries_on(scene_model, film, tmp_path, monkeypatch):
+    video, cut, pieces = film(tmp_path / "footage/long.mp4", KINDS[:4], quiet=[1]), embedding.cut_recording, []
+    whole = vectors_in(soundsight.index(video, scene_model, tmp_path / "whole", workers=1).folder)
+
+    def stop_once(inputs, recording, times, *rest):
+        pieces.append(times[0])
+        if len(pieces) == 3:
+            raise KeyboardInterrupt
+        return cut(inputs, recording, times, *rest)
+
+    monkeypatch.setattr(embedding, "_MOMENTS_PER_PIECE", 3)
+    monkeypatch.setattr(embedding, "cut_recording", stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        soundsight.index(video, scene_model, tmp_path / "index", workers=1)
+    assert soundsight.open_index(tmp_path / "index").unfinished == 1
+    soundsight.index(video, scene_model, tmp_path / "index", workers=1)
+    assert pieces == [0.5, 3.5, 6.5, 6.5, 9.5]
+    torch.testing.assert_close(vectors_in(tmp_path / "index"), whole, rtol=0, atol=0.02)
+    assert {path.name for path in tmp_path.glob("index/*/")} == {"model", shards.SHARDS}
 
 
 def test_the_index_follows_its_footage(store, scene_model, film, tmp_path, embedded):

@@ -1,4 +1,7 @@
+import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +10,7 @@ import torch
 
 import soundsight
 from soundsight import SoundsightError
+from soundsight.data.catalogue import Catalogue
 from soundsight.models.tasks import SceneTask
 
 
@@ -69,6 +73,25 @@ def test_an_index_is_stale_only_after_a_change(solos, tmp_path):
     assert not index.is_stale
     index.videos[0].path.unlink()
     assert not soundsight.index(footage, solos.model, index.folder).is_stale
+    assert index.is_stale
+
+
+def test_asking_whether_an_index_is_stale_or_copying_it_keeps_locks(solos, tmp_path):
+    write = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('BEGIN EXCLUSIVE')"
+    catalogue = Catalogue(solos.folder, "index")
+    with catalogue.transaction() as database:
+        database.execute("SELECT count(*) FROM videos").fetchall()
+        assert not solos.is_stale
+        catalogue.copy_to(tmp_path)
+        other = subprocess.run([sys.executable, "-c", write, catalogue.path], capture_output=True, check=False)
+    assert b"database is locked" in other.stderr
+
+
+def test_a_write_within_one_tick_of_the_clock_makes_an_index_stale(solos, tmp_path):
+    index = soundsight.open_index(shutil.copytree(solos.folder, tmp_path / "index"))
+    status = (catalogue := Catalogue(index.folder, "index")).path.stat()
+    catalogue.remove([index.videos[0].name])
+    os.utime(catalogue.path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert index.is_stale
 
 

@@ -33,7 +33,7 @@ from soundsight.search.build import needs_rebuilding
 from soundsight.search.embedding import index_bytes_per_second
 from soundsight.search.index import REBUILDING, current_folder
 from soundsight.training.cache import MIN_FREE_DISK, extract
-from soundsight.training.job import make_request
+from soundsight.training.job import has_outgrown, make_request
 from soundsight.training.recipe import Recipe, load_recipe
 from soundsight.training.recipe_files import read_sampling
 from soundsight.training.trainer import stored_weights
@@ -106,15 +106,16 @@ class DiskBudget:
 
         Raises `SoundsightError` if the disk is too small even for a sample.
         """
-        card = self._card_to_keep()
-        stored, trains = _fingerprints(self.folder / "store", "store"), card is None
+        return self._fit(found, self._card_to_keep())
+
+    def _fit(self, found: Footage, card: Card | None) -> Footage:
+        """Do the work of `fit`. `card` is that of the model that is kept, or None if one will be trained."""
+        stored, trains = _fingerprints(self.folder / "store", "store", found), card is None
         catalogue = Catalogue(self.folder / "store", "store")
         sampled = catalogue.videos() if stored and catalogue.sample else []
         kept_sample = self._sample_to_keep(found, catalogue, sampled, trains)
         to_store = [] if kept_sample else _new_or_changed(found.entries, stored)
-        if card and card.training.verdict != "learned":  # it is trained again if the store changes
-            trains = stored != {entry.name: entry.fingerprint for entry in (kept_sample or found).entries}
-        to_index = _new_or_changed(found.entries, self._indexed_by(card) if card and not trains else {})
+        to_index = _new_or_changed(found.entries, self._indexed_by(card, found) if card else {})
         if not (to_store or to_index or trains):
             return kept_sample or found
 
@@ -122,6 +123,10 @@ class DiskBudget:
         with decoding_pool(self.workers, len(new)) as pool:
             cost = estimate(pool, new, read_sampling(self.recipe))
             length = _estimate_for(cost, new, to_store).duration
+            if card and card.training.verdict != "learned" and not kept_sample:
+                held = catalogue.videos() if stored else []
+                if has_outgrown(card.training, length + sum(row.duration for row in held if row.trainable)):
+                    return self._fit(found, None)
             indexing = _estimate_for(cost, new, to_index)
             temporary_bytes = indexing.size * peak_disk_share(to_index, pool.workers)
             # Videos that are stored whole are kept. That costs nothing, and their files may be unreachable one day.
@@ -197,7 +202,7 @@ class DiskBudget:
         if drawn is None or self.retrain or (trains and drawn["minutes"] != self.minutes):
             return None
         pieces = sample.earlier_pieces(rows, found.entries)
-        if not pieces and not compare(rows, survey_of(found), catalogue.mounts).out_of_reach:
+        if not pieces and not compare(rows, catalogue.root, survey_of(found), catalogue.mounts).out_of_reach:
             return None
         note("Keeping the sample that training has. --retrain draws it again from all the footage.")
         return _as_sample(found, pieces, drawn)
@@ -211,16 +216,21 @@ class DiskBudget:
         is_kept = card.training.verdict == "learned" or not request.differences(card.training.settings["request"])
         return card if is_kept else None
 
-    def _indexed_by(self, card: Card) -> dict[str, str]:
+    def _indexed_by(self, card: Card, found: Footage) -> dict[str, str]:
         """Return the fingerprints of the files that the model of `card` has indexed."""
         for index in (current_folder(self.folder / "index"), self.folder / "index" / REBUILDING):
             if not needs_rebuilding(index, card.fingerprint):
-                return _fingerprints(index, "index")
+                return _fingerprints(index, "index", found)
         return {}
 
 
-def _fingerprints(folder: Path, kind: folders.Kind) -> dict[str, str]:
-    return Catalogue(folder, kind).column("fingerprint") if folders.has_header(folder, kind) else {}
+def _fingerprints(folder: Path, kind: folders.Kind, found: Footage) -> dict[str, str]:
+    """Return the fingerprint of each file in a store or an index, by the name that it has in `found`."""
+    if not folders.has_header(folder, kind):
+        return {}
+    videos = (catalogue := Catalogue(folder, kind)).videos()
+    moved = compare(videos, catalogue.root, survey_of(found), catalogue.mounts).moved
+    return {thing.name: thing.fingerprint for thing in (*videos, *(entry for _, entry in moved))}
 
 
 def _new_or_changed(entries: list[Entry], fingerprints: dict[str, str]) -> list[Entry]:

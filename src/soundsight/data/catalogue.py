@@ -16,6 +16,7 @@ from soundsight import folders
 from soundsight.data.changes import Changes, Survey, compare, loss_error, survey_of, why_too_much_is_lost
 from soundsight.data.entry import Entry, relative_name
 from soundsight.data.footage import Footage, Sample
+from soundsight.data.moves import moved_row
 from soundsight.data.sample import Thing
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
@@ -29,6 +30,7 @@ _TABLES = """
 CREATE TABLE videos (name BLOB PRIMARY KEY, fields TEXT NOT NULL, location TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 """
+_COUNT_REVISION = "INSERT INTO facts VALUES ('revision', 1) ON CONFLICT (key) DO UPDATE SET value = value + 1"
 _SET_STAMPS = "UPDATE videos SET fields = json_set(fields, '$.stamps', ?, '$.content', ?) WHERE name = ?"
 
 
@@ -37,6 +39,8 @@ class Catalogue:
 
     It keeps no connection open, so it can be pickled and used from any thread. Each write is one transaction. One
     process may write, under `folders.claim`, while others read. Database failures raise `SoundsightError`.
+
+    Only SQLite may open the file. On POSIX, closing any other descriptor of it cancels all the process's locks on it.
     """
 
     def __init__(self, folder: Path, kind: folders.Kind) -> None:
@@ -79,6 +83,19 @@ class Catalogue:
     def mounts(self) -> set[str]:
         """The names of the footage's folders that are mount points, including those now unplugged."""
         return set(self._fact("mounts") or ())
+
+    @property
+    def revision(self) -> int:
+        """The number of transactions that have written to the catalogue."""
+        with self.transaction() as database:
+            return read_fact(database, "revision") or 0
+
+    def copy_to(self, folder: Path) -> None:
+        """Put a copy in place of the catalogue in `folder`."""
+        target = folder / FILE_NAME
+        with folders.atomic(target) as new, self.transaction() as database, closing(sqlite3.connect(new)) as copy:
+            copy.execute("PRAGMA journal_mode = OFF")
+            database.backup(copy)
 
     def rows(self) -> list[tuple[Video, Any]]:
         """Return every video with its location (see `put`), sorted by name and read in one transaction."""
@@ -123,14 +140,15 @@ class Catalogue:
         `videos` and `mounts` stand in for the catalogue's own, if they are given.
         """
         videos = self.videos() if videos is None else videos
-        self._refuse_large_loss(videos, survey, compare(videos, survey, self.mounts if mounts is None else mounts))
+        changes = compare(videos, self.root, survey, self.mounts if mounts is None else mounts)
+        self._refuse_large_loss(videos, survey, changes)
 
     def _refuse_large_loss(self, videos: list[Video], survey: Survey[Thing], changes: Changes[Thing]) -> None:
         if why := why_too_much_is_lost(videos, self.origin, self.root, survey, changes):
             raise loss_error(self.path.parent, why)
 
     def follow(self, survey: Survey[Thing], allow_drop: bool = False) -> Changes[Thing]:
-        """Compare the catalogue with the footage, and delete the rows of files that are gone or have changed.
+        """Delete the rows of files that are gone or have changed, and rename those of files that have moved.
 
         Returns:
             The differences. The caller then reads each of their `pending` items and calls `put`.
@@ -141,13 +159,13 @@ class Catalogue:
         videos = self.videos()
         if not survey.everything:
             raise SoundsightError(f"There is no footage in {survey.origin}, so {self.path.parent} is left as it is.")
-        changes = compare(videos, survey, self.mounts)
+        changes = compare(videos, self.root, survey, self.mounts)
         if not allow_drop:
             self._refuse_large_loss(videos, survey, changes)
         # Rows of format version 1 gain what later ones have.
         bare = {video.name for video in videos if video.readable and not video.stamps}
         gained = [(own.stamps, own.content, key_of(own.name)) for own in changes.unchanged if own.name in bare]
-        expected = len(changes.pending) + len(changes.unchanged) + len(changes.out_of_reach)
+        expected = len(changes.pending) + len(changes.unchanged) + len(changes.out_of_reach) + len(changes.moved)
         facts = {
             "empty": sorted(survey.empty),
             "mounts": sorted(survey.unplugged(self.mounts).union(survey.mounts)),
@@ -156,6 +174,7 @@ class Catalogue:
         }
         with self.transaction(write=True) as database:
             _delete(database, [row.name for row in changes.gone] + [thing.name for thing in changes.changed])
+            _move(database, [(row.name, moved_row(row, thing)) for row, thing in changes.moved], survey.root)
             database.executemany(_SET_STAMPS, gained)
             _write_facts(database, survey.origin, survey.root, expected, **facts)
         return changes
@@ -179,6 +198,8 @@ class Catalogue:
         with self.errors(), closing(connect()) as database, database:
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield database
+            if database.total_changes:
+                database.execute(_COUNT_REVISION)
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -207,6 +228,17 @@ def _write_facts(database: sqlite3.Connection, origin: Path, root: Path, expecte
 
 def _delete(database: sqlite3.Connection, names: Iterable[str]) -> None:
     database.executemany("DELETE FROM videos WHERE name = ?", [[key_of(name)] for name in names])
+
+
+def _move(database: sqlite3.Connection, moves: list[tuple[str, Video]], root: Path) -> None:
+    """Give each video the location of the row that has its old name, and delete that row."""
+    select = "SELECT location FROM videos WHERE name = ?"
+    rows = [
+        (key_of(video.name), _encode(video, root), *database.execute(select, [key_of(old_name)]).fetchone())
+        for old_name, video in moves
+    ]
+    _delete(database, (old_name for old_name, _ in moves))
+    database.executemany("INSERT INTO videos VALUES (?, ?, ?)", rows)
 
 
 def key_of(name: str) -> bytes:

@@ -1,4 +1,4 @@
-"""Compares a catalogue with its footage, to find the files that are new, changed, gone or on an unplugged drive.
+"""Compares a catalogue with its footage, to find the files that are new, changed, moved, gone or out of reach.
 
 It also decides when an update would lose so much that the user must allow it.
 """
@@ -6,7 +6,7 @@ It also decides when an update would lose so much that the user must allow it.
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Generic
@@ -14,6 +14,7 @@ from typing import Generic
 from soundsight.data.derived import FOLDER_REASONS
 from soundsight.data.entry import Entry, is_array_episode, relative_name, source_exists
 from soundsight.data.footage import Footage, Sample
+from soundsight.data.moves import find_moves
 from soundsight.data.sample import Thing, by_fingerprint, whole_name
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
@@ -77,7 +78,8 @@ class Changes(Generic[Thing]):
         gone: Rows whose files no longer exist.
         out_of_reach: Rows that are kept because their files cannot be checked now.
         away: The number of those rows on each missing drive, keyed by a message that names the drive.
-        passed_over: The names of those `gone` rows that lie in a bin or the like, which earlier releases read.
+        passed_over: The names of the rows that lie in a bin or the like, which earlier releases read.
+        moved: Rows whose files have been renamed or moved, each with its new item. They are in no other list.
     """
 
     new: list[Thing]
@@ -87,6 +89,7 @@ class Changes(Generic[Thing]):
     out_of_reach: list[Video]
     away: Counter[str] = field(default_factory=Counter)
     passed_over: set[str] = field(default_factory=set)
+    moved: list[tuple[Video, Thing]] = field(default_factory=list)
 
     @property
     def pending(self) -> list[Thing]:
@@ -94,11 +97,14 @@ class Changes(Generic[Thing]):
         return sorted(self.new + self.changed, key=lambda thing: thing.name)
 
     def announce(self, folder: Path, was_idle: bool = True) -> None:
-        """Tell the user which files were dropped or kept. `was_idle` means that nothing else was written."""
-        if missing := len(self.gone) - len(self.passed_over):
+        """Tell the user which files were moved, dropped or kept. `was_idle` means that nothing else was written."""
+        if self.moved:
+            note(f"Followed {count(len(self.moved), 'file')} to another name or folder, without reading again.")
+        passed_over = sum(row.name in self.passed_over for row in self.gone)
+        if missing := len(self.gone) - passed_over:
             note(f"Dropped {count(missing, 'file')} no longer in the footage.")
-        if self.passed_over:
-            note(f"Dropped {count(len(self.passed_over), 'file')} in recycle bins, snapshots or caches.")
+        if passed_over:
+            note(f"Dropped {count(passed_over, 'file')} in recycle bins, snapshots or caches.")
         named = self.away.most_common(_MOST_FOLDERS_NAMED)
         for drive, files in named:
             note(f"Kept {count(files, 'file')}: {drive} and repeat the command.")
@@ -108,10 +114,11 @@ class Changes(Generic[Thing]):
             note(f"{folder} is up to date.")
 
 
-def compare(videos: list[Video], survey: Survey[Thing], earlier_mounts: Iterable[str]) -> Changes[Thing]:
-    """Sort the catalogue's `videos` and the survey's items into new, changed, unchanged, gone and out of reach.
+def compare(videos: list[Video], root: Path, survey: Survey[Thing], earlier_mounts: Iterable[str]) -> Changes[Thing]:
+    """Sort the catalogue's `videos` and the survey's items into the lists of `Changes`.
 
-    `earlier_mounts` names the mount points that the catalogue knew. Their rows are kept while they are unplugged.
+    `root` is the catalogue's, and `earlier_mounts` names the mount points that it knew. Their rows are kept while they
+    are unplugged.
     """
     away = dict.fromkeys(survey.empty, _EMPTY) | dict.fromkeys(survey.unplugged(earlier_mounts), _UNPLUGGED)
     known = {video.name: video for video in videos}
@@ -140,7 +147,27 @@ def compare(videos: list[Video], survey: Survey[Thing], earlier_mounts: Iterable
             changes.away[f"{survey.root / drive} {away[drive]}"] += 1
         is_kept = drive or unreachable.intersection([whole_name(name), *parents])
         (changes.out_of_reach if is_kept else changes.gone).append(row)
-    return changes
+    return _with_moves(changes, videos, root)
+
+
+def _with_moves(changes: Changes[Thing], videos: list[Video], root: Path) -> Changes[Thing]:
+    """Take the files that have only moved out of the other lists. One may have taken another's name."""
+    changed = {thing.name for thing in changes.changed}
+    outdated = [*changes.gone, *(row for row in videos if row.name in changed)]
+    if not (moved := outdated and find_moves(outdated, changes.pending, videos, root)):
+        return changes
+    old_names, new_names = {row.name for row, _ in moved}, {thing.name for _, thing in moved}
+    pending, changed = (
+        [thing for thing in changes.pending if thing.name not in new_names],
+        changed - new_names - old_names,
+    )
+    return replace(
+        changes,
+        new=[thing for thing in pending if thing.name not in changed],
+        changed=[thing for thing in pending if thing.name in changed],
+        gone=[row for row in outdated if row.name not in old_names and row.name not in changed],
+        moved=moved,
+    )
 
 
 def why_too_much_is_lost(
@@ -152,6 +179,7 @@ def why_too_much_is_lost(
     """
     readable = [video for video in videos if video.readable and video.name not in changes.passed_over]
     names = {row.name for row in changes.gone} | {thing.name for thing in changes.changed}
+    names |= {row.name for row, _ in changes.moved}  # they are also what a subfolder or the parent would give
     if survey.origin != old_origin and 2 * len(changes.out_of_reach) > len(readable):
         names |= {row.name for row in changes.out_of_reach}  # nothing shows that they belong under the new path
     if not (dropped := [video for video in readable if video.name in names]):

@@ -45,6 +45,7 @@ def decode_in_pool(
     folder: Path,
     advance: Callable[[float], None] = lambda size: None,
     byte_rate: float = 0.0,
+    resumable: bool = False,
 ) -> Iterator[Decoded]:
     """Decode entries into recording files, staying at most two recordings per worker ahead of the caller.
 
@@ -55,6 +56,7 @@ def decode_in_pool(
         folder: Where to write the recordings.
         advance: Is called with the number of bytes of footage just read.
         byte_rate: The usual bytes per second of footage, used to estimate progress within a file.
+        resumable: Whether long videos keep checkpoints in `folder`. The caller must call `discard_checkpoints`.
 
     Yields:
         Each entry's catalogue row as it finishes, with the path of its recording, or None if it was not read.
@@ -64,7 +66,7 @@ def decode_in_pool(
             yield Video.unread(entry, "ignored", entry.ignored), None
         elif entry.unreachable:
             yield Video.unread(entry, "skipped", entry.unreachable, retry=True), None
-    task = partial(decode_entry, sampling=sampling, folder=folder.absolute(), byte_rate=byte_rate)
+    task = partial(decode_entry, sampling=sampling, folder=folder.absolute(), byte_rate=byte_rate, resumable=resumable)
     to_open = (entry for entry in entries if entry.needs_opening)
     for entry, video in pool.map(task, to_open, lambda entry, share: advance(entry.size * share)):
         path = recording_path(entry, folder)
@@ -76,7 +78,9 @@ def decode_in_pool(
         yield video, path if video.readable else None
 
 
-def decode_entry(entry: Entry, report: Report, sampling: Sampling, folder: Path, byte_rate: float = 0.0) -> Video:
+def decode_entry(
+    entry: Entry, report: Report, sampling: Sampling, folder: Path, byte_rate: float = 0.0, resumable: bool = False
+) -> Video:
     """Decode one entry into a recording in `folder`, and return its catalogue row.
 
     A failure to read is reported in the row. An error is raised only if `folder` cannot be written.
@@ -91,7 +95,9 @@ def decode_entry(entry: Entry, report: Report, sampling: Sampling, folder: Path,
             return Video.unread(entry, "ignored", f"{PROXY} of {original.name}")
         path, share_per_second = recording_path(entry, folder), byte_rate / max(entry.size, 1)
         with write_errors(folder):
-            video = write_recording(entry, sampling, path, lambda seconds: report(seconds * share_per_second))
+            video = write_recording(
+                entry, sampling, path, lambda seconds: report(seconds * share_per_second), resumable
+            )
         return replace(video, retry=video.status == "partial" and _is_out_of_reach(entry.source))
     except MediaError as error:
         return Video.unread(entry, "skipped", error.reason, retry=_is_out_of_reach(entry.source))
@@ -109,7 +115,7 @@ def write_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in DISK_FULL and Path(error.filename or "").parent != folder:
+        if error.errno not in DISK_FULL and folder not in Path(error.filename or "").parents:
             raise
         raise _WriteError(cannot_write(folder, error)) from None
 

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,6 +40,14 @@ def read_manifest(path: Path) -> list[Entry]:
     return entries
 
 
+def fingerprint_with(entry: Entry, audio: Path) -> str | None:
+    """Return the fingerprint that a row would have if its sound file were at `audio`, or None if a file is missing."""
+    with suppress(OSError, MediaError):
+        stamps = [stamp for path in (entry.path, entry.source.audio) if path for stamp in _stamps(path)]
+        return digest(stamps, _choices(entry, audio), entry.group)
+    return None
+
+
 def _identity(entry: Entry, sidecars: Sidecars) -> Hashable:
     """Return a key that is equal for two rows that describe the same recording, even through links."""
     source = entry.source
@@ -64,16 +73,6 @@ def _parse(row: Row, root: Path, sidecars: Sidecars) -> tuple[Entry, str]:
         raise row.error("start", f"{start:g} is negative. Give seconds from the first picture.")
     if end is not None and end <= start:
         raise row.error("end", f"{end:g} is not after the start, {start:g}. Give the time at which the cut ends.")
-    given = {
-        "audio": audio and audio.as_posix(),
-        "track": track,
-        "channel": channel,
-        "offset": offset or None,
-        "start": start or None,
-        "end": end,
-        "fps": fps,
-    }
-    choices = "&".join(f"{column}={value}" for column, value in given.items() if value is not None)
 
     sidecar = None if audio else sidecars.of(root / video)
     source = Source(
@@ -81,6 +80,7 @@ def _parse(row: Row, root: Path, sidecars: Sidecars) -> tuple[Entry, str]:
     )
     sound_file = source.audio or sidecar
     entry = Entry(video.as_posix(), source, start=start, end=end, group=row.text("group"))
+    choices = _choices(entry, audio)
     try:
         pictures = _stamps(root / video)
         stamps = pictures + (_stamps(sound_file) if sound_file else [])
@@ -92,6 +92,20 @@ def _parse(row: Row, root: Path, sidecars: Sidecars) -> tuple[Entry, str]:
         raise row.error("fps", f"{video} holds numbered images. Give their frame rate, such as 30.")
     size = sum(stamp[0] for stamp in pictures)
     return replace(entry, fingerprint=digest(stamps, choices, entry.group), size=size), choices
+
+
+def _choices(entry: Entry, audio: Path | None) -> str:
+    source = entry.source
+    given = {
+        "audio": audio and audio.as_posix(),
+        "track": source.track,
+        "channel": source.channel,
+        "offset": source.offset or None,
+        "start": entry.start or None,
+        "end": entry.end,
+        "fps": source.fps,
+    }
+    return "&".join(f"{column}={value}" for column, value in given.items() if value is not None)
 
 
 def _stamps(path: Path) -> list[tuple[int, ...]]:

@@ -1,6 +1,7 @@
 """Creates a store from footage, or brings an existing store up to date."""
 
 import os
+import secrets
 import time
 from collections.abc import Callable, Iterator, Sized
 from dataclasses import replace
@@ -10,6 +11,7 @@ from pathlib import Path
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue
 from soundsight.data.changes import Survey, loss_error
+from soundsight.data.checkpoints import discard_checkpoints, sweep_checkpoints
 from soundsight.data.cluster import Cluster, Task, connect, entries_of
 from soundsight.data.decoding import Decoded, decode_in_pool, decoding_pool, recording_path, write_errors
 from soundsight.data.entry import ROOT, Entry, Episodes, episode_entries
@@ -67,6 +69,8 @@ def prepare_store(
         if changes.gone or changes.changed or not is_idle:
             _reconcile(folder, catalogue)
         changes.announce(folder, is_idle)
+        sweep_checkpoints(folder / RECORDINGS, changes.pending)
+        _make_way(changes.pending, folder, catalogue)
         if changes.pending and cluster:
             _decode_on_cluster(cluster, changes.pending, sampling, folder, catalogue)
             _reconcile(folder, catalogue)  # lost workers can leave files behind
@@ -149,12 +153,27 @@ def _reconcile(folder: Path, catalogue: Catalogue) -> None:
     catalogue.remove(name for file, name in names.items() if file not in files)
 
 
+def _make_way(pending: list[Entry], folder: Path, catalogue: Catalogue) -> None:
+    """Rename any recording that one of `pending` would overwrite.
+
+    A renamed video keeps its recording's path, which another file with its old name, size and date would be given too.
+    """
+    paths = {recording_path(entry, Path(RECORDINGS)).as_posix() for entry in pending}
+    if paths and not paths.isdisjoint(catalogue.column("location").values()):
+        for video, location in catalogue.rows():
+            if location in paths:
+                folders.replace(folder / location, folder / (free := f"{RECORDINGS}/{secrets.token_hex(12)}.arrow"))
+                catalogue.put([(video, free)])
+
+
 def _decode(entries: list[Entry], sampling: Sampling, folder: Path, catalogue: Catalogue, workers: int | None) -> None:
     with decoding_pool(workers, len(entries)) as pool:
         cost, size = estimate(pool, entries, sampling), sum(entry.size for entry in entries)
         announce("Reading", len(entries), cost, folder)
         byte_rate = size / cost.duration if cost.duration else 0.0
-        decode = partial(decode_in_pool, pool, entries, sampling, folder / RECORDINGS, byte_rate=byte_rate)
+        decode = partial(
+            decode_in_pool, pool, entries, sampling, folder / RECORDINGS, byte_rate=byte_rate, resumable=True
+        )
         _save_rows(decode, size, catalogue)
 
 
@@ -168,7 +187,7 @@ def _decode_on_cluster(
 
 
 def _decode_batch(sampling: Sampling, recordings: Path, pool: WorkerPool, tasks: list[Task]) -> list[Decoded]:
-    return list(decode_in_pool(pool, entries_of(tasks), sampling, recordings))
+    return list(decode_in_pool(pool, entries_of(tasks), sampling, recordings, resumable=True))
 
 
 def _save_rows(decode: Callable[[Advance], Iterator[Decoded]], size: int, catalogue: Catalogue) -> None:
@@ -176,12 +195,16 @@ def _save_rows(decode: Callable[[Advance], Iterator[Decoded]], size: int, catalo
     rows: list[tuple[Video, str | None]] = []
     due = 0.0
 
+    def save(ready: list[tuple[Video, str | None]]) -> None:
+        catalogue.put(ready)
+        discard_checkpoints(catalogue.path.parent / RECORDINGS, (video for video, _ in ready))
+
     def on_progress(amount: float) -> None:
         nonlocal rows, due
         advance(amount)
         if rows and time.monotonic() >= due:
             ready, rows = rows, []
-            catalogue.put(ready)
+            save(ready)
             due = time.monotonic() + _SECONDS_BETWEEN_COMMITS
 
     with track("Reading", size) as advance:
@@ -189,4 +212,4 @@ def _save_rows(decode: Callable[[Advance], Iterator[Decoded]], size: int, catalo
             for video, path in decode(on_progress):
                 rows.append((video, f"{RECORDINGS}/{path.name}" if path else None))
         finally:
-            catalogue.put(rows)
+            save(rows)

@@ -17,6 +17,7 @@ from PIL.Image import DecompressionBombError
 from pydantic import BaseModel, ConfigDict, Field
 
 from soundsight import folders
+from soundsight.data.checkpoints import Checkpoints
 from soundsight.data.entry import Entry
 from soundsight.data.video import Video
 from soundsight.media import Decoder, Frame, MediaError, Sound, Source, decode_jpeg, encode_jpeg, to_mono
@@ -27,6 +28,7 @@ _SCHEMA = pa.schema([("time", pa.float64()), ("gain", pa.float32()), ("rms", pa.
 _PCM = np.dtype("<i2")
 _BYTES_PER_BATCH = 8_000_000
 _ROWS_PER_BATCH = 4096
+_RUN_UP = 4  # seconds, and as many frames, that are decoded again after a checkpoint, so that the same ones are chosen
 _SILENCE = 2.0**-24  # half the smallest step of 24-bit sound; lossy codecs give zeros back as far less than this
 _LOUD_PERCENTILE = 95
 _FAR_QUIETER = 10 ** (-35 / 20)  # than the recording's loud seconds
@@ -169,26 +171,37 @@ def open_decoder(entry: Entry, sampling: Sampling) -> Decoder:
 
 
 def write_recording(
-    entry: Entry, sampling: Sampling, path: Path, report: Callable[[float], None] = lambda seconds: None
+    entry: Entry,
+    sampling: Sampling,
+    path: Path,
+    report: Callable[[float], None] = lambda seconds: None,
+    resumable: bool = False,
 ) -> Video:
     """Decode `entry` into the file `path`, which appears only when complete, and return its catalogue row.
 
-    `report` is called with the seconds done so far. Raises `MediaError` if nothing can be decoded.
+    `report` is called with the seconds done so far. If `resumable`, each batch of rows is also saved as a checkpoint
+    beside `path`, and decoding carries on from any that are there. Raises `MediaError` if nothing can be decoded.
     """
     rate = sampling.sample_rate
-    with open_decoder(entry, sampling) as decoder, folders.atomic(path) as partial, partial.open("wb") as file:
-        writer = _RecordingWriter(file, rate)
-        for piece in decoder:
-            if isinstance(piece, Frame):
-                writer.add_frame(piece)
-            else:
-                writer.add_sound(piece)
-            report(piece_time(piece, rate) - entry.start)
-        end = decoder.duration
+    checkpoints = Checkpoints(path.parent, entry, str(sampling)) if resumable else None
+    with folders.atomic(path) as partial, partial.open("wb") as file:
+        writer = _RecordingWriter(file, rate, checkpoints)
+        for _ in writer.restore():
+            report(writer.restored_until - entry.start)
+        start = max(math.floor(writer.restored_until - _RUN_UP * (1 + 1 / sampling.frame_rate)), entry.start)
+        with open_decoder(replace(entry, start=start), sampling) as decoder:
+            for piece in decoder:
+                if isinstance(piece, Frame):
+                    writer.add_frame(piece)
+                else:
+                    writer.add_sound(piece)
+                writer.problem = writer.problem or decoder.problem
+                report(piece_time(piece, rate) - entry.start)
+            end, problem = decoder.duration, decoder.problem or writer.problem
         if not (writer.frame_count or writer.sample_count) or end <= entry.start:
             raise MediaError(entry.path, f"there is nothing to decode from {entry.start:g} s on")
         writer.finish(entry.start, end)
-    row = Video.unread(entry, "partial" if decoder.problem else "ok", decoder.problem)
+    row = Video.unread(entry, "partial" if problem else "ok", problem)
     has_sound, silent = writer.audible, decoder.has_sound and not writer.audible
     return replace(row, start=entry.start, end=end, frame_count=writer.frame_count, has_sound=has_sound, silent=silent)
 
@@ -201,7 +214,10 @@ def piece_time(piece: Frame | Sound, sample_rate: int) -> float:
 class _RecordingWriter:
     """Writes a recording, holding at most one batch of rows and one second of sound in memory."""
 
-    def __init__(self, file: BinaryIO, sample_rate: int) -> None:
+    def __init__(self, file: BinaryIO, sample_rate: int, checkpoints: Checkpoints | None) -> None:
+        self.problem: str | None = None  # damage that was found before the latest checkpoint is saved with it
+        self._checkpoints = checkpoints
+        self._last_restored_frame, self._restored_samples = -math.inf, 0
         self.frame_count = self.sample_count = 0
         self.audible = False
         self._arrow = pa.ipc.new_file(file, _SCHEMA)
@@ -212,13 +228,34 @@ class _RecordingWriter:
         self._block = np.zeros(sample_rate, np.float32)
         self._filled = slice(0, 0)
 
+    @property
+    def restored_until(self) -> float:
+        """A time before which the checkpoints held everything. A frame comes only after the sound that precedes it."""
+        return self._last_restored_frame if self._last_restored_frame >= 0 else self._restored_samples / self._rate
+
+    def restore(self) -> Iterator[None]:
+        """Write the checkpoints' batches, and yield after each. What they hold is left out if it is added again."""
+        for data in self._checkpoints.load() if self._checkpoints else ():
+            batch, metadata = pa.ipc.open_stream(data).read_next_batch_with_custom_metadata()
+            self._arrow.write_batch(batch)
+            self.problem = json.loads(metadata["problem"])
+            times, is_frame = batch["time"].to_numpy(), batch["gain"].is_null().to_numpy(zero_copy_only=False)
+            self.frame_count += int(is_frame.sum())
+            self._last_restored_frame = float(times[is_frame].max(initial=self._last_restored_frame))
+            if not is_frame.all():
+                self.audible, self._restored_samples = True, (int(times[~is_frame].max()) + 1) * self._rate
+            yield
+
     def add_frame(self, frame: Frame) -> None:
-        self.frame_count += 1
-        self._add_row(frame.time, encode_jpeg(frame.pixels))
+        if frame.time > self._last_restored_frame:
+            self.frame_count += 1
+            self._add_row(frame.time, encode_jpeg(frame.pixels))
 
     def add_sound(self, sound: Sound) -> None:
         position, samples = sound.start, sound.samples
         self.sample_count += len(samples)
+        if (known := self._restored_samples - position) > 0:
+            position, samples = position + known, samples[known:]
         while len(samples):
             second, within = divmod(position, self._rate)
             if second != self._second:
@@ -252,7 +289,12 @@ class _RecordingWriter:
             self._write_batch()
 
     def _write_batch(self, metadata: dict[str, str] | None = None) -> None:
-        self._arrow.write_batch(pa.RecordBatch.from_pylist(self._rows, _SCHEMA), custom_metadata=metadata)
+        batch = pa.RecordBatch.from_pylist(self._rows, _SCHEMA)
+        self._arrow.write_batch(batch, custom_metadata=metadata)
+        if self._checkpoints and metadata is None:  # only the last batch has any
+            with pa.ipc.new_stream(saved := pa.BufferOutputStream(), _SCHEMA) as stream:
+                stream.write_batch(batch, custom_metadata={"problem": json.dumps(self.problem)})
+            self._checkpoints.save(saved.getvalue().to_pybytes())
         self._rows, self._bytes = [], 0
 
 

@@ -51,8 +51,13 @@ class Visitor:
             for video in videos:
                 self.visit(video, store.open(video) if video.readable else None, _scaled(advance, video.duration))
 
-    def through_footage(self, entries: list[Entry], sampling: Sampling, scratch: Path, workers: int | None) -> None:
-        """Decode and visit `entries`. Each recording is kept in the folder `scratch` until it has been visited."""
+    def through_footage(
+        self, entries: list[Entry], sampling: Sampling, scratch: Path, workers: int | None, resumable: bool = False
+    ) -> None:
+        """Decode and visit `entries`. Each recording is kept in the folder `scratch` until it has been visited.
+
+        `resumable` is as for `decode_in_pool`.
+        """
         size = sum(entry.size for entry in entries)
         with decoding_pool(workers, len(entries)) as pool:
             decoding = estimate(pool, entries, sampling)
@@ -64,7 +69,8 @@ class Visitor:
             share = visiting / cost.seconds if cost.seconds else 1.0
             byte_rate = size / duration if duration else 0.0
             with track(self.title, size) as advance:
-                decoded = decode_in_pool(pool, entries, sampling, scratch, _scaled(advance, 1 - share), byte_rate)
+                on_decoding = _scaled(advance, 1 - share)
+                decoded = decode_in_pool(pool, entries, sampling, scratch, on_decoding, byte_rate, resumable)
                 for video, path in decoded:
                     self.visit(video, Recording(path) if path else None, _scaled(advance, video.size * share))
                     if path:

@@ -96,6 +96,7 @@ class TrainingRecord(Spec):
     split: Literal["video", "time", "none"]  # whether whole videos, parts of videos or nothing was held out
     trained_seconds: float  # the length of the training footage
     held_out_seconds: float
+    footage_seconds: float | None = None  # those two and the gaps between them; format version 1 lacks it
     frame_rate: float | None = None  # the median over the stored footage
     held_out: HeldOut | None = None  # of the last step, since the held-out footage chose `best_step`
     p_value: float | None = None  # how often unrelated sound would do as well as the learned parts did

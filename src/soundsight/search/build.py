@@ -5,10 +5,10 @@ On a cluster, the workers decode and embed, and send back only vectors. The driv
 
 import math
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ import torch
 from soundsight import folders
 from soundsight.data.catalogue import FILE_NAME, Catalogue
 from soundsight.data.changes import Survey, survey_of
+from soundsight.data.checkpoints import discard_checkpoints, sweep_checkpoints
 from soundsight.data.cluster import Cluster, Task, connect, entries_of
 from soundsight.data.decoding import decode_in_pool
 from soundsight.data.entry import Entry
@@ -46,7 +47,7 @@ from soundsight.search.index import (
 )
 from soundsight.training.train import load_or_pretrained
 
-_DECODING = ".decoding"
+_SCRATCH = ".decoding"  # for recordings that wait to be embedded, and the checkpoints of long videos
 _DECODING_A_SECOND = 0.02  # seconds that one core takes to decode a second of usual footage
 
 
@@ -140,18 +141,21 @@ def _update(
     changes = catalogue.follow(_survey(source), allow_drop)
     changes.announce(folder, was_idle=not was_damaged)
     stored, entries = (changes.pending, []) if isinstance(source, Store) else _sort(changes.pending, given, model)
-    if cluster and (stored or entries):
-        tasks = [Task(video, given.path_of(video)) for video in stored] if isinstance(given, Store) else []
-        with _scratch(folder / _DECODING) as scratch, shards.ShardWriter(catalogue) as writer:
+    with (
+        _scratch(folder / _SCRATCH, changes.pending) as scratch,
+        shards.ShardWriter(catalogue, partial(discard_checkpoints, scratch)) as writer,
+    ):
+        if cluster and (stored or entries):
+            tasks = [Task(video, given.path_of(video)) for video in stored] if isinstance(given, Store) else []
             embed_on_cluster(cluster, tasks + [Task(entry) for entry in entries], model, scratch, writer.add)
-    elif stored or entries:
-        with shards.ShardWriter(catalogue) as writer, Embedder(model, writer.add) as embedder:
-            indexer = Visitor("Indexing", embedder.add, *cost_of_a_second(model))
-            if stored and isinstance(given, Store):
-                indexer.through_store(given, stored, folder)
-            if entries:
-                with _scratch(folder / _DECODING) as scratch, _sharing_cores(indexer.seconds):
-                    indexer.through_footage(entries, sampling_for(model), scratch, workers)
+        elif stored or entries:
+            with Embedder(model, writer.add, scratch) as embedder:
+                indexer = Visitor("Indexing", embedder.add, *cost_of_a_second(model))
+                if stored and isinstance(given, Store):
+                    indexer.through_store(given, stored, folder)
+                if entries:
+                    with _sharing_cores(indexer.seconds):
+                        indexer.through_footage(entries, sampling_for(model), scratch, workers, resumable=True)
     shards.compact(catalogue)
     shards.sweep(catalogue)
 
@@ -187,16 +191,17 @@ def _install_rebuilt(folder: Path) -> None:
                     _copy(shard, target)
         saved.copy_model(rebuilt / MODEL, folder / MODEL)
         folders.delete(folder / f"{FILE_NAME}-journal")  # SQLite would apply it to the new catalogue
-        for name in (FILE_NAME, "index.json"):
-            _copy(rebuilt / name, folder / name)
+        Catalogue(rebuilt, "index").copy_to(folder)
+        _copy(rebuilt / "index.json", folder / "index.json")
         folders.delete(rebuilt / "index.json")
-    shutil.rmtree(rebuilt, ignore_errors=True)
+    for leftover in (rebuilt, folder / _SCRATCH):
+        shutil.rmtree(leftover, ignore_errors=True)
     shards.sweep(Catalogue(folder, "index"))
 
 
 def _copy(source: Path, target: Path) -> None:
-    with folders.atomic(target) as partial:
-        shutil.copyfile(source, partial)
+    with folders.atomic(target) as copy:
+        shutil.copyfile(source, copy)
 
 
 @contextmanager
@@ -220,7 +225,6 @@ def open_or_create_index(folder: Path, model: Model, replace: bool) -> Catalogue
         if not replace:
             raise wrong_model_error(folder, model)
         folders.delete(header)
-    shutil.rmtree(folder / _DECODING, ignore_errors=True)
     for abandoned in list(folder.rglob(".partial-*")):
         folders.discard(abandoned)
     catalogue.create()
@@ -251,12 +255,23 @@ def _sharing_cores(seconds: float) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def _scratch(folder: Path) -> Iterator[Path]:
+def _scratch(folder: Path, pending: Sequence[Entry | Video]) -> Iterator[Path]:
+    """Yield `folder` for the work on the `pending` files. Only their checkpoints outlast an interruption."""
+
+    def clear(keep: Sequence[Entry | Video]) -> None:
+        sweep_checkpoints(folder, keep)
+        for file in list(folder.glob("*")):
+            folders.discard(file)  # which leaves folders
+
+    clear(pending)
     folder.mkdir(exist_ok=True)
     try:
         yield folder
+        pending = []
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        clear(pending)
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def embed_on_cluster(
@@ -299,11 +314,12 @@ class _EmbeddingJob:
 
     def __call__(self, pool: WorkerPool, tasks: list[Task]) -> list[tuple[Video, FileVectors]]:
         rows: list[tuple[Video, FileVectors]] = []
-        with Embedder(self.model, lambda video, vectors: rows.append((video, vectors))) as embedder:
+        with Embedder(self.model, lambda video, vectors: rows.append((video, vectors)), self.scratch) as embedder:
             for thing, path in tasks:
                 if isinstance(thing, Video):
                     embedder.add(thing, Recording(path) if path else None)
-            for video, path in decode_in_pool(pool, entries_of(tasks), sampling_for(self.model), self.scratch):
+            sampling = sampling_for(self.model)
+            for video, path in decode_in_pool(pool, entries_of(tasks), sampling, self.scratch, resumable=True):
                 embedder.add(video, Recording(path) if path else None)
                 if path:
                     folders.discard(path)

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load, save
 
+from soundsight.data.checkpoints import Checkpoints
 from soundsight.data.recording import Recording, Sampling
 from soundsight.data.video import Video
 from soundsight.data.visits import Advance
@@ -20,13 +23,15 @@ from soundsight.models.encode import (
 )
 from soundsight.models.model import Model
 from soundsight.models.network import EncoderOutput, join
-from soundsight.search.shards import MODALITIES, Vectors
+from soundsight.search.shards import MODALITIES, Vectors, concatenate
 from soundsight.search.sketch import SKETCH_BYTES_PER_ROW
 
 FileVectors = dict[Modality, Vectors]
 _Row = tuple[float, int]  # a moment's time, and the position of its output among those waiting to be delivered
+_Rows = dict[Modality, list[_Row]]
 
 _BATCHES_TO_GATHER = 8
+_MOMENTS_PER_PIECE = 512  # a longer video is embedded in pieces, of which a kill loses only one
 _SMALLEST = 192  # pixels; at 128, some embeddings are no longer those that a store gives
 
 
@@ -58,11 +63,14 @@ class Embedder(AbstractContextManager["Embedder"]):
     """Embeds many files, and lets short ones share batches.
 
     `deliver` is called with each file and its vectors, in the order in which the files were added. Use it as a context
-    manager, so that the last files are delivered too.
+    manager, so that the last files are delivered too. If `checkpoints` is a folder, the work on a long file is saved
+    there as it goes on, and taken up from there. The caller deletes it once the vectors are safe.
     """
 
-    def __init__(self, model: Model, deliver: Callable[[Video, FileVectors], None]) -> None:
-        self._model, self._deliver = model, deliver
+    def __init__(
+        self, model: Model, deliver: Callable[[Video, FileVectors], None], checkpoints: Path | None = None
+    ) -> None:
+        self._model, self._deliver, self._checkpoints = model, deliver, checkpoints
         self._begin()
 
     def __exit__(self, *_: object) -> None:
@@ -73,26 +81,50 @@ class Embedder(AbstractContextManager["Embedder"]):
 
         `recording` is None for a file that could not be read. It may be deleted once this returns.
         """
-        rows: dict[Modality, list[_Row]] = {"frames": [], "sounds": []}
-        if recording:
-            self._collect(self._loop.feed(self._moments(video, recording, rows, advance)))
-        self._waiting.append((video, {modality: own for modality, own in rows.items() if own}))
+        times = self._model.inputs.task.index_times(recording).tolist() if recording else []
+
+        def step(moments: float) -> None:
+            advance(moments / len(times))
+
+        if recording and len(times) > _MOMENTS_PER_PIECE:
+            self._finish()
+            self._deliver(video, self._embed_in_pieces(video, recording, times, step))
+            return
+        self._waiting.append((video, self._feed(video, recording, times, step) if recording else {}))
         if max(len(self._waiting), *self._counts.values()) >= _BATCHES_TO_GATHER * self._model.batch_size:
             self._finish()
+
+    def _embed_in_pieces(self, video: Video, recording: Recording, times: list[float], step: Advance) -> FileVectors:
+        """Return the vectors of a long file. They are the same whether or not some pieces come from checkpoints."""
+        settings = self._model.card.fingerprint, _MOMENTS_PER_PIECE, video.frame_count, times
+        checkpoints = self._checkpoints and Checkpoints(self._checkpoints, video, *settings)
+        pieces = [_from_bytes(data) for data in checkpoints.load()] if checkpoints else []
+        step(min(len(pieces) * _MOMENTS_PER_PIECE, len(times)))
+        for first in range(len(pieces) * _MOMENTS_PER_PIECE, len(times), _MOMENTS_PER_PIECE):
+            rows = self._feed(video, recording, times[first : first + _MOMENTS_PER_PIECE], step)
+            pieces.append(_vectors(rows, self._flush()))
+            if checkpoints:
+                checkpoints.save(_to_bytes(pieces[-1]))
+        by_modality = {modality: [piece[modality] for piece in pieces if modality in piece] for modality in MODALITIES}
+        return {modality: concatenate(own) for modality, own in by_modality.items() if own}
+
+    def _feed(self, video: Video, recording: Recording, times: list[float], step: Advance) -> _Rows:
+        rows: _Rows = {"frames": [], "sounds": []}
+        self._collect(self._loop.feed(self._moments(video, recording, times, rows, step)))
+        return rows
 
     def _begin(self) -> None:
         model = self._model
         self._loop = EncodeLoop(model.encode_stacks, model.encode_sounds, model.batch_size)
-        self._waiting: list[tuple[Video, dict[Modality, list[_Row]]]] = []
+        self._waiting: list[tuple[Video, _Rows]] = []
         self._counts = dict.fromkeys(MODALITIES, 0)
         self._outputs: dict[Modality, list[EncoderOutput]] = {modality: [] for modality in MODALITIES}
 
     def _moments(
-        self, video: Video, recording: Recording, rows: dict[Modality, list[_Row]], advance: Advance
+        self, video: Video, recording: Recording, times: list[float], rows: _Rows, step: Advance
     ) -> Iterator[MomentInputs]:
         """Yield what is to be encoded of one file, and add to `rows` where its outputs will be. Silence has no row."""
         inputs, counts = self._model.inputs, self._counts
-        times = inputs.task.index_times(recording).tolist()
         moments = cut_recording(inputs, recording, times * video.has_picture, times * video.has_sound)
         for time, moment in zip(times, moments, strict=False):  # a file with neither picture nor sound has no moments
             counts["frames"] += moment.stack is not None
@@ -102,7 +134,7 @@ class Embedder(AbstractContextManager["Embedder"]):
                 rows["sounds"].append((time, counts["sounds"]))
                 counts["sounds"] += 1
             yield moment if is_audible else moment._replace(windows=None)
-            advance(1 / len(times))
+            step(1)
 
     def _collect(self, batches: Iterable[EncodedBatch[EncoderOutput]]) -> None:
         for _, *outputs in batches:
@@ -111,14 +143,19 @@ class Embedder(AbstractContextManager["Embedder"]):
 
     def _finish(self) -> None:
         """Encode what is left, deliver every waiting file, and start afresh."""
-        waiting, outputs = self._waiting, self._outputs
+        if waiting := self._waiting:
+            outputs = self._flush()
+            for video, rows in waiting:
+                self._deliver(video, _vectors(rows, outputs))
+
+    def _flush(self) -> dict[Modality, EncoderOutput]:
+        """Encode what is left, start afresh, and return all the outputs since the last start."""
+        outputs = self._outputs
         try:
-            self._collect(self._loop.flush() if waiting else ())
+            self._collect(self._loop.flush())
         finally:
             self._begin()
-        joined = {modality: join(own) for modality, own in outputs.items() if own}
-        for video, vectors in waiting:
-            self._deliver(video, {modality: _vectors(rows, joined[modality]) for modality, rows in vectors.items()})
+        return {modality: join(own) for modality, own in outputs.items() if own}
 
 
 def _stored(output: EncoderOutput) -> EncoderOutput:
@@ -126,6 +163,23 @@ def _stored(output: EncoderOutput) -> EncoderOutput:
     return output._replace(cells=None).map(lambda part: F.normalize(part).half().cpu())
 
 
-def _vectors(rows: list[_Row], outputs: EncoderOutput) -> Vectors:
-    own = outputs.take([position for _, position in rows])
-    return Vectors(torch.tensor([time for time, _ in rows], dtype=torch.float64), own.embedding, own.features)
+def _vectors(rows: _Rows, outputs: dict[Modality, EncoderOutput]) -> FileVectors:
+    vectors = {}
+    for modality in filter(rows.get, MODALITIES):
+        times, positions = zip(*rows[modality], strict=True)
+        own = outputs[modality].take(list(positions))
+        vectors[modality] = Vectors(torch.tensor(times, dtype=torch.float64), own.embedding, own.features)
+    return vectors
+
+
+def _to_bytes(vectors: FileVectors) -> bytes:
+    parts = {f"{modality}.{field}": part for modality, own in vectors.items() for field, part in own._asdict().items()}
+    return save({name: part for name, part in parts.items() if part is not None})
+
+
+def _from_bytes(data: bytes) -> FileVectors:
+    parts = load(data)
+    present = (modality for modality in MODALITIES if f"{modality}.times" in parts)
+    return {
+        modality: Vectors._make(parts.get(f"{modality}.{field}") for field in Vectors._fields) for modality in present
+    }

@@ -367,14 +367,14 @@ def _edition(folder: Path) -> tuple[Path, bytes | None]:
     return current, None
 
 
-def _stamp(folder: Path) -> tuple[int, bytes] | None:
+def _stamp(folder: Path) -> tuple[int, int] | None:
     """Return a value that changes whenever the catalogue of the index in `folder` does.
 
-    SQLite counts its commits in the file's header, and the modification time tells a new file from the old one.
+    The modification time tells a new file from the old one, and the revision shows writes within one tick of the clock.
     """
     catalogue = Catalogue(current_folder(folder), "index")
-    with suppress(OSError), catalogue.path.open("rb") as file:
-        return catalogue.path.stat().st_mtime_ns, file.read(100)
+    with suppress(OSError, SoundsightError):
+        return catalogue.path.stat().st_mtime_ns, catalogue.revision
     return None
 
 

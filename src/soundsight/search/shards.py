@@ -220,11 +220,12 @@ def read_snapshot(catalogue: Catalogue) -> Snapshot:
 class ShardWriter(AbstractContextManager["ShardWriter"]):
     """A context manager that gathers the vectors of videos, and commits them one shard at a time.
 
-    The shard's file is written before the catalogue names it, so a kill leaves the index valid.
+    The shard's file is written before the catalogue names it, so a kill leaves the index valid. `on_commit` is then
+    called with the videos.
     """
 
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
+    def __init__(self, catalogue: Catalogue, on_commit: Callable[[list[Video]], None] = lambda videos: None) -> None:
+        self._catalogue, self._on_commit = catalogue, on_commit
         self._begin()
 
     def __exit__(self, *_: object) -> None:
@@ -252,6 +253,7 @@ class ShardWriter(AbstractContextManager["ShardWriter"]):
         name = _write_shard(self._catalogue, shard) if shard else None
         locations = [{"shard": name, **own} if own else None for own in ranges]
         self._catalogue.put([(video, location) for (video, _), location in zip(waiting, locations, strict=True)])
+        self._on_commit([video for video, _ in waiting])
 
 
 def repair(catalogue: Catalogue) -> bool:

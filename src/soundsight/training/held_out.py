@@ -181,6 +181,7 @@ def make_card(
         split=split.by,
         trained_seconds=seconds_of(split.train),
         held_out_seconds=seconds_of(split.held_out),
+        footage_seconds=sum(video.duration for video in split.videos),
         frame_rate=median([video.frame_count / video.duration for video in split.videos] or [0]) or None,
         held_out=scores.get(share),
         p_value=p_value,

@@ -38,6 +38,7 @@ SOUND_MODEL_VARIABLE = "SOUNDSIGHT_SOUND_MODEL"
 WORK, CHECKPOINT = "unfinished", "checkpoint.safetensors"
 _JOB = "job.json"
 _CHECKSUM = "checksum"
+_GROWTH_TO_TRAIN_AGAIN = 1.5  # a little more footage seldom changes a verdict, and a new model means a new index
 _CHOOSE_THE_NETWORK = ("recipe", "recipe_digest", "network", "picture_model", "sound_model")
 
 
@@ -125,6 +126,8 @@ def footage_digest(videos: Sequence[Video]) -> str:
 def is_finished(folder: Path, request: Request, videos: Sequence[Video]) -> bool:
     """Return whether `folder` already holds the model that `request` asks for.
 
+    A model that has not learned is trained again for other options, or once the footage `has_outgrown` it.
+
     Raises:
         SoundsightError: If it holds a successful model from a request that differs in more than its time limit. That
             is never replaced unasked.
@@ -136,13 +139,29 @@ def is_finished(folder: Path, request: Request, videos: Sequence[Video]) -> bool
     differences = request.differences(record.settings["request"])
     # A model that rests on general knowledge may train again, but a forgotten --sound-model must not cost it that.
     if record.verdict != "learned" and not (card.is_reliable and set(differences) & set(_CHOOSE_THE_NETWORK)):
-        return same_footage and not differences
+        if differences or same_footage:
+            return not differences
+        if has_outgrown(record, sum(video.duration for video in videos)):
+            note(f"The footage has grown by over half since {folder} was trained, so it is trained again.")
+            return False
+        note(
+            f"The footage has changed since {folder} was trained. The model is kept until the footage has grown by "
+            "over half; --retrain trains it again now."
+        )
+        return True
     request.require_same(record.settings["request"], folder, "a model trained")
     if not same_footage:
         note(f"The footage has changed since {folder} was trained. The model is kept; --retrain learns from it all.")
     if differences:
         note(f"{folder} has learned already, so it is kept. Add --retrain to train again with these --minutes.")
     return True
+
+
+def has_outgrown(record: TrainingRecord, seconds: float) -> bool:
+    """Return whether `seconds` of footage are so much more than a model had that it is worth training again."""
+    return seconds > _GROWTH_TO_TRAIN_AGAIN * (
+        record.footage_seconds or record.trained_seconds + record.held_out_seconds
+    )
 
 
 def may_replace(folder: Path, new: Card) -> bool:
