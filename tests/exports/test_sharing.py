@@ -4,6 +4,7 @@ import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -246,6 +247,17 @@ def test_saving_over_a_self_contained_model_keeps_only_the_trunks_that_it_names(
     assert soundsight.load(named).architecture.picture_trunk.local_copy
     save_with(published / "dino", published / "whisper", named)
     assert not (named / "trunks").exists()
+
+
+def test_a_new_model_does_not_use_an_old_trunk_that_could_not_be_deleted(named, published, monkeypatch):
+    soundsight.export(named, named, self_contained=True)
+    (named / "trunks/picture_trunk/tokenizer.json").write_text("that of another revision")
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="in use"):
+        patch.setattr(saved, "_delete_stale_trunks", Mock(side_effect=OSError("in use")))
+        save_with("owner/name", published / "whisper", named)
+    assert not soundsight.load(named).architecture.picture_trunk.local_copy
+    saved.finish_saving(named)
+    assert not (named / "trunks/picture_trunk/tokenizer.json").exists()
 
 
 def test_the_card_of_an_untrained_model_claims_no_training(tmp_path):

@@ -33,7 +33,7 @@ def choose_device(name: str = "auto") -> torch.device:
     if not (index or "0").isdecimal() or int(index or 0) >= present.get(kind, 0):
         choices = ", ".join(kinds)
         raise SoundsightError(f"This machine has no device {name!r}. Give --device auto, or one of: {choices}.")
-    device = torch.device(kind, int(index) if index else None)
+    device = torch.device(kind, int(index)) if index else torch.device(kind)
     if kind != "cpu":
         _require_working(device)
     return device
