@@ -52,6 +52,15 @@ def test_manifests_sidecars_and_lookups(tmp_path, disk, typed):
     assert listing[listing.find(name)].path == video
 
 
+@pytest.mark.parametrize(("disk", "typed"), ["\N{NARROW NO-BREAK SPACE} ", " \N{NO-BREAK SPACE}"])
+def test_a_no_break_space_is_a_space_unless_both_files_exist(tmp_path, disk, typed):
+    written, name = (f"at 9.41{space}AM.mov" for space in (disk, typed))
+    touch(tmp_path, written)
+    assert on_disk(Path(name), tmp_path) == Path(written)
+    touch(tmp_path, name)
+    assert on_disk(Path(name), tmp_path) == Path(name)
+
+
 def test_labels_and_listed_names_have_one_spelling(tmp_path):
     labels = [spell(form, f"bébé{space}pleure") for form, space in product(FORMS, " \N{NO-BREAK SPACE}\u202f")]
     path = tmp_path / "list.csv"

@@ -18,7 +18,7 @@ from soundsight.data.shots import is_unchanged, thumbnail
 from soundsight.media import Clip, MediaError, Source
 from soundsight.media.probing import VIDEO_SUFFIXES
 from soundsight.media.types import Pixels
-from soundsight.spelling import composed
+from soundsight.spelling import plain_name
 
 PROXY = "a proxy"
 _THUMBNAIL, _BIN, _SNAPSHOTS = "a thumbnail", "a recycle bin", "a folder of snapshots"
@@ -102,7 +102,7 @@ def find_original(proxy: Path, candidates: Iterable[Path]) -> Path | None:
 
 def _take(file: Path) -> str:
     """Return the part of a video's name that it shares with its proxies."""
-    stem = _PROXY_STEM.sub("", composed(file.stem).lower())
+    stem = _PROXY_STEM.sub("", plain_name(file.stem).lower())
     stem = _SONY.sub("", stem) if _is_sony_proxy(file) else stem
     return _INSTA360.sub(r"\3_", _GOPRO.sub("g", stem))
 

@@ -20,7 +20,7 @@ from soundsight.errors import SoundsightError
 from soundsight.media import Clip, MediaError, Source, find_sidecar, probe
 from soundsight.media.numbered import is_sequence, numbered_images
 from soundsight.media.probing import looks_like_footage
-from soundsight.spelling import composed
+from soundsight.spelling import plain_name
 
 Episodes = Mapping[Any, Clip] | Iterable[Clip | tuple[Any, Clip]]
 
@@ -143,8 +143,8 @@ class Sidecars:
             by_stem = self._by_folder[path.parent] = defaultdict(set)
             with suppress(OSError):  # whoever opens the video reports the folder's problem
                 for sibling in path.parent.iterdir():
-                    by_stem[composed(sibling.stem)].add(sibling)
-        namesakes = self._by_folder[path.parent][composed(path.stem)]
+                    by_stem[plain_name(sibling.stem)].add(sibling)
+        namesakes = self._by_folder[path.parent][plain_name(path.stem)]
         return find_sidecar(path, namesakes) if len(namesakes) > 1 else None
 
 

@@ -119,5 +119,9 @@ def _path(row: Row, column: str) -> Path | None:
         return None
     if "\0" in text or "\n" in text:
         raise row.error(column, "this is not a file name. Look for a quote that is not closed.")
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        raise row.error(column, "this locale cannot spell that name. Set LC_ALL to a UTF-8 one.") from None
     # A manifest written on Windows or macOS reads the same elsewhere.
     return on_disk(Path(text.replace("\\", "/")), row.path.parent)

@@ -9,7 +9,7 @@ from soundsight.data import manifest
 from soundsight.data.entry import Entry, is_array_episode, relative_name, source_exists
 from soundsight.data.sample import Thing
 from soundsight.data.video import Video
-from soundsight.spelling import composed
+from soundsight.spelling import plain_name
 
 
 def find_moves(
@@ -51,7 +51,7 @@ def _identity(thing: Entry | Video) -> Hashable:
     if (audio := thing.source.audio) is None:
         return thing.fingerprint, thing.content
     # A manifest's fingerprint covers the path of the sound file, so it is left to `_has_same_sound`.
-    settings = replace(thing.source, path=Path(), audio=Path(composed(audio.name)))
+    settings = replace(thing.source, path=Path(), audio=Path(plain_name(audio.name)))
     return thing.stamps, thing.content, settings, thing.start, thing.group
 
 
@@ -66,7 +66,7 @@ def _unique_endings(things: Sequence[Entry | Video]) -> dict[tuple[str, ...], in
     """Map each ending of a name, in whole parts, that only one of `things` has to the position of that one."""
     holders = defaultdict(list)
     for position, thing in enumerate(things):
-        parts = tuple(composed(thing.name).split("/"))
+        parts = tuple(plain_name(thing.name).split("/"))
         for first in range(len(parts)):
             holders[parts[first:]].append(position)
     return {ending: positions[0] for ending, positions in holders.items() if len(positions) == 1}

@@ -18,7 +18,7 @@ from soundsight.data.store import Store
 from soundsight.data.video import Video
 from soundsight.media.types import Times
 from soundsight.progress import track
-from soundsight.spelling import composed
+from soundsight.spelling import plain_name
 
 Features = NDArray[np.int8]  # whole numbers, so that distances are exact and alike on every machine
 
@@ -45,7 +45,7 @@ class _Groups:
 
     def __init__(self, videos: Sequence[Video]) -> None:
         firsts: dict[object, int] = {}
-        keys = (composed(video.group) if video.group else video.path for video in videos)
+        keys = (plain_name(video.group) if video.group else video.path for video in videos)
         self._parents = [firsts.setdefault(key, number) for number, key in enumerate(keys)]
         self.sizes = Counter(firsts.values())  # how many of those first sets each now holds
 

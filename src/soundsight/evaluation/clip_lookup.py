@@ -12,7 +12,7 @@ from soundsight.data.derived import kind_passed_over
 from soundsight.data.footage import find_footage
 from soundsight.evaluation.items import Cut, InputKind
 from soundsight.media.source import SOUND_SUFFIXES, Source
-from soundsight.spelling import composed, on_disk
+from soundsight.spelling import on_disk, plain_name
 
 Key = tuple[str, float | None]  # a video's id, and the clip's start if the file's name gives one
 
@@ -44,7 +44,7 @@ class ClipLookup:
 
     def _best_file(self, key: Key, modality: InputKind) -> Path | None:
         """Choose among the files of one clip. Prefer a video for the picture, and a sound file for the sound."""
-        files = self._files.get((composed(key[0]), key[1]), [])
+        files = self._files.get((plain_name(key[0]), key[1]), [])
         images = [file for file in files if file.suffix.lower() in _IMAGE_SUFFIXES]
         sounds = [file for file in files if file.suffix.lower() in SOUND_SUFFIXES]
         videos = [file for file in files if file not in images + sounds]
@@ -56,7 +56,7 @@ class ClipLookup:
         for entry in sorted(find_footage(self.folder).entries, key=lambda entry: bool(entry.proxy_of)):
             is_listed = not (entry.unreachable or kind_passed_over(entry.ignored))
             if is_listed and entry.path.suffix.lower() not in _NOT_MEDIA_SUFFIXES:
-                for key in set(_possible_keys(composed(entry.path.stem))):
+                for key in set(_possible_keys(plain_name(entry.path.stem))):
                     files[key].append(entry.path)
         return files
 

@@ -19,7 +19,7 @@ from soundsight.data.table import Row, read_table
 from soundsight.errors import SoundsightError
 from soundsight.evaluation.items import Cut, Item
 from soundsight.metrics import Box
-from soundsight.spelling import composed, plain_label
+from soundsight.spelling import plain_label, plain_name
 
 Reader = Callable[[Path], Iterator[Item]]
 Entry = TypeVar("Entry", bound=BaseModel)
@@ -204,7 +204,7 @@ def _vgg_cut(name: str, time: float | None = None) -> Cut:
 
 def _named_cut(name: str, time: float | None = None) -> Cut:
     """Return the cut of a listed file. Rows that spell one file's accents differently get equal cuts."""
-    return Cut(composed(name), time=time)
+    return Cut(plain_name(name), time=time)
 
 
 def _labels(row: Row) -> tuple[str, ...]:

@@ -22,7 +22,7 @@ from soundsight.models.devices import fast_precision
 from soundsight.models.trunks.base import TrunkSpec
 from soundsight.models.trunks.yamnet import audioset_names
 from soundsight.progress import track
-from soundsight.spelling import composed
+from soundsight.spelling import plain_name
 
 # A name's vector is the mean of the vectors of these phrases.
 _PROMPTS = ("a photo of {}.", "{}", "the sound of {}.")
@@ -149,7 +149,7 @@ class TextEncoder:
         Raises:
             SoundsightError: If the text is blank or very long.
         """
-        words = " ".join(composed(text).split()).rstrip(".")
+        words = " ".join(plain_name(text).split()).rstrip(".")
         if not words or len(words) > _LONGEST_TEXT:
             raise SoundsightError(f'The text is {"too long" if words else "empty"}. Give a few words, such as "dog".')
         return F.normalize(_embed_names(self._tower, [words], _PROMPTS, self._device)[0] - self._mean, dim=0)

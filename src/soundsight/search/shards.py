@@ -35,7 +35,7 @@ from soundsight.media.types import Modality
 from soundsight.models.saved import mmap_tensors
 from soundsight.progress import count, note
 from soundsight.search.sketch import Sketch
-from soundsight.spelling import composed
+from soundsight.spelling import plain_name
 
 MODALITIES: tuple[Modality, ...] = ("frames", "sounds")
 SHARDS = "shards"
@@ -132,15 +132,15 @@ class FileListing:
         return self._decoded[file]
 
     def find(self, name: str) -> int | None:
-        """Return the number of the file called `name`, in NFC or NFD, or None if there is none."""
+        """Return the number of the file called `name`, however that is spelled, or None if there is none."""
         file = bisect_left(self._names, key := key_of(name))
         if self._names[file : file + 1] == [key]:
             return file
-        return None if name.isascii() else self._by_composed_name.get(composed(name))
+        return self._by_plain_name.get(plain_name(name))
 
     @cached_property
-    def _by_composed_name(self) -> dict[str, int]:
-        return {composed(name.decode(errors="surrogatepass")): file for file, name in enumerate(self._names)}
+    def _by_plain_name(self) -> dict[str, int]:
+        return {plain_name(name.decode(errors="surrogatepass")): file for file, name in enumerate(self._names)}
 
 
 class ShardPart(NamedTuple):
