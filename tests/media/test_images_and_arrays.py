@@ -1,4 +1,5 @@
 import pickle
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from scipy.io import wavfile
 
 from soundsight.errors import SoundsightError
 from soundsight.media import Decoder, Frame, probe, read
+from soundsight.media.numbered import numbered_images
 
 FRAMES = np.stack([numbered(number / 25) for number in range(30)])
 
@@ -45,6 +47,77 @@ def test_images_go_by_number(tmp_path, numbers, name):
     assert [number_of(clip.frame_at(t)) for t in (1.05, -1, 0.3, 0.29, 99)] == [10, 0, 3, 2, 11]
     assert decode(clip) == ([(n / 10, n) for n in range(12)], None)
     assert onset(clip.sound(0, 2)) == pytest.approx(1, abs=0.001)
+
+
+NEW_YEAR = 1_704_067_200
+
+
+def stamped(form, number, fps, jitter=0.0):
+    """The name of a frame of a take that begins 1.3 s before a new year."""
+    seconds, nanos = divmod(round((number / fps + jitter + 0.7) * 1e9), 10**9)
+    time = datetime.fromtimestamp(seconds := NEW_YEAR - 2 + seconds, UTC)
+    return form.format(
+        time=time, s=seconds, up=seconds - NEW_YEAR + 11, ns=nanos, us=nanos // 1000, ms=nanos // 10**6, n=number
+    )
+
+
+@pytest.mark.parametrize(("fps", "jitter"), [(25, 0), (30000 / 1001, 0), (10, 0.01)])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{s}_{ns:09}.png",
+        "{s}_{ns}.png",
+        "cam2-{s}-{us:06}.jpg",
+        "frame{n}_{s}_{ms:03}.png",
+        "{s}_{n:05}.png",
+        "{s}{ns:09}.png",
+        "{up}_{ns:09}.png",
+        "{time:%Y%m%d_%H%M%S}_{ms:03}.png",
+        "{time:%Y%m%d%H%M%S}{ms:03}.png",
+        "IMG_{time:%Y%m%d_%H%M%S}_{n}.png",
+        "{time:%Y-%m-%dT%H-%M-%S}.{us:06}Z.png",
+        "left {time:%Y.%m.%d at %H.%M.%S}.{ms:03} 640x480.png",
+    ],
+)
+def test_images_go_by_the_time_in_their_names(tmp_path, form, fps, jitter):
+    random = np.random.default_rng(0)
+    names = {number: stamped(form, number, fps, random.uniform(0, jitter)) for number in range(90) if number != 50}
+    for name in names.values():
+        (tmp_path / name).touch()
+    assert {number: path.name for number, path in numbered_images(tmp_path).items()} == names
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"20240101_1200{58 + n // 8 if n < 16 else 0:02}_{n % 8 + 1:02}.png" for n in range(16)],
+        [f"{'125959' if n < 10 else '130000'}_{n % 10}00.png" for n in range(20)],
+        [f"20240101_{12 + n // 6}{n % 6}000.png" for n in range(12)],
+        [f"20240101_120000_{n:04}.png" for n in range(12)],
+        [f"20240101_120000_frame{n}.png" for n in range(5)],
+        [f"20240101_12000{n // 3}_frame{n}.png" for n in range(12)],
+    ],
+)
+def test_counters_beside_times_and_times_alone(tmp_path, names):
+    for name in names:
+        (tmp_path / name).touch()
+    assert {number: path.name for number, path in numbered_images(tmp_path).items()} == dict(enumerate(names))
+
+
+def test_takes_that_are_named_by_their_time_are_told_apart(tmp_path):
+    for number in range(20):
+        (tmp_path / f"20240101_120{number // 10}00_{number % 10:04}.png").touch()
+    with pytest.raises(SoundsightError, match="2 image sequences"):
+        numbered_images(tmp_path)
+
+
+def test_cameras_that_stamp_their_images_are_told_apart(tmp_path):
+    for camera in (1, 2):
+        for number in range(40):
+            (tmp_path / stamped(f"cam{camera}_{{s}}_{{ns:09}}.png", number, 25, camera / 300)).touch()
+    with pytest.raises(SoundsightError, match=r"2 image sequences.*cam1_\*\.png"):
+        numbered_images(tmp_path)
+    assert list(numbered_images(tmp_path / "cam2_*.png")) == list(range(40))
 
 
 def test_missing_and_damaged_images_do_not_move_the_rest(tmp_path):

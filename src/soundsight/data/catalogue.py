@@ -17,10 +17,12 @@ from soundsight.data.changes import Changes, Survey, compare, loss_error, survey
 from soundsight.data.entry import Entry, relative_name
 from soundsight.data.footage import Footage, Sample
 from soundsight.data.moves import moved_row
+from soundsight.data.review import review
 from soundsight.data.sample import Thing
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.media import Source
+from soundsight.media.revisions import READER_VERSION
 
 FILE_NAME = "catalogue.sqlite"
 _SECONDS_TO_WAIT_FOR_LOCK = 60
@@ -31,6 +33,7 @@ CREATE TABLE videos (name BLOB PRIMARY KEY, fields TEXT NOT NULL, location TEXT 
 CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 """
 _COUNT_REVISION = "INSERT INTO facts VALUES ('revision', 1) ON CONFLICT (key) DO UPDATE SET value = value + 1"
+_SET_READER = "UPDATE videos SET fields = json_set(fields, '$.reader', ?) WHERE name = ?"
 _SET_STAMPS = "UPDATE videos SET fields = json_set(fields, '$.stamps', ?, '$.content', ?) WHERE name = ?"
 
 
@@ -159,6 +162,7 @@ class Catalogue:
         videos = self.videos()
         if not survey.everything:
             raise SoundsightError(f"There is no footage in {survey.origin}, so {self.path.parent} is left as it is.")
+        videos, reviewed = review(videos, survey.things)
         changes = compare(videos, self.root, survey, self.mounts)
         if not allow_drop:
             self._refuse_large_loss(videos, survey, changes)
@@ -173,6 +177,7 @@ class Catalogue:
             "sample": survey.sample or (self.sample if changes.out_of_reach else None),
         }
         with self.transaction(write=True) as database:
+            database.executemany(_SET_READER, [(READER_VERSION, key_of(name)) for name in reviewed])
             _delete(database, [row.name for row in changes.gone] + [thing.name for thing in changes.changed])
             _move(database, [(row.name, moved_row(row, thing)) for row, thing in changes.moved], survey.root)
             database.executemany(_SET_STAMPS, gained)

@@ -10,6 +10,7 @@ from typing import Literal
 from soundsight.data.derived import kind_passed_over
 from soundsight.data.entry import Entry, source_exists, stamps_of
 from soundsight.media import MediaError, Source
+from soundsight.media.revisions import READER_VERSION
 from soundsight.progress import count, format_duration, note, printable
 
 Status = Literal["ok", "partial", "skipped", "ignored"]
@@ -28,10 +29,11 @@ class Video:
         start: The time at which the part that was read begins, in seconds on the clip's clock.
         end: The time at which that part ends.
         frame_count: The number of frames that were kept.
-        has_sound: Whether there is any sound other than digital silence.
-        silent: Whether there is a sound track that holds only digital silence.
+        has_sound: Whether there is any sound other than silence.
+        silent: Whether there is a sound track that is muted throughout.
         stamps: `Entry.stamps` when it was read. It is empty for arrays, and in rows of format version 1.
         content: The same for `Entry.content`.
+        reader: The version of the reader that decoded it, or that last found it to be right.
     """
 
     name: str
@@ -49,12 +51,14 @@ class Video:
     silent: bool = False
     stamps: str = ""
     content: str = ""
+    reader: int = 0
 
     @classmethod
     def unread(cls, entry: "Entry | Video", status: Status, reason: str | None, retry: bool = False) -> "Video":
         """Return a row with only the entry's own fields and a status, as for one that was skipped or ignored."""
         row = cls(entry.name, entry.source, entry.fingerprint, status, reason, retry, entry.size, entry.group)
-        return replace(row, stamps=entry.stamps, content=entry.content) if row.readable else row
+        reader = entry.reader if isinstance(entry, Video) else READER_VERSION
+        return replace(row, stamps=entry.stamps, content=entry.content, reader=reader) if row.readable else row
 
     @property
     def path(self) -> Path:

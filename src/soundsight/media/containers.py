@@ -1,7 +1,9 @@
 """Opens media files with FFmpeg in such a way that it reads no other file and no network address."""
 
+import io
 import stat
 from pathlib import Path
+from typing import BinaryIO
 
 import av
 from av.container import InputContainer
@@ -15,8 +17,8 @@ _DEMUXERS = (
     "h264,hevc,vvc,obu,m4v,mpegvideo,mjpeg,mpjpeg,h263,vc1,dnxhd,"
     "wav,w64,aiff,caf,au,flac,mp3,aac,loas,ac3,eac3,dts,truehd,amr,ape,wv,tta,tak,mpc,mpc8,dsf,voc,nistsphere"
 )
-# A stream of MPEG-TS goes on when a recorder or a splice gives it a new id. As a container option, this would make
-# PyAV warn about every other format.
+# This follows MPEG-TS through changes of id that are too brief for `splices` to notice. As a container option, it would
+# make PyAV warn about every other format.
 _FOLLOW_NEW_IDS = {"merge_pmt_versions": "1"}
 _UNKNOWN_RIFF_SIZE = 0x7FFF0000  # programs that write to a pipe put about 2 or 4 GB
 
@@ -74,3 +76,32 @@ def open_container(path: Path, decoder_options: dict[str, str] = DECODER_OPTIONS
         )
     except av.FFmpegError:
         raise MediaError(path, _UNFINISHED_MP4 if head[4:8] == b"ftyp" else _NOT_MEDIA) from None
+
+
+def open_part(file: BinaryIO, part: range) -> InputContainer:
+    """Open some bytes of an MPEG-TS file as if they were the whole. Raises `av.FFmpegError` if they are damaged."""
+    return av.open(_Part(file, part), "r", "mpegts", options=DECODER_OPTIONS | _FOLLOW_NEW_IDS)
+
+
+class _Part(io.RawIOBase):
+    """A range of a file's bytes. It keeps its own position, so that several can share the file."""
+
+    def __init__(self, file: BinaryIO, part: range):
+        self._file, self._part, self._position = file, part, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        rest = self._part[self._position :]
+        self._file.seek(rest.start)
+        data = self._file.read(len(rest) if size < 0 else min(size, len(rest)))
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max((0, self._position, len(self._part))[whence] + offset, 0)
+        return self._position

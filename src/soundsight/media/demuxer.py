@@ -4,17 +4,20 @@ import bisect
 import math
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import av
+from av.container import InputContainer
 
-from soundsight.media.containers import is_short_riff, open_container
+from soundsight.media.containers import is_short_riff, open_container, open_part
+from soundsight.media.splices import find_parts
 
 Skews = tuple[tuple[int, float], ...]  # stream indices, each with the seconds to add to its timestamps
+_IndexedPacket = tuple[int, av.Packet]  # with the index of its stream, or of the one that it continues
 
 _RESET = 0.5  # seconds that decoding order must step back to count as a restart
 _STREAM_SKEW = 5.0  # seconds by which the streams of one file may differ at a splice
@@ -96,6 +99,7 @@ class Demuxer:
         skews: The streams that have clocks of their own, with the shift that brings each to the file's timeline.
         version: Values that change when the file does, for use as the key of a cache.
         format: FFmpeg's name for the container format.
+        parts: The bytes of each part of a spliced file, and otherwise empty. `container` is then its longest part.
         is_broadcast: Whether the format is made to be cut and joined anywhere, as MPEG-TS is.
         has_timestamps: Whether the format stores timestamps.
         counts_time: Whether times come from counting frames or samples, so that they cannot jump.
@@ -110,6 +114,12 @@ class Demuxer:
         status = path.stat()
         self.version = (status.st_ino, status.st_size, status.st_mtime_ns)
         self.format = self.container.format.name.partition(",")[0]
+        self.parts = find_parts(path, self.version) if self.format == "mpegts" else []
+        self._file = path.open("rb") if self.parts else None
+        if self._file:
+            with suppress(av.FFmpegError):  # then the streams are those that the whole file begins with
+                whole, self.container = self.container, open_part(self._file, max(self.parts, key=len))
+                whole.close()
         flags = av.format.Flags(self.container.format.flags)
         self.has_timestamps = av.format.Flags.no_timestamps not in flags
         self.counts_time = self.format in _COUNTED
@@ -124,10 +134,12 @@ class Demuxer:
     def close(self) -> None:
         """Close the file."""
         self.container.close()
+        if self._file:
+            self._file.close()
 
     def reopen(self) -> None:
         """Go back to the beginning, with decoders that have seen nothing."""
-        if not self._is_unread:
+        if not self._is_unread and not self.parts:  # parts are opened anew each time
             self.close()
             self.container, self._is_unread = open_container(self.path), True
 
@@ -150,7 +162,7 @@ class Demuxer:
         return ((self.container.start_time or 0) + (self.container.duration or 0)) / av.time_base
 
     def _seek_before(self, time: float, rewind: float) -> bool:
-        if self.skews or not (self.counts_time or _never_jumps(self.path, self.version)):
+        if self.skews or self.parts or not (self.counts_time or _never_jumps(self.path, self.version)):
             return False  # only a read from the beginning can correct the jumps
         if self.container.duration:
             time = min(time, self.declared_end())
@@ -195,8 +207,8 @@ class Demuxer:
         furthest, cut_short = 0.0, False
         skews, own_clocks = dict(self.skews), {stream: Clock(self._longest_gap) for stream, _ in self.skews}
         packets = self.raw_packets()
-        for packet in packets if clock or self.format != "avi" else self._timed_by_index(packets):
-            stream, pts, dts = packet.stream_index, packet.pts, packet.dts
+        for stream, packet in packets if clock or self.format != "avi" else self._timed_by_index(packets):
+            pts, dts = packet.pts, packet.dts
             tick = ticks[stream]
             if pts is None and dts is None:
                 pts = dts = packet.pts = packet.dts = round(ends.get(stream, 0) / tick) if tick else 0
@@ -223,23 +235,39 @@ class Demuxer:
                 yield TimedPacket(time, packet)
         self._check_length(furthest, cut_short)
 
-    def raw_packets(self) -> Iterator[av.Packet]:
+    def raw_packets(self) -> Iterator[_IndexedPacket]:
         """Yield the packets of every stream from the current position, with their timestamps as they are."""
+        if self._file:
+            for part in self.parts:
+                try:
+                    yield from self._packets_of_part(open_part(self._file, part))
+                except av.FFmpegError:
+                    self.problem = "a part of the file is damaged, and was left out"
+            return
         try:
-            yield from (packet for packet in self.container.demux() if packet.size)
+            yield from ((packet.stream_index, packet) for packet in self.container.demux() if packet.size)
         except av.FFmpegError:
             self.problem = "the file is damaged part-way, and the rest cannot be read"
 
-    def _timed_by_index(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+    def _packets_of_part(self, part: InputContainer) -> Iterator[_IndexedPacket]:
+        """Let a part's streams continue the file's, by kind and in order. It stays open while its packets are held."""
+        own, theirs = self.container.streams, part.streams
+        pairs = [*zip(own.video, theirs.video, strict=False), *zip(own.audio, theirs.audio, strict=False)]
+        indices = {later.index: stream.index for stream, later in pairs if later.codec_context is not None}
+        for packet in part.demux():
+            if packet.size and packet.stream_index in indices:
+                yield indices[packet.stream_index], packet
+
+    def _timed_by_index(self, packets: Iterator[_IndexedPacket]) -> Iterator[_IndexedPacket]:
         """Correct timestamps from the index. After a seek in an AVI file, FFmpeg can make them all late."""
         lateness: dict[int, int] = {}
-        for packet in packets:
+        for stream, packet in packets:
             if packet.stream.type == "video" and packet.dts is not None:
-                if packet.stream_index not in lateness:
-                    lateness[packet.stream_index] = _ticks_behind_index(packet)
-                late = lateness[packet.stream_index]
+                if stream not in lateness:
+                    lateness[stream] = _ticks_behind_index(packet)
+                late = lateness[stream]
                 packet.pts, packet.dts = None if packet.pts is None else packet.pts - late, packet.dts - late
-            yield packet
+            yield stream, packet
 
     def _check_length(self, furthest: float, cut_short: bool) -> None:
         is_declared = self.format in _DURATION_DECLARED

@@ -8,6 +8,7 @@ import bisect
 from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import av
 from av.packet import PacketSideData
@@ -23,17 +24,15 @@ class Headers:
 
     def __init__(self, demuxer: Demuxer, index: int, first: TimedPacket):
         self._demuxer, self._index, self._first_time = demuxer, index, first.time
-        codec = demuxer.container.streams[index].codec_context
-        self._units = NalUnits(codec) if codec.name in CODECS else None
         # Most files keep theirs in the container, and are spared the search.
-        self._may_change = demuxer.format == "flv" or bool(self._units and self._units.parameter_sets(first.packet))
+        self._may_change = demuxer.format in ("flv", "mpegts") or bool(_parameter_sets(first.packet))
 
     def restore(self, timed: TimedPacket) -> TimedPacket:
         """Return the packet at which a seek landed, with the headers that are in force there."""
-        time, packet = timed
-        if not (self._units and self._may_change) or time <= self._first_time or self._units.parameter_sets(packet):
+        (time, packet), demuxer = timed, self._demuxer
+        may_lack_them = self._may_change and time > self._first_time and _codec(packet).name in CODECS
+        if not may_lack_them or _parameter_sets(packet):
             return timed
-        demuxer = self._demuxer
         changes = _changes(demuxer.path, demuxer.version, demuxer.skews, self._index)
         if not (place := bisect.bisect_right(changes, time, key=lambda change: change[0])):
             return timed
@@ -53,14 +52,18 @@ def _changes(path: Path, version: tuple[int, ...], skews: Skews, index: int) -> 
     """Read every packet, and return each new header with its time. It is cached for each version of the file."""
     changes: list[tuple[float, Header]] = []
     with closing(Demuxer(path, skews)) as demuxer:
-        units = NalUnits(demuxer.container.streams[index].codec_context)
         for time, packet in demuxer.packets(index):
             if packet.has_sidedata("new_extradata"):
                 changes.append((time, packet.get_sidedata("new_extradata")))
-            elif (
-                packet.is_keyframe
-                and (sets := units.parameter_sets(packet))
-                and not (changes and sets == changes[-1][1])
-            ):
+            elif packet.is_keyframe and (sets := _parameter_sets(packet)) and not (changes and sets == changes[-1][1]):
                 changes.append((time, sets))
     return changes
+
+
+def _parameter_sets(packet: av.Packet) -> bytes:
+    codec = _codec(packet)
+    return NalUnits(codec).parameter_sets(packet) if codec.name in CODECS else b""
+
+
+def _codec(packet: Any) -> Any:
+    return packet.stream.codec_context

@@ -7,14 +7,15 @@ import numpy as np
 
 from soundsight.media.types import Samples
 
-# The RMS noise that a codec gives for any constant, by the start of its name. AC-3 dithers, and the rest round to
-# 16 bits inside their filters.
-_IDLE_NOISE = {("ac3", "eac3"): 1e-6, ("mp1", "mp2", "adpcm", "g72"): 1e-4}
+# The RMS noise that a codec gives for any constant, by the start of its name. AC-3 dithers, Opus cuts off
+# what is fainter, and the rest round to 16 bits inside their filters.
+_IDLE_NOISE = {("ac3", "eac3"): 1e-6, ("opus",): 2e-5, ("mp1", "mp2", "adpcm", "g72"): 1e-4}
 _LEAST_NOISE = 2.0**-24
 
 # A transform codec spills a constant into its lowest bands, by these shares of it at most. A microphone fills them all.
 _LOW, _HIGH = 40, 400  # hertz
 _LOW_RESIDUE, _HIGH_RESIDUE = 0.3, 3e-4
+_ADPCM, _ADPCM_RESIDUE = ("adpcm", "g72"), 3e-3  # these codecs hunt about the constant at all frequencies
 _WINDOW = 1 / 16  # seconds
 
 # Where the constant begins and ends, filters ring.
@@ -30,6 +31,7 @@ class MuteDetector:
         self._is_exact = codec is None
         noises = (noise for names, noise in _IDLE_NOISE.items() if codec and codec.startswith(names))
         self._idle_noise = next(noises, _LEAST_NOISE)
+        self._high_residue = _ADPCM_RESIDUE if codec and codec.startswith(_ADPCM) else _HIGH_RESIDUE
         self._seen = 0  # samples
         self._constant = 0.0  # the largest so far, since Opus lets it fade
 
@@ -62,5 +64,5 @@ class MuteDetector:
         spectra = np.fft.rfft((windows - constants[:, None]) * taper)
         powers = np.abs(spectra) ** 2 * 2 / (window * (taper**2).sum())
         low, high = (np.sqrt(powers[:, round(hertz * window / rate) :].sum(1)) for hertz in (_LOW, _HIGH))
-        shares = ((low, _LOW_RESIDUE), (high, _HIGH_RESIDUE))
+        shares = ((low, _LOW_RESIDUE), (high, self._high_residue))
         return all((level <= share * np.abs(constants) + self._idle_noise).all() for level, share in shares)

@@ -64,12 +64,15 @@ def find_series(names: Iterable[str]) -> dict[str, Series]:
     found = {}
     for group in alike.values():
         stamps = read_stamps(["".join(parts[:-1]) for parts in group])
-        found |= _split_timed(group, stamps) if stamps else _split(group)
+        found |= (stamps and _split_timed(group, stamps)) or _split(group)
     return {pattern: series for pattern, series in found.items() if len(series) > 1} or found
 
 
 def _split_timed(group: list[list[str]], stamps: list[Stamp]) -> dict[str, Series]:
-    """Split names that hold times into sequences. A number that many of them share identifies a camera."""
+    """Split names that hold times into sequences. A number that many of them share identifies a camera.
+
+    Returns none if times repeat, as when they only name the take and another number is the counter.
+    """
     sides = [[_NUMBER.split(stamp.before), _NUMBER.split(stamp.after)] for stamp in stamps]
     rows = [[*before, "*", *after] for before, after in sides]
     in_order = sorted(range(len(rows)), key=lambda row: stamps[row].seconds)
@@ -83,7 +86,8 @@ def _split_timed(group: list[list[str]], stamps: list[Stamp]) -> dict[str, Serie
     found = defaultdict(list)
     for row, parts, stamp in zip(rows, group, stamps, strict=True):
         found["".join(row) + parts[-1]].append((stamp.seconds, "".join(parts)))
-    return {pattern: sorted(series) for pattern, series in found.items()}
+    is_distinct = all(len(dict(series)) == len(series) for series in found.values())
+    return {pattern: sorted(series) for pattern, series in found.items() if is_distinct}
 
 
 def _split(group: list[list[str]]) -> dict[str, Series]:

@@ -183,7 +183,7 @@ class PictureTrack(Track[av.VideoFrame]):
             yield frame
 
     def _display_from(self, key_frame: av.VideoFrame) -> Display:
-        coded = float(self._codec.sample_aspect_ratio or 0)
+        coded = float(self._decoding.sample_aspect_ratio or 0)
         if (key := (_rotation(key_frame), coded)) not in self._displays:
             # The container's pixel aspect overrides the first part's. Broadcast formats state none of their own.
             is_first = coded == next(iter(self._displays), key)[1]

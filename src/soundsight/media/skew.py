@@ -22,9 +22,9 @@ def find_skews(path: Path, version: tuple[int, ...], picture: int) -> Skews:
     spans: dict[int, tuple[float, float]] = {}
     with closing(Demuxer(path)) as demuxer:
         sounds = [stream.index for stream in demuxer.container.streams.audio]
-        for packet in demuxer.raw_packets():
+        for index, packet in demuxer.raw_packets():
             if (stamp := packet.dts if packet.pts is None else packet.pts) is not None and packet.time_base:
-                index, tick = packet.stream_index, float(packet.time_base)
+                tick = float(packet.time_base)
                 low, high = spans.get(index, (math.inf, -math.inf))
                 spans[index] = min(low, stamp * tick), max(high, (stamp + (packet.duration or 0)) * tick)
                 firsts.setdefault(index, stamp * tick)

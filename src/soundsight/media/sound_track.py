@@ -134,6 +134,8 @@ class SoundTrack(Track[av.AudioFrame], SoundReader):
         codec = self._codec.codec
         # A-law and mu-law are lossy, but round each sample by itself.
         self._lossy_codec = None if codec.lossless or codec.name.startswith("pcm_") else codec.canonical_name
+        if self._lossy_codec == "mp3" and demuxer.is_broadcast:  # MPEG-TS has one type for every layer
+            self._lossy_codec = "mp2"
         self._end = -math.inf
         self._first_end: float | None = None
 

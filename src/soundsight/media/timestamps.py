@@ -53,7 +53,7 @@ def read_stamps(stems: Sequence[str]) -> list[Stamp] | None:
         except ValueError:  # no such date
             continue
         times = _with_fractions(wholes, [groups[-2] for groups in matches], is_doubtful)
-        if times and len(set(times)) > len(times) // 8:
+        if times:
             return [Stamp(groups[0], time, groups[-1]) for groups, time in zip(matches, times, strict=True)]
     return None
 
@@ -71,6 +71,8 @@ def _with_fractions(wholes: list[int], tails: list[str], is_doubtful: bool) -> l
             return None
     elif across and all(change > 0 for _, change in across) and (step == 1 or all(c == 1 for _, c in across)):
         return None  # a counter that runs on through the seconds
-    elif step == 1:  # a counter that starts again each second
+    elif step == 1:  # a counter that starts again each second, or else with each take
+        if statistics.median_low([seconds for seconds, _ in across] or [1]) > 1:
+            return None
         scale = max(parts) - min(parts) + 1
     return [whole + Decimal(part) / scale for whole, part in zip(wholes, parts, strict=True)]

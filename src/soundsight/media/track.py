@@ -26,6 +26,7 @@ class Track(Generic[FrameT]):
         self._tick = float(demuxer.container.streams[index].time_base or 0)
         self._unread: Iterator[tuple[float, FrameT]] | None = None
         self._first_time = 0.0
+        self._decoding: Any = None  # the codec context that gave the latest frame
 
     def begin(self) -> FrameT | None:
         """Decode and return the first frame, whose time becomes 0. Returns None if nothing in the track decodes."""
@@ -79,7 +80,14 @@ class Track(Generic[FrameT]):
         return self.demuxer.container.streams[self.index].codec_context
 
     def _decode(self, packets: Iterator[av.Packet]) -> Iterator[FrameT]:
-        codec = self._codec
+        # Each part of a spliced file has a decoder of its own.
+        for codec, alike in itertools.groupby(packets, lambda packet: packet.stream.codec_context):
+            self._decoding = codec
+            yield from self._decode_with(codec, alike)
+            if self.demuxer.parts and codec.is_open:
+                codec.flush_buffers()  # frees its frames without waiting for garbage collection
+
+    def _decode_with(self, codec: Any, packets: Iterator[av.Packet]) -> Iterator[FrameT]:
         if not codec.is_open:
             codec.options = dict(self._options)
         has_begun = False  # before that, failures only mean that decoding began between key frames

@@ -126,8 +126,8 @@ class Tracks(AbstractContextManager["Tracks"]):
             first = files.enter_context(closing(Demuxer(path, skews)))
             streams, track = first.container.streams, self.source.track if is_heard else None
             has_video = any(not is_artwork(stream) for stream in streams.video)
-            videos = [stream.index for stream in _candidates(streams.video)]
-            groups = self._sound_groups(first) if is_heard else [(one.index,) for one in _candidates(streams.audio)]
+            videos = [stream.index for stream in candidates(streams.video)]
+            groups = self._sound_groups(first) if is_heard else [(one.index,) for one in candidates(streams.audio)]
             is_track_asked = track is not None and bool(streams.audio)
             picture = next(_that_decode(PictureTrack(first, index, self._sparse) for index in videos), None)
 
@@ -157,9 +157,9 @@ class Tracks(AbstractContextManager["Tracks"]):
         streams, track, channel = demuxer.container.streams, self.source.track, self.source.channel
         if track is not None and streams.audio:
             _check_track(demuxer.path, track, len(streams.audio))
-            return [(stream.index,) for stream in _candidates(streams.audio[track : track + 1])]
-        groups = group_streams(_candidates(streams.audio))
-        channels = {stream.index: stream.codec_context.channels for stream in _candidates(streams.audio)}
+            return [(stream.index,) for stream in candidates(streams.audio[track : track + 1])]
+        groups = group_streams(candidates(streams.audio))
+        channels = {stream.index: stream.codec_context.channels for stream in candidates(streams.audio)}
         fitting = tuple(group for group in groups if sum(map(channels.__getitem__, group)) > (channel or 0))
         best = group_with_sound(demuxer.path, demuxer.version, fitting) if len(fitting) > 1 else None
         return sorted(groups, key=lambda group: (group != best, group not in fitting))
@@ -183,7 +183,7 @@ def _is_still(path: Path) -> bool:
         return not (image.format in ("GIF", "PNG") and getattr(image, "is_animated", False))
 
 
-def _candidates(streams: Sequence[Any]) -> list[Any]:
+def candidates(streams: Sequence[Any]) -> list[Any]:
     """Return the streams that have a decoder, with the default stream first."""
     usable = [stream for stream in streams if stream.codec_context is not None and not is_artwork(stream)]
     return sorted(usable, key=lambda stream: not stream.disposition & av.stream.Disposition.default)
