@@ -230,7 +230,7 @@ def _fingerprints(folder: Path, kind: folders.Kind, found: Footage) -> dict[str,
         return {}
     videos = (catalogue := Catalogue(folder, kind)).videos()
     moved = compare(videos, catalogue.root, survey_of(found), catalogue.mounts).moved
-    return {thing.name: thing.fingerprint for thing in (*videos, *(entry for _, entry in moved))}
+    return {row.name: row.fingerprint for row in videos} | {entry.name: entry.fingerprint for _, entry in moved}
 
 
 def _new_or_changed(entries: list[Entry], fingerprints: dict[str, str]) -> list[Entry]:

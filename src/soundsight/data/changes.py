@@ -157,10 +157,8 @@ def _with_moves(changes: Changes[Thing], videos: list[Video], root: Path) -> Cha
     if not (moved := outdated and find_moves(outdated, changes.pending, videos, root)):
         return changes
     old_names, new_names = {row.name for row, _ in moved}, {thing.name for _, thing in moved}
-    pending, changed = (
-        [thing for thing in changes.pending if thing.name not in new_names],
-        changed - new_names - old_names,
-    )
+    pending = [thing for thing in changes.pending if thing.name not in new_names]
+    changed -= new_names | old_names
     return replace(
         changes,
         new=[thing for thing in pending if thing.name not in changed],

@@ -35,7 +35,7 @@ def find_moves(
         if thing.size in sizes and (identity := _identity(thing)) in before:
             after[identity].append(thing)
     alike = Counter(_identity(row) for row in all_rows if row.size in sizes)
-    pairs = []
+    pairs: list[tuple[Video, Thing]] = []
     for identity, found in after.items():
         is_unique = alike[identity] == len(found) == 1
         pairs += [(before[identity][0], found[0])] if is_unique else _by_end_of_path(before[identity], found)
