@@ -8,6 +8,8 @@ from data.helpers import SAMPLING
 from media.archive_files import cropped, joined, sized, with_ids, with_tracks
 from media_files import RATE, beep, onset, write_media
 
+import soundsight
+from soundsight.analysis.reading import open_clip
 from soundsight.data import review
 from soundsight.data.catalogue import Catalogue
 from soundsight.data.manifest import read_manifest
@@ -66,3 +68,13 @@ def test_manifest_chooses_tracks(tmp_path):
     manifest.write_text("video,track\na.mkv,-1\n")
     with pytest.raises(SoundsightError, match="row 2, column track"):
         read_manifest(manifest)
+
+
+def test_commands_pass_the_track_on(tmp_path):
+    path = with_tracks(tmp_path / "a.mkv", [BEEP, np.roll(BEEP, RATE, 1)])
+    clip = open_clip(path, track=1)
+    assert onset(open_clip(clip, channel=0).sound(0, 3)) == pytest.approx(2, abs=0.03)
+    assert onset(open_clip(clip, path).sound(0, 3)) == pytest.approx(1, abs=0.03)
+    for command, options in [(soundsight.sync, {}), (soundsight.locate, {}), (soundsight.embed, {"model": "unused"})]:
+        with pytest.raises(SoundsightError, match="no sound track 2"):
+            command(path, track=2, **options)

@@ -35,7 +35,7 @@ def with_ids(first, **part):
 
 
 def sized(width, height, **part):
-    """A part whose red block is 24x16 at any size. Its flash is a key frame that repeats no headers."""
+    """A part whose red block is 24x16 at any size."""
 
     def picture(time):
         pixels = np.full((height, width, 3), scene(time)[-1, -1], np.uint8)

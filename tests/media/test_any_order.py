@@ -9,7 +9,7 @@ from media_files import RATE, beep, remux, write_media
 from soundsight.media import Decoder, Frame, Sound, Source, read
 
 # The flash then becomes a key frame that repeats no headers.
-OPEN = {"video_options": {"bf": "0", "keyint_min": "25"}}
+OPEN = {"video_options": {"bf": "0", "keyint_min": "100", "refs": "1"}}
 GROWS = [sized(96, 64, **OPEN), sized(128, 96, rate=44_100, **OPEN), sized(64, 96, **OPEN)]
 CLOCKS = {"mkv": 180_000, "mp4": 700, "ts": 5000}
 

@@ -262,9 +262,9 @@ class Demuxer:
         """Correct timestamps from the index. After a seek in an AVI file, FFmpeg can make them all late."""
         lateness: dict[int, int] = {}
         for stream, packet in packets:
-            if packet.stream.type == "video" and packet.dts is not None:
+            if self.container.streams[stream].type == "video" and packet.dts is not None:
                 if stream not in lateness:
-                    lateness[stream] = _ticks_behind_index(packet)
+                    lateness[stream] = _ticks_behind_index(packet, self.container.streams[stream])
                 late = lateness[stream]
                 packet.pts, packet.dts = None if packet.pts is None else packet.pts - late, packet.dts - late
             yield stream, packet
@@ -285,8 +285,8 @@ def _never_jumps(path: Path, version: tuple[int, ...]) -> bool:
         return demuxer.never_jumps()
 
 
-def _ticks_behind_index(packet: av.Packet) -> int:
-    entries, chunk = packet.stream.index_entries, (packet.pos or 0) - _AVI_CHUNK_HEADER
+def _ticks_behind_index(packet: av.Packet, stream: av.stream.Stream) -> int:
+    entries, chunk = stream.index_entries, (packet.pos or 0) - _AVI_CHUNK_HEADER
     place = bisect.bisect_left(range(len(entries)), chunk, key=lambda number: entries[number].pos)
     is_listed = place < len(entries) and entries[place].pos == chunk
     return (packet.dts or 0) - entries[place].timestamp if is_listed else 0

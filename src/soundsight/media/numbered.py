@@ -61,7 +61,7 @@ def find_series(names: Iterable[str]) -> dict[str, Series]:
         if not name.startswith(".") and dot + suffix.lower() in _FRAME_SUFFIXES and _NUMBER.search(stem):
             parts = [*_NUMBER.split(stem), dot + suffix]  # text and numbers by turns, then the suffix
             alike[(*parts[:-1:2], suffix.lower())].append(parts)
-    found = {}
+    found: dict[str, Series] = {}
     for group in alike.values():
         stamps = read_stamps(["".join(parts[:-1]) for parts in group])
         found |= (stamps and _split_timed(group, stamps)) or _split(group)

@@ -103,7 +103,9 @@ class SoundReader:
         # Mixing and resampling go by whole seconds of the clip's clock, from one before the first that is wanted.
         # So they give the same samples wherever reading starts.
         first = max(0, second - 1)
-        runs = (run for run in self._runs(first) if run.start + run.samples.shape[1] > first * run.rate)
+        runs: Iterator[SoundRun] = (
+            run for run in self._runs(first) if run.start + run.samples.shape[1] > first * run.rate
+        )
         if self._drops_muted:
             runs = self._without_muted(runs)
         for (own_rate, _), alike in itertools.groupby(runs, lambda run: (run.rate, len(run.samples))):

@@ -80,8 +80,11 @@ class Track(Generic[FrameT]):
         return self.demuxer.container.streams[self.index].codec_context
 
     def _decode(self, packets: Iterator[av.Packet]) -> Iterator[FrameT]:
+        def codec_of(packet: Any) -> Any:
+            return packet.stream.codec_context
+
         # Each part of a spliced file has a decoder of its own.
-        for codec, alike in itertools.groupby(packets, lambda packet: packet.stream.codec_context):
+        for codec, alike in itertools.groupby(packets, codec_of):
             self._decoding = codec
             yield from self._decode_with(codec, alike)
             if self.demuxer.parts and codec.is_open:
