@@ -25,9 +25,16 @@ from .models.model import load as load
 from .report.figures import draw_search as draw_search
 from .report.figures import draw_sounds as draw_sounds
 from .search.build import index as index
+from .search.events import Event as Event
+from .search.events import events as events
+from .search.events import iter_events as iter_events
 from .search.hits import Hit as Hit
 from .search.index import Index as Index
 from .search.index import open_index as open_index
+from .search.marks import Mark as Mark
+from .search.taught import Taught as Taught
+from .search.teach import list_marks as list_marks
+from .search.teach import teach as teach
 from .training.prepare import prepare as prepare
 from .training.train import pretrained as pretrained
 from .training.train import train as train

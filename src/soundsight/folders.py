@@ -22,6 +22,7 @@ Kind = Literal["store", "model", "index", "run"]
 PathLike = str | os.PathLike[str]
 
 MARKER = ".soundsight"
+MARKS = "marks.csv"  # what the user has taught an index, which nothing else can make again
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LOCK = ".soundsight.lock"
 # What a file manager leaves in a folder that its owner thinks is empty.
@@ -218,6 +219,8 @@ def damaged(path: Path, kind: Kind, cause: object) -> SoundsightError:
     """Return the error to raise when the file `path` of a store, model or index is damaged."""
     first_line = str(cause).partition("\n")[0]
     remedy = f"Restore it from a copy, or delete the {kind} and run `soundsight {_COMMAND_THAT_MAKES[kind]}` again."
+    if kind == "index" and any((folder / MARKS).exists() for folder in path.parents[:2]):
+        remedy += f" First copy its {MARKS} elsewhere, and teach the new index from that."
     return SoundsightError(f"{path} is damaged ({first_line}). {remedy}")
 
 

@@ -118,11 +118,11 @@ class PairScores:
 
     def wins(self) -> Floats:
         """Return the share of the negatives that each positive beats, with ties counting half."""
-        return _share_below(self.negatives, self.positives)
+        return share_below(self.negatives, self.positives)
 
     def auc_metric(self, confidence: float = 0.95) -> Metric:
         """Return the ROC AUC, with ties counting half. Chance is 0.5."""
-        wins, losses = self.wins(), 1 - _share_below(self.positives, self.negatives)
+        wins, losses = self.wins(), 1 - share_below(self.positives, self.negatives)
         return self._metric(float(wins.mean()), wins, losses, confidence)
 
     def accuracy_metric(self, threshold: float, confidence: float = 0.95) -> Metric:
@@ -294,7 +294,7 @@ class Detections:
         return true / all_.clip(min=1), true / (true + sources[-1] - sources).clip(min=1)
 
 
-def _share_below(others: Floats, values: Floats) -> Floats:
+def share_below(others: Floats, values: Floats) -> Floats:
     """For each value, return the share of `others` that it beats, with ties counting half."""
     ordered = np.sort(others)
     return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(ordered))

@@ -20,8 +20,8 @@ from soundsight.cli.commands import app
 from soundsight.media import VideoWriter, write_wav
 from soundsight.models import general, trunks
 from soundsight.models.inputs import Inputs
+from soundsight.models.trunks.audioset import audioset_names
 from soundsight.models.trunks.base import TrunkSpec
-from soundsight.models.trunks.yamnet import audioset_names
 from soundsight.training import recipe_files
 from soundsight.web.guard import Access
 from soundsight.web.server import create_app

@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 import soundsight
 from soundsight.cli import options
-from soundsight.cli.options import print_json, print_result, print_table, refuse_two_formats, without_format
-from soundsight.exports.tables import Row, spreadsheet_safe_csv
+from soundsight.cli.options import Row, print_json, print_result, print_table, refuse_two_formats, without_format
+from soundsight.data.table import spreadsheet_safe_csv
 from soundsight.progress import count, printable
 
 if TYPE_CHECKING:

@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from soundsight.cli import analysis, evaluate, export, search, train
+from soundsight.cli import analysis, evaluate, events, export, search, train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(train.demo, train.run, train.prepare, train.train, search.index, search.search, search.serve),
+    *(train.demo, train.run, train.prepare, train.train, search.index, search.search),
+    *(events.events, events.teach, search.serve),
     *(analysis.locate, analysis.match, analysis.sync, analysis.embed, export.export, export.vectors, evaluate.audit),
 ):
     app.command()(command)

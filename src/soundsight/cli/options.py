@@ -7,13 +7,16 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from soundsight.data.table import one_line
 from soundsight.errors import SoundsightError
-from soundsight.exports.tables import Row, one_line
 from soundsight.progress import printable
+
+Row = Mapping[str, object]
 
 RECIPES = "pretrained, scratch, contact, paper, paper-small, or a TOML file."
 
 Footage = Annotated[Path, Argument(help="A folder of videos, one file, or a manifest CSV.", show_default=False)]
+IndexFolder = Annotated[Path, Argument(help="An index, or the output folder of `run`.", show_default=False)]
 ModelName = Annotated[str, Option("--model", help="A model's folder, the output of `run`, or a Hugging Face id.")]
 ModelOrNone = Annotated[
     str | None,

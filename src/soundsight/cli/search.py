@@ -8,7 +8,8 @@ from typer import Argument, Option
 import soundsight
 from soundsight.cli import options
 from soundsight.cli.options import print_json, print_result, refuse_two_formats, without_format
-from soundsight.exports.tables import hits_csv, one_line
+from soundsight.data.table import one_line
+from soundsight.exports.tables import hits_csv
 from soundsight.progress import count, note
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def index(
 
 
 def search(
-    index: Annotated[Path, Argument(help="An index, or the output folder of `run`.")],
+    index: options.IndexFolder,
     words: Annotated[
         list[str] | None, Argument(help="What to look for, such as: dog barking", show_default=False)
     ] = None,

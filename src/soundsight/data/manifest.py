@@ -13,7 +13,6 @@ from soundsight.media import MediaError, Source
 from soundsight.media.errors import MAX_FRAME_RATE, MIN_FRAME_RATE
 from soundsight.media.numbered import is_sequence
 from soundsight.media.source import FPS_REMEDY
-from soundsight.spelling import on_disk
 
 SUFFIXES = (".csv", ".tsv")
 _OPTIONAL = ("audio", "track", "channel", "offset", "start", "end", "group", "fps")
@@ -58,7 +57,7 @@ def _identity(entry: Entry, sidecars: Sidecars) -> Hashable:
 
 def _parse(row: Row, root: Path, sidecars: Sidecars) -> tuple[Entry, str]:
     """Return the row's entry, named after its video, and its other settings as text that can tell rows apart."""
-    video, audio = _path(row, "video"), _path(row, "audio")
+    video, audio = row.path_in("video"), row.path_in("audio")
     assert video is not None
     track, channel, offset = row.integer("track"), row.integer("channel"), row.number("offset") or 0.0
     start, end = row.number("start") or 0.0, row.number("end")
@@ -112,16 +111,3 @@ def _stamps(path: Path) -> list[tuple[int, ...]]:
     if not is_sequence(path) and (kind := why_not_a_file(path.stat())):
         raise MediaError(path, f"it is {kind}", "Give a file.")
     return stamps_of(path)
-
-
-def _path(row: Row, column: str) -> Path | None:
-    if (text := row.text(column)) is None:
-        return None
-    if "\0" in text or "\n" in text:
-        raise row.error(column, "this is not a file name. Look for a quote that is not closed.")
-    try:
-        os.fsencode(text)
-    except UnicodeEncodeError:
-        raise row.error(column, "this locale cannot spell that name. Set LC_ALL to a UTF-8 one.") from None
-    # A manifest written on Windows or macOS reads the same elsewhere.
-    return on_disk(Path(text.replace("\\", "/")), row.path.parent)

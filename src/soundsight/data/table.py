@@ -1,22 +1,32 @@
-"""Reads CSV files as people and spreadsheets save them: with various delimiters, title rows and decimal commas."""
+"""Reads CSV files as people and spreadsheets save them, and writes CSV that is safe to open in a spreadsheet.
+
+A file that is read may have various delimiters, title rows and decimal commas.
+"""
 
 import csv
 import io
 import math
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from soundsight.errors import SoundsightError
-from soundsight.progress import format_size, note
+from soundsight.progress import format_size, note, printable
+from soundsight.spelling import on_disk
 
 MAX_BYTES = 100_000_000
 _DELIMITERS = ",;\t"
 _ROWS_SEARCHED_FOR_HEADER = 30
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _FRACTION = re.compile(r"(\d{1,9}) ?/ ?([1-9]\d{0,8})")
+_CLOCK = re.compile(r"(?:(\d{1,4}):(?=[0-5]?\d:))?(\d{1,5}):([0-5]\d(?:[.,]\d+)?)")
+_FLAGS = dict.fromkeys(("1", "1.0", "1,0", "y", "yes", "true"), True) | dict.fromkeys(
+    ("0", "0.0", "0,0", "n", "no", "false"), False
+)
+_FORMULA_STARTS = ("=", "+", "-", "@")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+")
 
@@ -30,12 +40,14 @@ class Row:
         line: The number of the row's first line, from 1.
         cells: The text of each known column.
         decimal_marks: The characters that cannot be a thousands separator in this file.
+        unused: The names of the file's other columns.
     """
 
     path: Path
     line: int
     cells: Mapping[str, str]
     decimal_marks: str
+    unused: tuple[str, ...] = ()
 
     def error(self, column: str, problem: str) -> SoundsightError:
         """Return an error that names the file, the row and `column`, followed by `problem`."""
@@ -62,6 +74,31 @@ class Row:
         if match := _FRACTION.fullmatch(self.text(column) or ""):
             return int(match[1]) / int(match[2])
         return self.number(column)
+
+    def seconds(self, column: str) -> float | None:
+        """Return a cell as seconds, allowing a clock's time such as 1:30 or 0:01:30.5."""
+        if match := _CLOCK.fullmatch(self.text(column) or ""):
+            return 3600 * int(match[1] or 0) + 60 * int(match[2]) + float(match[3].replace(",", "."))
+        return self.number(column)
+
+    def flag(self, column: str) -> bool | None:
+        """Return a cell that says 1 or 0, yes or no, or true or false."""
+        if (text := self.text(column)) is not None and text.lower() not in _FLAGS:
+            raise self.error(column, f"{text!r} is neither yes nor no. Write 1 or 0.")
+        return None if text is None else _FLAGS[text.lower()]
+
+    def path_in(self, column: str) -> Path | None:
+        """Return a cell as a path, spelled as it is on disk if it is taken from the table's own folder."""
+        if (text := self.text(column)) is None:
+            return None
+        if "\0" in text or "\n" in text:
+            raise self.error(column, "this is not a file name. Look for a quote that is not closed.")
+        try:
+            os.fsencode(text)
+        except UnicodeEncodeError:
+            raise self.error(column, "this locale cannot spell that name. Set LC_ALL to a UTF-8 one.") from None
+        # A table written on Windows or macOS reads the same elsewhere.
+        return on_disk(Path(text.replace("\\", "/")), self.path.parent)
 
     def integer(self, column: str) -> int | None:
         """Return a cell as a whole number."""
@@ -95,7 +132,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
         if any(cells) and _as_header(cells) != header:
             body[line] = {column: cell for column, cell in zip(header, cells, strict=False) if column in known}
     marks = _decimal_marks(delimiter, [cell for cells in body.values() for cell in cells.values()])
-    rows = [Row(path, line, cells, marks) for line, cells in body.items()]
+    rows = [Row(path, line, cells, marks, tuple(unused)) for line, cells in body.items()]
     for row in rows:
         for column in required:
             if row.text(column) is None:
@@ -150,3 +187,29 @@ def _decimal_marks(delimiter: str, cells: list[str]) -> str:
         return ","
     # Spreadsheets separate cells with semicolons where the comma is the decimal mark.
     return ".," if delimiter == ";" else "."
+
+
+def spreadsheet_safe_csv(rows: Iterable[Mapping[str, object]], columns: Sequence[str], header: bool = True) -> str:
+    """Return `columns` of `rows` as CSV, escaping text that a spreadsheet would run as a formula."""
+    text = io.StringIO()
+    lines = ([_escape_formula(row[column]) for column in columns] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows([columns, *lines] if header else lines)
+    return text.getvalue()
+
+
+def one_line(text: object) -> str:
+    """Return `text` as a printable string with its line breaks escaped."""
+    return printable(text).replace("\n", r"\n")
+
+
+def unescape_formula(text: str) -> str:
+    """Return a cell as it was before `spreadsheet_safe_csv` put an apostrophe in front of it."""
+    return text[1:] if text[:1] == "'" and text[1:].lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def _escape_formula(value: object) -> object:
+    """Put an apostrophe before text that begins like a formula, so that a spreadsheet does not run it."""
+    if not isinstance(value, str):
+        return value
+    text = one_line(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from safetensors import SafetensorError
@@ -19,8 +20,8 @@ from soundsight import folders
 from soundsight.errors import SoundsightError
 from soundsight.models import hub, trunks
 from soundsight.models.devices import fast_precision
+from soundsight.models.trunks.audioset import audioset_names
 from soundsight.models.trunks.base import TrunkSpec
-from soundsight.models.trunks.yamnet import audioset_names
 from soundsight.progress import track
 from soundsight.spelling import plain_name
 
@@ -41,6 +42,7 @@ _FEWEST_NAMES_FOR_A_MEAN = 50
 _COMMON_TAGS, _COMMON_WEIGHT = ("Speech", "Music"), 0.25  # these are heard over all kinds of picture
 _BRIDGE_POWER, _FEATURE_POWER = 0.35, 0.25  # roots of the probabilities, so that a faint, specific tag counts too
 _HALF_TRUSTED_VIDEOS = 10  # the means of n videos count for n / (n + this)
+_YARDSTICK = 0.05  # small, so that it has no say in a cosine
 _NAMES_AT_ONCE = 8
 _LONGEST_TEXT = 1000  # characters; the tower reads only the first 60 words or so
 
@@ -117,13 +119,25 @@ def bridge_tags(tags: Tensor, sounds: Projection) -> Tensor:
 
 
 def tag_features(tags: Tensor) -> Tensor:
-    """Turn tag probabilities (batch, tags) into the features that an index stores for a sound."""
-    return tags**_FEATURE_POWER
+    """Turn tag probabilities (batch, tags) into the features (batch, tags + 1) that an index stores for a sound.
+
+    The last is a constant, from which the probabilities can be had again after the row has been scaled to unit length.
+    """
+    return F.pad(tags**_FEATURE_POWER, (0, 1), value=_YARDSTICK)
 
 
 def best_tag_probability(features: Tensor) -> Tensor:
     """Return the probability of each sound's likeliest tag, from the result of `tag_features`."""
-    return features.float().amax(1) ** (1 / _FEATURE_POWER)
+    return (features[:, :-1].float().amax(1) * _YARDSTICK / features[:, -1]) ** (1 / _FEATURE_POWER)
+
+
+def likely_tags(stored: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the row, the tag and the probability of each tag that reaches `least` in an index's float16 features."""
+    scales = stored[:, -1].astype(np.float32) / _YARDSTICK
+    limits = np.where(scales > 0, scales * least**_FEATURE_POWER, np.inf).astype(np.float16)
+    # Positive float16 numbers are in the order of their bits, which are far quicker to compare.
+    rows, tags = np.divmod(np.flatnonzero(stored.view(np.int16) >= limits.view(np.int16)[:, None]), stored.shape[1])
+    return rows, tags, ((stored[rows, tags] / scales[rows]) ** (1 / _FEATURE_POWER)).clip(max=1)
 
 
 class TextEncoder:
@@ -137,7 +151,7 @@ class TextEncoder:
     """
 
     def __init__(self, spec: TrunkSpec, mean: Tensor, tags: Tensor, device: torch.device) -> None:
-        self._spec, self._mean, self._tags, self._device = spec, mean, tags, device
+        self._spec, self._mean, self.tags, self._device = spec, mean, tags, device
 
     @cached_property
     def _tower(self) -> nn.Module:
@@ -155,9 +169,9 @@ class TextEncoder:
         return F.normalize(_embed_names(self._tower, [words], _PROMPTS, self._device)[0] - self._mean, dim=0)
 
     def for_tags(self, text: str) -> Tensor:
-        """Return a unit vector (tags,) to compare with `tag_features`. Tags named like `text` weigh most."""
-        shares = (F.normalize(self._tags) @ self.for_pictures(text) * _TAG_SHARPNESS).softmax(0)
-        return F.normalize(shares - shares.mean(), dim=0)
+        """Return a unit vector (tags + 1,) to compare with `tag_features`. Tags named like `text` weigh most."""
+        shares = (F.normalize(self.tags) @ self.for_pictures(text) * _TAG_SHARPNESS).softmax(0)
+        return F.pad(F.normalize(shares - shares.mean(), dim=0), (0, 1))
 
 
 @torch.no_grad()

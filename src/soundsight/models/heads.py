@@ -130,8 +130,8 @@ def fit_correlation(
     gains = torch.cat([(1 / length).expand(len(mean)) for length, mean in zip(lengths, means, strict=True)])
     pictures = (torch.cat(views, 1) - torch.cat(means)) * gains
     to_picture, to_sound = (
-        _whitening(pictures, *_PICTURE_WHITENING),
-        _whitening(sounds * weights.sqrt(), *_SOUND_WHITENING),
+        whitening(pictures, *_PICTURE_WHITENING),
+        whitening(sounds * weights.sqrt(), *_SOUND_WHITENING),
     )
     left, strength, right = torch.linalg.svd(
         (sounds @ to_sound * weights).T @ (pictures @ to_picture), full_matrices=False
@@ -142,10 +142,10 @@ def fit_correlation(
         target.matrix.copy_(F.pad(matrix * strength.sqrt(), (0, size))[:, :size])
 
 
-def _whitening(rows: Tensor, axes: int, power: float) -> Tensor:
+def whitening(rows: Tensor, axes: int, power: float) -> Tensor:
     """Return (channels, axes): the leading principal axes of `rows`, each divided by a `power` of its variance."""
-    _, spread, directions = torch.svd_lowrank(rows, min(axes, *rows.shape))
-    return directions / (spread.square() + spread[:_RIDGE_AXIS][-1].square()).clamp(min=1e-6) ** power
+    variances, directions = (part.flip(-1)[..., : min(axes, len(rows))] for part in torch.linalg.eigh(rows.T @ rows))
+    return directions / (variances + variances[:_RIDGE_AXIS][-1]).clamp(min=1e-6) ** power
 
 
 class MapScorer(Scorer):

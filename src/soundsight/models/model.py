@@ -28,6 +28,7 @@ from soundsight.models.general import TextEncoder
 from soundsight.models.inputs import is_silent
 from soundsight.models.network import EMBEDDING_SIZE, Encoder, EncoderOutput, Scorer, join, weighted_mean
 from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows, require_list
+from soundsight.models.trunks.audioset import Tag, describe_tags
 from soundsight.progress import note
 
 _MIN_FRAME_RATE_SHARE = 0.8  # footage below this share of the expected frame rate gets a warning
@@ -124,6 +125,11 @@ class Model:
             raise SoundsightError(f"{self.folder} knows no words, since it has no text tower. {remedy}")
         vocabulary = saved.under("picture.vocabulary", self.weights)
         return TextEncoder(spec, vocabulary["mean"], vocabulary["tags"], self.device)
+
+    @cached_property
+    def tags(self) -> list[Tag]:
+        """The sound model's tags, in the order of a sound's features. There are none without a general part."""
+        return describe_tags(self.architecture.tag_names)
 
     @cached_property
     def trained_on(self) -> saved.TrainedOn:

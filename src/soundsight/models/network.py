@@ -107,6 +107,11 @@ class BaseArchitecture(Spec):
         return False
 
     @property
+    def tag_names(self) -> tuple[str, ...]:
+        """The names of the tags that the general part takes to the picture, if there is one."""
+        return ()
+
+    @property
     def text_trunk(self) -> TrunkSpec | None:
         """The trunk whose text tower serves typed queries, if there is one."""
         return None

@@ -82,6 +82,11 @@ class Pretrained(ProjectionArchitecture):
         return self.general_size > 0
 
     @property
+    def tag_names(self) -> tuple[str, ...]:
+        """The names of the sound trunk's tags, if there is a general part to use them."""
+        return trunks.tag_names(self.sound_trunk) if self.has_general_part else ()
+
+    @property
     def text_trunk(self) -> TrunkSpec | None:
         """The picture trunk, if it has a text tower."""
         return self.picture_trunk if trunks.has_text(self.picture_trunk) else None
@@ -122,7 +127,7 @@ class Pretrained(ProjectionArchitecture):
         """Fill in the text vectors, and the bridge from the tags to the picture."""
         picture, sound = _encoders(network)
         if picture.vocabulary:
-            names = trunks.tag_names(self.sound_trunk) if self.has_general_part else ()
+            names = self.tag_names
             picture.vocabulary.fill(self.picture_trunk, names, device)
             if picture.general and sound.general:
                 general.build_bridge(picture.vocabulary, names, picture.general, sound.general)
@@ -190,8 +195,7 @@ class PretrainedPictureEncoder(_PartsEncoder):
         channels = sum(self.view_widths[1:])
         self.standardise = Standardise(channels)
         self.head = PictureHead(channels, spec.picture_head, spec.head_size)
-        tag_count = len(trunks.tag_names(spec.sound_trunk)) if spec.has_general_part else 0
-        self.vocabulary = general.Vocabulary(width, tag_count) if spec.text_trunk else None
+        self.vocabulary = general.Vocabulary(width, len(spec.tag_names)) if spec.text_trunk else None
         self.general = general.Projection(width, spec.general_size, width) if spec.has_general_part else None
         self.linear = LinearMap(width + channels, spec.linear_size) if spec.linear_size else None
 
@@ -291,7 +295,7 @@ class _PretrainedSoundEncoder(_PartsEncoder):
         self.trunk = trunks.build(spec.sound_trunk, trunks.SOUND_TRUNKS, spec.inputs)
         self.standardise = Standardise(self.trunk.width)
         self.head = SoundHead(self.trunk.width, spec.sound_head, spec.head_size)
-        tag_count, size = len(trunks.tag_names(spec.sound_trunk)), spec.general_size
+        tag_count, size = len(spec.tag_names), spec.general_size
         self.general = general.Projection(tag_count, size, size) if spec.has_general_part else None
         self.linear = LinearMap(self.trunk.width, spec.linear_size) if spec.linear_size else None
 

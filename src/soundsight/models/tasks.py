@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 Mask = NDArray[np.bool_]
 
 MAPS_PER_SECOND = 4
+_MOST_MARKED, _LOUD_SHARE = 8, 0.2  # windows for one mark, and their least level as a share of the loudest
 _HIT_REACH = 0.3  # seconds by which a typed time may miss its hit
 
 
@@ -59,6 +60,8 @@ class SceneTask:
     max_embedding_share: ClassVar[float] = 0.75
     # The furthest, in seconds, that a row of an index may be from a moment that it stands for.
     row_reach: ClassVar[float] = 0.51
+    # Rows of one name that are at most this many seconds apart are one event, so a pause of a second is bridged.
+    event_gap: ClassVar[float] = 2.01
 
     @property
     def row_span(self) -> float:
@@ -96,6 +99,22 @@ class SceneTask:
             find_hit: Whether an event model may move the time to a hit.
         """
         return at
+
+    def marked_times(self, read: Reader, start: float, end: float) -> list[float]:
+        """Return the middles of the windows that stand for a mark from `start` to `end`, the plainest first.
+
+        They are the loud parts of a stretch. A single moment has `start` equal to `end`, and brings its neighbours.
+        """
+        window, rate = self.inputs.window, self.inputs.sample_rate
+        if start == end:
+            return [start, start - window / 4, start + window / 4]
+        times = np.linspace(start, end, math.ceil(2 * (end - start) / window) + 1)
+        levels = np.array(
+            [read(max(time - window / 2, start), min(time + window / 2, end), rate).std() for time in times]
+        )
+        levels[[0, -1]] *= math.sqrt(0.5)  # half of each outer window lies outside the stretch
+        loudest = np.argsort(-levels, kind="stable")[:_MOST_MARKED]
+        return times[loudest[levels[loudest] >= _LOUD_SHARE * levels.max()]].tolist()
 
     def modality_to_search(self, by: Modality, find: Modality) -> Modality:
         """Return the rows of an index that answer a query of modality `by` for results of modality `find`."""
@@ -137,6 +156,7 @@ class EventTask(SceneTask):
     videos_for_negatives_across = math.inf  # episodes can be told apart by their hum alone
     max_embedding_share = 0.0  # the embedding says when a hit comes, and not what it sounds like
     row_reach = 1.02  # an onset stands in for the row of its second
+    event_gap = 0.0  # each hit is an event of its own
 
     @property
     def row_span(self) -> float:
@@ -176,6 +196,13 @@ class EventTask(SceneTask):
                 return onset
             note(f"No hit begins within {_HIT_REACH:g} s of {at:g} s, so the query is whatever is heard then.")
         return duration / 2 if at is None else at
+
+    def marked_times(self, read: Reader, start: float, end: float) -> list[float]:
+        """A moment is moved to its hit, and a stretch stands for its loudest hits."""
+        if start == end:
+            return [self.query_time(read, math.inf, start, find_hit=True)]
+        onsets = Onsets(read, start - _HIT_REACH, end)
+        return onsets.times[np.argsort(-onsets.powers)[:_MOST_MARKED]].tolist() or [(start + end) / 2]
 
     def modality_to_search(self, by: Modality, find: Modality) -> Modality:
         """A sound is always compared with sounds. Pictures say when a hit comes, and have rows at the same times."""

@@ -1,6 +1,6 @@
 """Opening an index and searching it by words, a sound, an image, an indexed moment or an embedding."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -27,8 +27,9 @@ from soundsight.models.model import Model, load
 from soundsight.models.network import EMBEDDING_SIZE, EncoderOutput, average, join, weighted_mean
 from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows, image_examples, sound_examples
 from soundsight.progress import count, note
+from soundsight.search.batches import SoundBatch, picture_width, sound_batches
 from soundsight.search.hits import Hit
-from soundsight.search.rows import IndexRows
+from soundsight.search.rows import IndexRows, RowNumbers
 from soundsight.search.scan import Query, find_hits
 from soundsight.search.shards import MODALITIES, Vectors, read_snapshot
 
@@ -136,6 +137,35 @@ class Index:
     def video(self, name: str) -> Video:
         """Return the file called `name`, or raise a `SoundsightError` if the index has none."""
         return self._listing[self._file_number(name)]
+
+    def video_numbered(self, file: int) -> Video:
+        """Return the file that has this place in `videos`."""
+        return self._listing[file]
+
+    def files_called(self, name_or_path: PathLike) -> RowNumbers:
+        """Return the places in `videos` of the file with this name, or else of those at this path.
+
+        Raises:
+            SoundsightError: If there are none.
+        """
+        name = Path(name_or_path).as_posix()
+        by_path = [] if self._listing.find(name) is not None else self._listing.find_path(Path(name))
+        return np.array(by_path or [self._file_number(name)])
+
+    @property
+    def sound_counts(self) -> RowNumbers:
+        """The number of rows of sound that each of `videos` has."""
+        return np.diff(self._listing.ranges["sounds"])[:, 0]
+
+    @property
+    def picture_width(self) -> int:
+        """The width of `Vectors.frozen` for frames, or 0 if the index has none."""
+        return picture_width(self._snapshot)
+
+    def sound_batches(self, files: RowNumbers | None = None) -> Iterator[SoundBatch]:
+        """Yield the rows of sound of all files, or of those at these rising places in `videos`, a batch at a time."""
+        files = np.arange(len(self._listing)) if files is None else files
+        return sound_batches(self._snapshot, files[self.sound_counts[files] > 0])
 
     def vectors(self, name: str, side: Modality) -> Vectors | None:
         """Return the rows of the file `name` in the modality `side`, in order of time, or None if it has none.

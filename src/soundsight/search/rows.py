@@ -56,6 +56,11 @@ class IndexRows:
         }
         self.sketches = {field: Sketches(own) for field, own in sketches.items() if own}
 
+    @property
+    def frozen_field(self) -> str:
+        """The field of `Vectors.frozen`."""
+        return "features" if "features" in self.arrays else "embeddings"
+
     def files(self, rows: RowNumbers) -> RowNumbers:
         """Return the number of the file that each of the live `rows` belongs to."""
         return self._files[self._firsts.searchsorted(rows, "right") - 1]
@@ -68,6 +73,11 @@ class IndexRows:
     def all(self) -> RowNumbers:
         """Return every live row, in rising order."""
         return _union(*self._ranges[self._files].T)
+
+    def of_files(self, files: RowNumbers) -> RowNumbers:
+        """Return the rows of `files`, in order of file and then of time."""
+        lengths = self._lengths[files]
+        return np.arange(lengths.sum()) + np.repeat(self._ranges[files, 1] - lengths.cumsum(), lengths)
 
     def around(self, rows: RowNumbers, reach: int) -> RowNumbers:
         """Return the live `rows` and those within `reach` rows of them in the same file, in rising order.
@@ -89,7 +99,10 @@ class IndexRows:
         return self._ranges[files, 1] - (ends[files] - picks)
 
     def read(self, field: str, rows: RowNumbers) -> torch.Tensor:
-        """Return one field of `Vectors` for `rows`, which must be in rising order."""
+        """Return one field of `Vectors` for `rows`. It is quickest if they are in rising order."""
+        if (np.diff(rows) < 0).any():
+            rising, places = np.unique(rows, return_inverse=True)
+            return self.read(field, rising)[places]
         arrays = self.arrays[field]
         out = np.empty((len(rows), *arrays[0].shape[1:]), arrays[0].dtype)
         edges = rows.searchsorted(self.offsets)
@@ -102,9 +115,8 @@ class IndexRows:
         """Return the vectors of `rows`, which may be in any order. Damage raises a `SoundsightError`."""
         if not self.parts:
             return Vectors(torch.empty(0, dtype=torch.float64), torch.empty(0, EMBEDDING_SIZE, dtype=torch.half))
-        rising, places = np.unique(rows, return_inverse=True)
-        self.check(rising)
-        return Vectors(*(self.read(field, rising)[places] for field in self.arrays))
+        self.check(np.unique(rows))
+        return Vectors(*(self.read(field, rows) for field in self.arrays))
 
     def check(self, rows: RowNumbers) -> None:
         """Raise a `SoundsightError` if any of `rows` is not as it was written."""

@@ -9,6 +9,7 @@ format version 1 have none, and their rows are only checked to be of unit length
 """
 
 import json
+import os
 import secrets
 import time
 import zlib
@@ -75,6 +76,11 @@ class Vectors(NamedTuple):
         return len(self.times)
 
     @property
+    def frozen(self) -> Tensor:
+        """The features, which training does not change, or the embeddings if the encoder has none."""
+        return self.embeddings if self.features is None else self.features
+
+    @property
     def nbytes(self) -> int:
         """The size of the rows in bytes."""
         return sum(part.nbytes for part in self if part is not None)
@@ -138,6 +144,17 @@ class FileListing:
             return file
         return self._by_plain_name.get(plain_name(name))
 
+    def find_path(self, path: Path) -> list[int]:
+        """Return the numbers of the files at `path`. There are several if a manifest cuts it."""
+        return self._by_path.get(plain_name(os.path.realpath(path)), [])
+
+    @cached_property
+    def _by_path(self) -> dict[str, list[int]]:
+        files = defaultdict(list)
+        for file in range(len(self)):
+            files[plain_name(os.path.realpath(self[file].path))].append(file)
+        return files
+
     @cached_property
     def _by_plain_name(self) -> dict[str, int]:
         return {plain_name(name.decode(errors="surrogatepass")): file for file, name in enumerate(self._names)}
@@ -197,6 +214,16 @@ class Snapshot(NamedTuple):
         """Return the rows of the file with this number, for each modality in which it has any."""
         shard, ranges = self.shards.get(self.listing.shard_of[file], {}), self.listing.ranges
         return {name: shard[name].take(*own[file]) for name, own in ranges.items() if own[file, 1]}
+
+    def mapped_again(self, files: NDArray[np.int64]) -> "Snapshot":
+        """Return a copy that has its own mapping of the shards that hold `files`."""
+        shards = dict(self.shards)
+        for name in {self.listing.shard_of[file] for file in files.tolist()}:
+            with suppress(SoundsightError):  # a writer has merged it since, so only the old mapping is left
+                parts = self.shards[name].items()
+                tensors = mmap_tensors(next(iter(parts))[1].path, "index")
+                shards[name] = {modality: _part(tensors, modality, part.path) for modality, part in parts}
+        return Snapshot(self.listing, shards)
 
 
 def read_snapshot(catalogue: Catalogue) -> Snapshot:

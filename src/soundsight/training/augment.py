@@ -57,8 +57,7 @@ class Augmentation(Spec):
         if not self.speed:
             return inputs.window_at(recording, time) * gain
         samples = recording.sound(time - edge * speed, time + edge * speed, inputs.sample_rate)
-        # Cutting or padding the spectrum resamples without the dullness that interpolation would leave as a cue.
-        return np.fft.irfft(np.fft.rfft(samples), inputs.window_samples).astype(np.float32) * (gain / speed)
+        return resample_to(samples, inputs.window_samples) * (gain / speed)
 
     def _warp(self, stacks: Tensor, size: int) -> Tensor:
         crop, zoom, stretch, angle, x, y, mirror = torch.rand(7, len(stacks), device=stacks.device) * 2 - 1
@@ -81,6 +80,12 @@ class Augmentation(Spec):
         coloured = torch.lerp(stacks.mean(2, keepdim=True), stacks, 1 + saturation * self.saturation)
         lift = 128 * (1 - gain) + 255 * (brightness * self.brightness + tint * self.tint)
         return torch.addcmul(lift, coloured, gain).clamp_(0, 255)
+
+
+def resample_to(samples: Samples, length: int) -> Samples:
+    """Stretch or squeeze `samples` to `length`, which changes their speed and their pitch."""
+    # Cutting or padding the spectrum resamples without the dullness that interpolation would leave as a cue.
+    return np.fft.irfft(np.fft.rfft(samples), length).astype(np.float32)
 
 
 def noise_negatives(count: int, inputs: Inputs) -> Samples:

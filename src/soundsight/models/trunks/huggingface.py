@@ -26,6 +26,7 @@ from soundsight.models.frontends import (
     standardise_pixels,
 )
 from soundsight.models.inputs import Inputs
+from soundsight.models.trunks.audioset import audioset_names
 from soundsight.models.trunks.base import (
     SINGLE_FILE,
     WEIGHTS_FILE,
@@ -38,7 +39,6 @@ from soundsight.models.trunks.base import (
     TrunkSpec,
     reading,
 )
-from soundsight.models.trunks.yamnet import audioset_names
 
 _UNUSED_WEIGHTS = ("pooler.", "masked_spec_embed", "mask_token")  # a checkpoint may lack these
 

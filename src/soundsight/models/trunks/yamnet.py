@@ -1,8 +1,6 @@
 """YAMNet (Google, 2019): a MobileNet that was trained on labelled sound to tag 0.96 s with 521 AudioSet classes."""
 
 import math
-from functools import cache
-from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from soundsight.errors import SoundsightError
 from soundsight.models.devices import full_precision
 from soundsight.models.frontends import normalise_level
 from soundsight.models.inputs import Inputs
+from soundsight.models.trunks.audioset import audioset_names
 from soundsight.models.trunks.base import SINGLE_FILE, Config, SoundFeatures, SoundTrunk, TrunkSpec, Weights
 
 URL = "https://storage.googleapis.com/audioset/yamnet.h5"
@@ -30,13 +29,6 @@ _NORM_EPSILON = 1e-4
 _CHANNELS = (32, 64, 128, 128, 256, 256, 512, 512, 512, 512, 512, 512, 1024, 1024)  # after layers 1 to 14
 _STRIDED = (1, 3, 5, 7, 13)
 _CPU_BATCH_SIZE = 16  # the planes of more windows would not stay in the processor's cache
-
-
-@cache
-def audioset_names() -> tuple[str, ...]:
-    """Return the names of the 521 AudioSet classes that YAMNet knows, in the order of its outputs."""
-    lines = files("soundsight.models.trunks").joinpath("yamnet_tags.txt").read_text("utf-8").splitlines()
-    return tuple(line for line in lines if not line.startswith("#"))
 
 
 class _YamnetSettings(BaseModel):
