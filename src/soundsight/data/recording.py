@@ -21,6 +21,7 @@ from soundsight.data.checkpoints import Checkpoints
 from soundsight.data.entry import Entry
 from soundsight.data.video import Video
 from soundsight.media import Decoder, Frame, MediaError, Sound, Source, decode_jpeg, encode_jpeg, to_mono
+from soundsight.media.revisions import READER_VERSION
 from soundsight.media.types import Times
 
 # A row is a frame (`data` is a JPEG; no gain) or one second of sound (`data` times `gain` gives the samples).
@@ -183,7 +184,7 @@ def write_recording(
     beside `path`, and decoding carries on from any that are there. Raises `MediaError` if nothing can be decoded.
     """
     rate = sampling.sample_rate
-    checkpoints = Checkpoints(path.parent, entry, str(sampling)) if resumable else None
+    checkpoints = Checkpoints(path.parent, entry, str(sampling), READER_VERSION) if resumable else None
     with folders.atomic(path) as partial, partial.open("wb") as file:
         writer = _RecordingWriter(file, rate, checkpoints)
         for _ in writer.restore():

@@ -96,7 +96,7 @@ class Embedder(AbstractContextManager["Embedder"]):
 
     def _embed_in_pieces(self, video: Video, recording: Recording, times: list[float], step: Advance) -> FileVectors:
         """Return the vectors of a long file. They are the same whether or not some pieces come from checkpoints."""
-        settings = self._model.card.fingerprint, _MOMENTS_PER_PIECE, video.frame_count, times
+        settings = self._model.card.fingerprint, _MOMENTS_PER_PIECE, video.reader, video.frame_count, times
         checkpoints = self._checkpoints and Checkpoints(self._checkpoints, video, *settings)
         pieces = [_from_bytes(data) for data in checkpoints.load()] if checkpoints else []
         step(min(len(pieces) * _MOMENTS_PER_PIECE, len(times)))
