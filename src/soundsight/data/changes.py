@@ -152,9 +152,9 @@ def compare(videos: list[Video], root: Path, survey: Survey[Thing], earlier_moun
 
 def _with_moves(changes: Changes[Thing], videos: list[Video], root: Path) -> Changes[Thing]:
     """Take the files that have only moved out of the other lists. One may have taken another's name."""
-    changed = {thing.name for thing in changes.changed}
+    changed: set[str] = {thing.name for thing in changes.changed}
     outdated = [*changes.gone, *(row for row in videos if row.name in changed)]
-    if not (moved := outdated and find_moves(outdated, changes.pending, videos, root)):
+    if not (moved := find_moves(outdated, changes.pending, videos, root) if outdated else []):
         return changes
     old_names, new_names = {row.name for row, _ in moved}, {thing.name for _, thing in moved}
     pending = [thing for thing in changes.pending if thing.name not in new_names]
