@@ -34,7 +34,7 @@ from soundsight.search.marks import marks_csv
 from soundsight.search.shards import ShardWriter, Vectors
 
 RATE, EXAMPLES, KINDS_AT_ONCE = 16_000, 5, 3
-TAGGED = {"dog": ["dog"], "cat": ["cat"], "rooster": ["fowl"], "helicopter": ["aircraft"]}  # with the names under them
+TAGGED = {"dog": ["dog"], "cat": ["cat"], "rooster": ["chicken, rooster"], "helicopter": ["aircraft"]}  # with the names under them
 
 
 def lay_out(recordings, path, seed):

@@ -252,7 +252,7 @@ def test_run_without_a_sound_model_says_once_how_to_get_one(desk, tmp_path):
 
 def test_learning_counts_where_general_knowledge_is_wrong(desk, tmp_path, monkeypatch):
     # The clips of one kind are all alike, and would count as one take.
-    monkeypatch.setattr("soundsight.data.split.find_takes", lambda videos, _: list(range(len(videos))))
+    monkeypatch.setattr("soundsight.data.split.find_takes", lambda videos, _: (takes := [*range(len(videos))], [takes]))
     clips = (
         soundsight.read([picture_of(KINDS[n % 4])] * 2, voice_of(KINDS[(n + 1) % 4], 2, n), fps=1, sample_rate=RATE)
         for n in range(80)

@@ -170,6 +170,7 @@ def parse_launched(*words):
 
 def check_benchmark(script, *words):
     source = (ROOT / script).read_text("utf-8")
+    source += (ROOT / "benchmarks/wild.py").read_text("utf-8") * ("from wild import" in source)  # its parser is shared
     assert all(f'"{word}"' in source for word in words if word.startswith("--")), (script, words)
 
 

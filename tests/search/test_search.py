@@ -57,7 +57,9 @@ def test_within_one_modality_the_card_weighs_embedding_and_features(solos):
 
 def test_a_long_video_gives_each_event_once(oddments):
     hits = oddments.search(**heard(STAR), find="sounds", k=7)[:2]
-    assert sorted((hit.video.name, hit.start, hit.end) for hit in hits) == [("long.mp4", 3, 6), ("long.mp4", 9, 12)]
+    assert {hit.video.name for hit in hits} == {"long.mp4"}
+    for (start, end), first in zip(sorted((hit.start, hit.end) for hit in hits), (3, 9), strict=True):
+        assert first <= start <= end - 2 <= first + 1  # most of the three seconds, and nothing else
 
 
 def test_one_sided_files_are_searchable_and_silence_is_not(oddments):

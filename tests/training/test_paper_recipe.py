@@ -46,6 +46,11 @@ def toy(tmp_path_factory):
             video.add_sound(tone(number % 2, 2) * (1 + number / 100))
             for frame in range(50):
                 video.add_frame(frame / 25, picture(number % 2))
+    # The videos of each colour look like one take, so a third kind gives the split something smaller to hold out.
+    with VideoWriter(folder / "footage/other.mp4", (32, 32), 25, 16000) as video:
+        video.add_sound(np.random.default_rng(0).normal(0, 0.1, 16000 * 4).astype(np.float32))
+        for frame in range(100):
+            video.add_frame(frame / 25, np.full((32, 32, 3), 2 * frame, np.uint8))
     soundsight.prepare(folder / "footage", folder / "store", recipe="paper")  # one store for all five
     return folder
 

@@ -76,8 +76,8 @@ def split_footage(videos: Sequence[Video], span: float = _SHORTEST_GAP) -> Split
     In a split by time, a model's `span` is dropped on either side of a held-out block, so that no window straddles it.
     """
     store = next((video.store for video in videos if isinstance(video, StoredVideo)), None)
-    takes = find_takes(videos, store)
-    held = _held_out_videos(videos, takes)
+    takes, strata = find_takes(videos, store)
+    held = _held_out_videos(videos, takes, strata)
     files = defaultdict(list)
     for number, video in enumerate(videos):
         files[video.path].append(number)
@@ -117,15 +117,24 @@ def seconds_of(segments: Sequence[Segment]) -> float:
     return sum(segment.end - segment.start for segment in segments)
 
 
-def _held_out_videos(videos: Sequence[Video], takes: list[int]) -> set[int]:
-    """Return the indices of the videos to hold out. There are none if whole takes would give too little."""
+def _held_out_videos(videos: Sequence[Video], takes: list[int], strata: list[list[int]]) -> set[int]:
+    """Return the indices of the videos to hold out. There are none if whole takes would give too little.
+
+    Each stratum gives the same share of its length. A plain random draw often holds out half of one kind of scene,
+    which starves training of it and makes the held-out score speak for little else.
+    """
     groups = defaultdict(list)
     for number, take in enumerate(takes):
         groups[take].append(number)
     total = sum(video.duration for video in videos)
     held: set[int] = set()
     seconds, count = 0.0, 0
-    for members in sorted(groups.values(), key=lambda members: _shuffle_key(videos[members[0]].name)):
+    keys = {take: _shuffle_key(videos[members[0]].name) for take, members in groups.items()}
+    turns: dict[int, float] = {}
+    for stratum in (sorted(own, key=keys.__getitem__) for own in strata if own):
+        lengths = np.array([sum(videos[number].duration for number in groups[take]) for take in stratum])
+        turns.update(zip(stratum, (lengths.cumsum() - lengths / 2) / lengths.sum(), strict=True))
+    for members in (groups[take] for take in sorted(groups, key=lambda take: (turns[take], keys[take]))):
         share = _HELD_OUT_SHARE if count >= _FEW_GROUPS else _SHARE_OF_FEW
         if seconds >= share * total or (seconds >= _PLENTY_SECONDS and count >= _PLENTY_GROUPS):
             break

@@ -25,6 +25,7 @@ Features = NDArray[np.int8]  # whole numbers, so that distances are exact and al
 _COMMON = 5  # a sound that this many videos have may be a jingle or a stock effect, which shows no overlap
 _JITTER = 0.02  # seconds by which re-encoding may move a peak
 _VIDEOS_AT_ONCE = 512
+_TAKES_IN_A_STRATUM = 16  # at most
 
 # Distances are relative to that of a video's 64th neighbour, or of its median one in little footage.
 _NEIGHBOUR = 64
@@ -64,12 +65,14 @@ class _Groups:
             self.sizes[kept] += self.sizes.pop(other)
 
 
-def find_takes(videos: Sequence[Video], store: Store | None) -> list[int]:
-    """Return the number of each video's take, counting from 0. Without a `store`, no content is compared.
+def find_takes(videos: Sequence[Video], store: Store | None) -> tuple[list[int], list[list[int]]]:
+    """Return the number of each video's take, counting from 0, and the takes in strata that look alike.
+
+    Without a `store`, no content is compared, and there is one stratum.
 
     Two videos that both have a `group` from a manifest are joined only if they share their sound.
     """
-    groups = _Groups(videos)
+    groups, looks = _Groups(videos), None
     if store and (count := len(groups.sizes)) > 1:
         times, hashes, pictures, timbres = zip(*_describe(store, videos), strict=True)
         for first, second, is_copy in _sharing_sound(times, hashes):
@@ -79,7 +82,11 @@ def find_takes(videos: Sequence[Video], store: Store | None) -> list[int]:
         for distance, first, second in sorted(_alike(np.array(pictures), np.array(timbres), np.array(groups.roots()))):
             if not (videos[first].group and videos[second].group):
                 groups.join(first, second, most_sure if distance < _SURE else most_likely)
-    return np.unique(groups.roots(), return_inverse=True)[1].tolist()
+        looks = np.array(pictures)[:, _FRAMES // 2]
+    firsts, takes = np.unique(groups.roots(), return_inverse=True)
+    numbers = np.arange(len(firsts))
+    strata = [numbers] if looks is None else _similar_blocks(looks[firsts], numbers, _TAKES_IN_A_STRATUM)
+    return takes.tolist(), [stratum.tolist() for stratum in strata]
 
 
 def _describe(store: Store, videos: Sequence[Video]) -> Iterator[tuple[Times, Hashes, Features, Features]]:
@@ -151,7 +158,7 @@ def _alike(pictures: Features, timbres: Features, groups: NDArray[np.intp]) -> I
     videos = np.arange(len(groups))
     blocks = np.array_split(videos, -(-len(videos) // _VIDEOS_AT_ONCE))
     if len(blocks) > 1:
-        blocks += _similar_blocks(pictures[:, _FRAMES // 2], videos)
+        blocks += _similar_blocks(pictures[:, _FRAMES // 2], videos, _VIDEOS_AT_ONCE)
     for block in blocks:
         apart = groups[block, None] != groups[block]
         if apart.any():
@@ -161,14 +168,14 @@ def _alike(pictures: Features, timbres: Features, groups: NDArray[np.intp]) -> I
             yield from zip(both[rows, columns].tolist(), block[rows].tolist(), block[columns].tolist(), strict=True)
 
 
-def _similar_blocks(features: Features, videos: NDArray[np.intp]) -> list[NDArray[np.intp]]:
-    """Halve `videos` along the line between two that are far apart, until every part is small enough to compare."""
-    if len(videos) <= _VIDEOS_AT_ONCE:
+def _similar_blocks(features: Features, videos: NDArray[np.intp], largest: int) -> list[NDArray[np.intp]]:
+    """Halve `videos` along the line between two that are far apart, until no part has more than `largest`."""
+    if len(videos) <= largest:
         return [videos]
     own = features[videos].astype(np.float32)
     first = own[(own @ own[0]).argmin()]
     order = np.argsort(own @ (first - own[(own @ first).argmin()]), kind="stable")
-    return [block for half in np.array_split(videos[order], 2) for block in _similar_blocks(features, half)]
+    return [block for half in np.array_split(videos[order], 2) for block in _similar_blocks(features, half, largest)]
 
 
 def _relative_distances(features: Features, apart: NDArray[np.bool_]) -> NDArray[np.floating]:

@@ -42,7 +42,8 @@ _FEWEST_NAMES_FOR_A_MEAN = 50
 _COMMON_TAGS, _COMMON_WEIGHT = ("Speech", "Music"), 0.25  # these are heard over all kinds of picture
 _BRIDGE_POWER, _FEATURE_POWER = 0.35, 0.25  # roots of the probabilities, so that a faint, specific tag counts too
 _HALF_TRUSTED_VIDEOS = 10  # the means of n videos count for n / (n + this)
-_YARDSTICK = 0.05  # small, so that it has no say in a cosine
+_YARDSTICK = 0.005  # small, so that it has no say in a cosine
+_QUIETEST = -120.0  # dB
 _NAMES_AT_ONCE = 8
 _LONGEST_TEXT = 1000  # characters; the tower reads only the first 60 words or so
 
@@ -118,17 +119,28 @@ def bridge_tags(tags: Tensor, sounds: Projection) -> Tensor:
     return F.normalize(tags**_BRIDGE_POWER @ sounds.matrix, dim=-1)
 
 
-def tag_features(tags: Tensor) -> Tensor:
-    """Turn tag probabilities (batch, tags) into the features (batch, tags + 1) that an index stores for a sound.
+def loudness(samples: Tensor) -> Tensor:
+    """Return the level of each row of (batch, samples) as (batch, 1), from 0 for silence to 1 for full scale."""
+    decibels = 10 * samples.float().var(1, keepdim=True).clamp(min=1e-20).log10()
+    return (1 - decibels / _QUIETEST).clamp(0, 1)
 
-    The last is a constant, from which the probabilities can be had again after the row has been scaled to unit length.
+
+def tag_features(tags: Tensor, levels: Tensor) -> Tensor:
+    """Turn tag probabilities (batch, tags) and `loudness` into the (batch, tags + 2) features that an index stores.
+
+    The last is a constant, by which the others can be read again after the row has been scaled to unit length.
     """
-    return F.pad(tags**_FEATURE_POWER, (0, 1), value=_YARDSTICK)
+    return torch.cat([tags**_FEATURE_POWER, _YARDSTICK * F.pad(levels, (0, 1), value=1.0)], 1)
+
+
+def stored_decibels(stored: np.ndarray) -> np.ndarray:
+    """Return the level of each row of an index's features, in dB below full scale."""
+    return _QUIETEST * (1 - stored[:, -2].astype(np.float32) / stored[:, -1].clip(min=1e-7))
 
 
 def best_tag_probability(features: Tensor) -> Tensor:
     """Return the probability of each sound's likeliest tag, from the result of `tag_features`."""
-    return (features[:, :-1].float().amax(1) * _YARDSTICK / features[:, -1]) ** (1 / _FEATURE_POWER)
+    return (features[:, :-2].float().amax(1) * _YARDSTICK / features[:, -1]) ** (1 / _FEATURE_POWER)
 
 
 def likely_tags(stored: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -169,9 +181,9 @@ class TextEncoder:
         return F.normalize(_embed_names(self._tower, [words], _PROMPTS, self._device)[0] - self._mean, dim=0)
 
     def for_tags(self, text: str) -> Tensor:
-        """Return a unit vector (tags + 1,) to compare with `tag_features`. Tags named like `text` weigh most."""
+        """Return a unit vector (tags + 2,) to compare with `tag_features`. Tags named like `text` weigh most."""
         shares = (F.normalize(self.tags) @ self.for_pictures(text) * _TAG_SHARPNESS).softmax(0)
-        return F.pad(F.normalize(shares - shares.mean(), dim=0), (0, 1))
+        return F.pad(F.normalize(shares - shares.mean(), dim=0), (0, 2))
 
 
 @torch.no_grad()

@@ -299,12 +299,9 @@ class Model:
     def held_out_of(self, store: Store, split: Split) -> list[Segment]:
         """Return the held-out segments of the footage that this model was trained on.
 
-        A model may have trained on some of the split's: one of format version 1 held out files and not takes, and an
-        adapted one had other footage before.
+        The model may have trained on some of the split's, as when the footage has changed since, or it was adapted.
         """
-        record = self.card.training
-        may_overlap = (self.trained_on.sizes or record.settings["request"].get("start")) and record.split == "video"
-        return self.unseen(store, split, split.held_out) if may_overlap else split.held_out
+        return self.unseen(store, split, split.held_out) if self.card.training.split == "video" else split.held_out
 
     def model_without(self, video: Video, recording: Recording) -> "Model | None":
         """Return a model that was not trained on a video, so that its scores for that video are unbiased.

@@ -288,7 +288,7 @@ class PretrainedPictureEncoder(_PartsEncoder):
 
 
 class _PretrainedSoundEncoder(_PartsEncoder):
-    """The sound trunk with its parts. Its extracted form is the trunk's features, followed by any tags in use."""
+    """The sound trunk with its parts. Its extracted form is the trunk's features, then any tags and the level."""
 
     def __init__(self, spec: Pretrained) -> None:
         super().__init__(spec)
@@ -302,14 +302,20 @@ class _PretrainedSoundEncoder(_PartsEncoder):
     def extract(self, raw: Tensor) -> Tensor:
         features, tags = self.trunk(raw)
         # Most tags are far too faint for the cache's float16, and their square roots are not.
-        return torch.cat([features.float(), tags.float().sqrt()], 1) if self.general else features
+        return (
+            torch.cat([features.float(), tags.float().sqrt(), general.loudness(raw)], 1) if self.general else features
+        )
 
     def adapt(self, extracted: Tensor) -> None:
         self.standardise.fit(extracted[:, : self.trunk.width])
 
     def encode(self, extracted: Tensor) -> EncoderOutput:
         standard, tags = self.standardise(extracted[:, : self.trunk.width]), self.tags(extracted)
-        features = general.tag_features(tags) if self.general else standard[:, -self.trunk.summary_width :]
+        features = (
+            general.tag_features(tags, extracted[:, -1:].float())
+            if self.general
+            else standard[:, -self.trunk.summary_width :]
+        )
         heads = self.head(standard).embedding
         if self.training:
             return EncoderOutput(heads, features)
@@ -323,7 +329,7 @@ class _PretrainedSoundEncoder(_PartsEncoder):
 
     def tags(self, extracted: Tensor) -> Tensor:
         """Return the tags' probabilities, (batch, tags). There are none without a general part."""
-        return extracted[:, self.trunk.width :].float().square()
+        return extracted[:, self.trunk.width : -1].float().square()
 
 
 def _encoders(network: Network) -> tuple[PretrainedPictureEncoder, _PretrainedSoundEncoder]:

@@ -25,7 +25,10 @@ NEEDS_NAMES = (
     f"the footage with a sound model. {SOUND_MODEL_REMEDY}"
 )
 # A tag must reach the first probability somewhere in an event, which goes on while it has the second.
-_TAG_BEGINS, _TAG_GOES_ON = 0.35, 0.15
+_TAG_BEGINS, _TAG_GOES_ON = 0.5, 0.15
+_ENOUGH_IN_ALL = 0.8  # or its probabilities must add up to this, as those of a long and faint sound do
+# Room tone is what lies near a file's quietest tenth, if that is faint in itself or beside the file's loudest row.
+_NEAR_THE_FLOOR, _FAINT, _FAR_BELOW = 4.0, -45.0, 25.0  # dB
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,7 @@ class _Log:
                 raise _unknown_label(given, [*kinds, *(tag.name for tag in tags)])
         named = [number for name in asked if name not in taught for number in _tags_called(name, tags)]
         self._is_logged: Mask = np.array([not tag.is_background for tag in tags], bool)
+        self._is_like_room_tone = np.array([tag.is_like_room_tone for tag in tags], bool)
         if asked:  # the other tags must not take a sound away from one that is asked for
             self._is_logged &= tree.under(named)
             self._is_logged[named] = True
@@ -131,9 +135,10 @@ class _Log:
 
     def _tag_runs(self, batch: SoundBatch) -> Runs:
         rows, tags, scores = general.likely_tags(batch.sounds.numpy(), _TAG_GOES_ON)
-        rows, tags, scores = (column[self._is_logged[tags]] for column in (rows, tags, scores))
+        counts = self._is_logged[tags] & ~(self._is_like_room_tone[tags] & _is_room_tone(batch)[rows])
+        rows, tags, scores = rows[counts], tags[counts], scores[counts]
         runs = Runs.find(rows, batch.clock[rows], tags, scores, self._task.event_gap)
-        runs = self._tree.most_specific(runs.keep(runs.tops >= _TAG_BEGINS))
+        runs = self._tree.most_specific(runs.keep((runs.tops >= _TAG_BEGINS) | (runs.totals >= _ENOUGH_IN_ALL)))
         return runs.keep(self._is_listed[runs.labels[runs.firsts]])
 
     def _events(
@@ -152,6 +157,16 @@ class _Log:
             video = self._index.video_numbered(file)
             start, end = max(start, video.start), min(end, video.end)
             yield row, Event(video.path, start, end, score, time, video.name, tag.name, is_seen, tag.caption)
+
+
+def _is_room_tone(batch: SoundBatch) -> Mask:
+    """Return which rows hold only the noise of their room or recorder. A sound model hears it at full volume."""
+    levels = general.stored_decibels(batch.sounds.numpy())
+    firsts = np.flatnonzero(np.diff(batch.files, prepend=-1))
+    lengths, rising = np.diff(firsts, append=len(levels)), levels[np.lexsort((levels, batch.files))]
+    floors, tops = rising[firsts + lengths // 10], rising[firsts + lengths - 1]
+    limits = np.where(floors <= np.maximum(_FAINT, tops - _FAR_BELOW), floors + _NEAR_THE_FLOOR, -np.inf)
+    return levels <= limits.repeat(lengths)
 
 
 def _tags_called(name: str, tags: Sequence[Tag]) -> list[int]:

@@ -59,6 +59,11 @@ class Runs(NamedTuple):
         return np.maximum.reduceat(self.scores, self.firsts)
 
     @property
+    def totals(self) -> NDArray[np.float32]:
+        """The sum of each run's scores."""
+        return np.add.reduceat(self.scores, self.firsts)
+
+    @property
     def peaks(self) -> Numbers:
         """The first entry of each run that has its highest score."""
         highest = np.flatnonzero(self.scores == self.tops.repeat(self.lengths))
@@ -118,7 +123,7 @@ class TagTree:
         """Return which entries share their row with a stronger run of another last twig of the same branch."""
         parents = self.ancestors[runs.labels, 0]
         rivals = np.flatnonzero(self._is_leaf[runs.labels] & (parents >= 0))
-        strengths = np.add.reduceat(runs.scores, runs.firsts).repeat(runs.lengths)[rivals]
+        strengths = runs.totals.repeat(runs.lengths)[rivals]
         places = runs.rows[rivals] * len(self.tags) + parents[rivals]
         order, beaten = np.lexsort((-strengths, places)), np.zeros(len(runs.rows), bool)
         beaten[rivals[order]] = np.diff(places[order], prepend=-1) == 0

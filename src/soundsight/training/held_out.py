@@ -52,6 +52,8 @@ class HeldOutSet:
             self._negatives = within
             if groups < FEWEST_SAMPLES:
                 self._groups = rows["segment"]
+        elif groups >= FEWEST_SAMPLES:  # the sound of another part of the same take is no wrong sound
+            self._negatives &= self._groups[:, None] != self._groups
         self.significance = Significance.of(rows, moments, inputs, split.by == "time")
         self.usable = bool(self._negatives.any())
 

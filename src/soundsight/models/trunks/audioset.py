@@ -15,6 +15,7 @@ class Tag(NamedTuple):
         ancestors: The names of the classes that it is a kind of, the nearest first.
         is_background: Whether it is noise, a kind of room or the like, which a log leaves out.
         is_broad: Whether it says little beside a more specific class, as "Animal" does.
+        is_like_room_tone: Whether faint, steady noise is often taken for it, as for "Waterfall".
     """
 
     name: str
@@ -22,17 +23,19 @@ class Tag(NamedTuple):
     ancestors: tuple[str, ...] = ()
     is_background: bool = False
     is_broad: bool = False
+    is_like_room_tone: bool = False
 
 
 @cache
 def _tags() -> dict[str, Tag]:
-    tags, path = {}, list[str]()
+    tags, path = dict[str, Tag](), list[str]()
     for line in files(__package__).joinpath("audioset.txt").read_text("utf-8").splitlines():
         if not line.startswith("#"):
-            name, _, caption = line.lstrip(" -~").partition(" | ")
+            name, _, caption = line.lstrip(" -~=").partition(" | ")
             path[(len(line) - len(line.lstrip())) // 2 :] = [name]
-            mark = line.lstrip()[0]
-            tags[name] = Tag(name, caption or _plain(name), tuple(path[-2::-1]), mark == "-", mark == "~")
+            marks, ancestors = line[: line.index(name)], tuple(path[-2::-1])
+            is_steady = "=" in marks or any(tags[ancestor].is_like_room_tone for ancestor in ancestors)
+            tags[name] = Tag(name, caption or _plain(name), ancestors, "-" in marks, "~" in marks, is_steady)
     return tags
 
 
