@@ -1,11 +1,12 @@
 """Learns one kind of sound from a few examples, against a sample of the index's own rows.
 
 The classifier is a logistic regression in a whitened space of few axes. The sample is unlabelled and holds some of the
-kind too, so the threshold is placed between the sample and the examples, and not at even odds.
+kind too, so the threshold is not at even odds. It follows from how well the examples score when they are held out.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +23,12 @@ _SOUND_AXES, _PICTURE_AXES, _WHITENING = 96, 32, 0.25
 _PICTURE_WEIGHT = 0.7
 _PENALTY, _NEWTON_STEPS = 0.01, 7
 _OTHER_KINDS_WEIGHT, _COUNTER_WEIGHT, _MOST_COUNTER_WEIGHT = 0.25, 0.1, 1.0  # the last two are for each, and for all
-_THRESHOLD = 0.4  # as a share of the examples' mean log odds
+# The threshold, as shares of the examples' mean log odds when they are fitted on and when they are held out.
+_OF_FITTED, _OF_HELD_OUT, _HELD_OUT_IF_UNKNOWN = 0.15, 0.55, 0.5
+_LEAST_THRESHOLD = 0.1  # so that examples which are like the whole index do not claim half of it
 _SLOPE = 2.0  # of the log odds that users see, so that the examples themselves score near 1
+_LONE_ROW_LOSS = 0.3  # the share of its lead over both neighbours that a row loses, for a kind that lasts
+_NEIGHBOURS = 1.5  # seconds
 _GOES_ON = 0.27  # the probability down to which an event goes on
 _MOST_FOLDS = 5
 _PICTURE_GAIN = 0.03  # in held-out AUC, which the picture must add to be used
@@ -42,10 +47,11 @@ class Rows(NamedTuple):
 
 
 class Example(NamedTuple):
-    """The versions of one mark's moments, and the number of the recording that it is in."""
+    """The versions of one mark's moments, the number of its recording, and whether its sound lasts for seconds."""
 
     rows: Rows
     recording: int
+    lasts: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,33 +59,39 @@ class Kind:
     """A taught kind of sound. Its log odds are linear in a row's stored features.
 
     Attributes:
-        sound: (width,) the weights of the sound.
-        bias: () added to every row.
-        picture: (width + 1,) the weights of the picture and then their own bias, or (0,) if it is not used.
+        sound: (width + 1,) the weights of the sound, and then a bias.
+        picture: The same for the picture, or (0,) if it is not used.
+        threshold: () the log odds from which a row is an occurrence.
+        lasting: () the share of its examples that last for seconds. The more do, the less one row alone counts.
     """
 
     sound: Tensor
-    bias: Tensor
     picture: Tensor
+    threshold: Tensor
+    lasting: Tensor
 
-    def probabilities(self, rows: Rows) -> Tensor:
-        """Return (rows,) probabilities, of which 0.5 or more is an occurrence."""
-        odds = rows.sounds.float() @ self.sound + self.bias
-        if len(self.picture):
-            odds += (rows.pictures.float() @ self.picture[:-1] + self.picture[-1]).nan_to_num()
-        return odds.sigmoid()
+    def odds(self, rows: Rows) -> Tensor:
+        """Return the (rows,) log odds against the index's own rows."""
+        odds = rows.sounds @ self.sound[:-1] + self.sound[-1]
+        return odds + (rows.pictures @ self.picture[:-1] + self.picture[-1]).nan_to_num() if len(self.picture) else odds
+
+    def probabilities(self, odds: Tensor) -> Tensor:
+        """Turn `odds` into scores from 0 to 1, of which 0.5 or more is an occurrence."""
+        return (_SLOPE * (odds - self.threshold)).sigmoid()
 
     def scores(self, batch: SoundBatch) -> np.ndarray:
-        """Return the probability in each row of a batch."""
-        pictures = batch.all_pictures if len(self.picture) else torch.empty(0)
-        return self.probabilities(Rows(batch.float_sounds, pictures)).numpy()
+        """Return the score of each row of a batch."""
+        odds = self.odds(Rows(batch.float_sounds, batch.all_pictures if len(self.picture) else torch.empty(0)))
+        adjoins = torch.from_numpy(np.diff(batch.clock) < _NEIGHBOURS)
+        neighbours = torch.maximum(F.pad(odds[1:] * adjoins, (0, 1)), F.pad(odds[:-1] * adjoins, (1, 0))).relu()
+        return self.probabilities(odds - _LONE_ROW_LOSS * self.lasting * (odds - neighbours).relu()).numpy()
 
     @staticmethod
     def runs(batch: SoundBatch, scores: np.ndarray, gap: float) -> Runs:
         """Return the occurrences in a batch that has these `scores`. Rows up to `gap` seconds apart are joined."""
         rows = np.flatnonzero(scores >= _GOES_ON)
-        runs = Runs.find(rows, batch.clock[rows], np.zeros_like(rows), scores[rows], gap)
-        return runs.keep(runs.tops >= 0.5)
+        runs = Runs.find(rows, batch.clock, np.zeros_like(rows), scores[rows], scores[rows] >= 0.5, gap)
+        return runs.keep(runs.has_sure_row)
 
 
 class Check(NamedTuple):
@@ -120,13 +132,14 @@ class Learner:
         Returns:
             The kind, and its check, which is None if all its examples are in one recording.
         """
-        recordings = sorted({example.recording for example in own})
-        check, sees = self._check(own, counter, others, around, sees=False) if len(recordings) > 1 else None, False
+        recordings, sees = len({example.recording for example in own}), False
+        check, held_out = self._check(own, counter, others, around, sees) if recordings > 1 else (None, [])
         has_pictures = self._pictures and all(example.rows.pictures.isfinite().all() for example in own)
-        if check and len(recordings) > 2 and has_pictures and check.auc < 1 - _PICTURE_GAIN:
+        if check and recordings > 2 and has_pictures and check.auc < 1 - _PICTURE_GAIN:
             seeing = self._check(own, counter, others, around, sees=True)
-            check, sees = (seeing, True) if seeing.auc >= check.auc + _PICTURE_GAIN else (check, False)
-        return self._fit(own, counter, others, sees), check
+            if sees := seeing[0].auc >= check.auc + _PICTURE_GAIN:
+                check, held_out = seeing
+        return _with_threshold(self._fit(own, counter, others, sees), own, held_out), check
 
     def _check(
         self,
@@ -135,26 +148,33 @@ class Learner:
         others: Sequence[Example],
         around: Sequence[Example],
         sees: bool,
-    ) -> Check:
-        """Cross-validate over whole recordings."""
-        marked = [*own, *counter, *others]
-        fold_of = {key: n % _MOST_FOLDS for n, key in enumerate(dict.fromkeys(one.recording for one in marked))}
-        folds, hits, alarms, aucs = sorted({fold_of[one.recording] for one in own}), [], [], []
-        for fold in folds:
-            kind = self._fit(
-                *([one for one in part if fold_of[one.recording] != fold] for part in (own, counter, others)), sees
-            )
+    ) -> tuple[Check, list[float]]:
+        """Cross-validate over whole recordings. Also return the mean log odds of each example when it is held out."""
+        count = min(len({one.recording for one in own}), _MOST_FOLDS)
+        recordings = dict.fromkeys(one.recording for one in (*own, *counter, *others))
+        fold_of = {recording: number % count for number, recording in enumerate(recordings)}
+
+        def part(examples: Sequence[Example], fold: int, is_held_out: bool) -> list[Example]:
+            return [one for one in examples if (fold_of[one.recording] == fold) == is_held_out]
+
+        kinds = [
+            self._fit(part(own, fold, False), part(counter, fold, False), part(others, fold, False), sees)
+            for fold in range(count)
+        ]
+        held_out = [float(kinds[fold_of[one.recording]].odds(one.rows).mean()) for one in own]
+        hits, alarms, aucs = list[bool](), list[bool](), list[float]()
+        for fold, kind in enumerate(kinds):
+            elsewhere = [odds for one, odds in zip(own, held_out, strict=True) if fold_of[one.recording] != fold]
+            threshold = _with_threshold(kind, part(own, fold, False), elsewhere).threshold
             true, false, near = (
-                [kind.probabilities(one.rows) for one in part if fold_of[one.recording] == fold]
-                for part in (own, [*counter, *others], around)
+                [kind.odds(one.rows) for one in part(some, fold, True)] for some in (own, [*counter, *others], around)
             )
-            hits += [bool(scores.median() >= 0.5 or scores[0] >= 0.5) for scores in true]
-            alarms += [bool(scores.median() >= 0.5 or scores[0] >= 0.5) for scores in false]
-            groups = [kind.probabilities(self._sample), *(torch.cat(part) for part in (false, near) if part)]
-            aucs += [
-                np.mean([share_below(group.numpy(), scores.numpy()).mean() for group in groups]) for scores in true
-            ]
-        return Check(sum(hits), len(hits), sum(alarms), len(alarms), float(np.mean(aucs)))
+            # An event takes only one of its several rows.
+            hits += [bool(odds.quantile(0.75) >= threshold) for odds in true]
+            alarms += [bool(odds.quantile(0.75) >= threshold) for odds in false]
+            groups = [kind.odds(self._sample), *(torch.cat(some) for some in (false, near) if some)]
+            aucs += [fmean(share_below(group.numpy(), odds.numpy()).mean() for group in groups) for odds in true]
+        return Check(sum(hits), len(hits), sum(alarms), len(alarms), fmean(aucs)), held_out
 
     def _fit(self, own: Sequence[Example], counter: Sequence[Example], others: Sequence[Example], sees: bool) -> Kind:
         against = min(_COUNTER_WEIGHT * len(counter), _MOST_COUNTER_WEIGHT)
@@ -167,11 +187,18 @@ class Learner:
         spaces = [self._sounds, self._pictures] if sees and self._pictures else [self._sounds]
         values = torch.cat([space(part) for space, part in zip(spaces, rows, strict=False)], 1)
         slopes, bias = _logistic_regression(values, truth.float(), weights)
-        odds = values @ slopes + bias
-        bias = bias - _THRESHOLD * (odds[truth] @ weights[truth])
         parts = slopes.split([space.matrix.shape[1] for space in spaces])
-        sound, *picture = (space.weights(_SLOPE * part) for space, part in zip(spaces, parts, strict=True))
-        return Kind(sound[:-1], _SLOPE * bias + sound[-1], torch.cat([torch.empty(0), *picture]))
+        sound, *picture = (space.weights(part) for space, part in zip(spaces, parts, strict=True))
+        sound[-1] += bias
+        lasting = torch.tensor(fmean(one.lasts for one in own))
+        return Kind(sound, torch.cat([torch.empty(0), *picture]), torch.zeros(()), lasting)
+
+
+def _with_threshold(kind: Kind, own: Sequence[Example], held_out: Sequence[float]) -> Kind:
+    """Set the threshold of a kind that was fitted on `own`, from any log odds that its examples got when held out."""
+    fitted = fmean(float(kind.odds(one.rows).mean()) for one in own)
+    expected = min(max(fmean(held_out), 0), fitted) if held_out else _HELD_OUT_IF_UNKNOWN * fitted
+    return replace(kind, threshold=torch.tensor(max(_OF_FITTED * fitted + _OF_HELD_OUT * expected, _LEAST_THRESHOLD)))
 
 
 class _Space:

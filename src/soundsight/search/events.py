@@ -25,7 +25,7 @@ NEEDS_NAMES = (
     f"the footage with a sound model. {SOUND_MODEL_REMEDY}"
 )
 # A tag must reach the first probability somewhere in an event, which goes on while it has the second.
-_TAG_BEGINS, _TAG_GOES_ON = 0.5, 0.15
+_TAG_BEGINS, _TAG_GOES_ON = 0.5, 0.1
 _ENOUGH_IN_ALL = 0.8  # or its probabilities must add up to this, as those of a long and faint sound do
 # Room tone is what lies near a file's quietest tenth, if that is faint in itself or beside the file's loudest row.
 _NEAR_THE_FLOOR, _FAINT, _FAR_BELOW = 4.0, -45.0, 25.0  # dB
@@ -110,11 +110,11 @@ class _Log:
             if name not in taught and not _tags_called(name, tags):
                 raise _unknown_label(given, [*kinds, *(tag.name for tag in tags)])
         named = [number for name in asked if name not in taught for number in _tags_called(name, tags)]
-        self._is_logged: Mask = np.array([not tag.is_background for tag in tags], bool)
         self._is_like_room_tone = np.array([tag.is_like_room_tone for tag in tags], bool)
-        if asked:  # the other tags must not take a sound away from one that is asked for
-            self._is_logged &= tree.under(named)
-            self._is_logged[named] = True
+        self._is_background = np.array([tag.is_background for tag in tags], bool)
+        self._is_background[named] = False
+        # The other tags must not take a sound away from one that is asked for.
+        self._is_logged = tree.under(named if asked else range(len(tags)))
         # A taught kind takes the place of the tag of the same name, or each sound would be listed twice.
         replaced = tree.under([number for name in taught for number in _tags_called(name, tags)]) & ~tree.under(named)
         self._is_listed = self._is_logged & ~replaced
@@ -135,10 +135,11 @@ class _Log:
 
     def _tag_runs(self, batch: SoundBatch) -> Runs:
         rows, tags, scores = general.likely_tags(batch.sounds.numpy(), _TAG_GOES_ON)
-        counts = self._is_logged[tags] & ~(self._is_like_room_tone[tags] & _is_room_tone(batch)[rows])
-        rows, tags, scores = rows[counts], tags[counts], scores[counts]
-        runs = Runs.find(rows, batch.clock[rows], tags, scores, self._task.event_gap)
-        runs = self._tree.most_specific(runs.keep((runs.tops >= _TAG_BEGINS) | (runs.totals >= _ENOUGH_IN_ALL)))
+        is_heard = ~(self._is_background[tags] | (self._is_like_room_tone[tags] & _is_room_tone(batch)[rows]))
+        rows, tags, scores = rows[is_heard], tags[is_heard], scores[is_heard]
+        is_sure, own = (scores >= _TAG_BEGINS) | self._tree.refinements(rows, tags, scores), self._is_logged[tags]
+        runs = Runs.find(rows[own], batch.clock, tags[own], scores[own], is_sure[own], self._task.event_gap)
+        runs = self._tree.most_specific(runs.keep(runs.has_sure_row | (runs.totals >= _ENOUGH_IN_ALL)))
         return runs.keep(self._is_listed[runs.labels[runs.firsts]])
 
     def _events(

@@ -25,6 +25,7 @@ _ROWS_AROUND, _CLEAR_OF_A_MARK = 64, 2.0  # for each recording; seconds
 _VERSIONS = 3  # of each window: itself, and two that are shifted, sped up or down, and noisy
 _SHIFT, _SPEED, _NOISE_LEVELS = 0.25, 0.1, (0.01, 0.2)  # shares of a window, of the speed and of the sound's level
 _NOISE_KINDS = 16
+_WINDOWS_OF_A_LONG_SOUND = 5  # which overlap by half
 _CLOCK_SLACK = 0.05  # seconds by which a time may pass the end, as when a rounded duration is typed
 
 
@@ -55,6 +56,11 @@ def encode_mark(mark: Mark, video: Video | None, index: Index) -> Rows:
         return Rows(sounds, torch.full((len(sounds), index.picture_width), torch.nan))
     rows = (frames.times[:, None] - torch.tensor(times)).abs().argmin(0).repeat_interleave(_VERSIONS)
     return Rows(sounds, frames.frozen[rows].float())
+
+
+def lasts_for_seconds(rows: Rows, inputs: Inputs) -> bool:
+    """Return whether the result of `encode_mark` is of a sound that fills several rows of an index."""
+    return not inputs.task.compares_timing and len(rows.sounds) >= _WINDOWS_OF_A_LONG_SOUND * _VERSIONS
 
 
 def sample_rows(index: Index) -> Rows:

@@ -25,7 +25,7 @@ from soundsight.folders import MARKS
 from soundsight.models.saved import under
 from soundsight.progress import note, track
 from soundsight.search.classifier import Check, Example, Kind, Learner, Rows
-from soundsight.search.examples import encode_mark, rows_around, sample_rows
+from soundsight.search.examples import encode_mark, lasts_for_seconds, rows_around, sample_rows
 from soundsight.search.index import Index
 from soundsight.search.marks import Mark, indexed_video
 from soundsight.spelling import plain_label
@@ -76,7 +76,8 @@ class Lessons:
             for mark, video in videos.items():
                 if rows := self._rows_of(mark, video):
                     recording = (video.group or video.content or video.path) if video else mark.video
-                    examples[mark] = Example(rows, recordings.setdefault(recording, len(recordings)))
+                    number = recordings.setdefault(recording, len(recordings))
+                    examples[mark] = Example(rows, number, lasts_for_seconds(rows, index.model.inputs))
                 advance(1)
         if not examples:
             return {}

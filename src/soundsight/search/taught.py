@@ -97,7 +97,7 @@ def describe(index: Index, lessons: Lessons, fitted: dict[str, Fitted]) -> list[
             doubts[label] = sorted([*doubts[label], *found])[: 20 * _SUGGESTIONS]
     taught = []
     for label, (kind, check, own_examples, counter, around) in fitted.items():
-        within = [float((kind.probabilities(one.rows) >= 0.5).float().mean()) for one in around]
+        within = [float((kind.odds(one.rows) >= kind.threshold).float().mean()) for one in around]
         knows_only_recordings = (
             bool(within)
             and np.mean(within) >= max(_MOST_OF_A_RECORDING, 4 * elsewhere[label] / max(rows_elsewhere[label], 1))
