@@ -14,8 +14,10 @@ from .evaluation.audit import audit as audit
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.listings import evaluation_items as evaluation_items
 from .evaluation.listings import write_manifest as write_manifest
+from .exports.captions import write_captions as write_captions
 from .exports.clips import cut_clips as cut_clips
 from .exports.onnx_export import export as export
+from .exports.timelines import write_timeline as write_timeline
 from .exports.vectors import export_vectors as export_vectors
 from .media import Clip as Clip
 from .media import read as read

@@ -12,13 +12,16 @@ from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
 _SECONDS_BETWEEN_LOG_LINES = 10
+_NOT_IN_XML = "\ufffe\uffff"
 _UNPRINTABLE = {"Cc", "Cs", "Zl", "Zp"}  # controls, the bytes of a non-UTF-8 file name, and line breaks
 _BIDI_CONTROLS = set("\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
 def is_printable(text: str) -> bool:
     """Return whether `text` is safe to print. Unlike `str.isprintable`, this allows Unicode spaces and joiners."""
-    return text.isprintable() or not any(c in _BIDI_CONTROLS or unicodedata.category(c) in _UNPRINTABLE for c in text)
+    return text.isprintable() or not any(
+        c in _BIDI_CONTROLS or c in _NOT_IN_XML or unicodedata.category(c) in _UNPRINTABLE for c in text
+    )
 
 
 def printable(text: object) -> str:

@@ -4,8 +4,10 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
+from camera_files import FILM, NTSC, write_take
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from media_files import RATE, beep, number_of, numbered, onset, write_media
@@ -16,6 +18,7 @@ from soundsight.data.catalogue import Catalogue
 from soundsight.exports.clips import clip_span, cut_clip
 from soundsight.exports.tables import hits_csv
 from soundsight.media import Decoder, Frame, Source
+from soundsight.media.mono import to_float
 
 AWKWARD = "=cmd|' C calc'!A0 <script>.mp4"
 
@@ -59,6 +62,54 @@ def test_a_held_picture_fills_both_ends_of_a_clip(tmp_path):
     slides = write_media(tmp_path / "slides.mp4", picture=numbered, times=[0, 1, 2.96], audio=None)
     cut_clip(Source(slides), 0.5, 2.5, tmp_path / "clip.mp4")
     assert frames_of(tmp_path / "clip.mp4") == [(0, 0), (0.5, 25), (1.96, 25)]
+
+
+def channels_of(path):
+    """The sample rate, and the time of the pulse in each channel."""
+    with av.open(path) as file:
+        frames = list(file.decode(audio=0))
+    count, rate = frames[0].layout.nb_channels, frames[0].sample_rate
+    parts = [one.to_ndarray() if one.format.is_planar else one.to_ndarray().reshape(-1, count).T for one in frames]
+    return rate, [onset(row, rate) for row in to_float(np.concatenate(parts, 1))]
+
+
+@pytest.mark.parametrize(("name", "fps"), [("a.mp4", NTSC), ("a.mov", FILM), ("a.mkv", NTSC), ("a.mkv", 2 * NTSC)])
+@pytest.mark.parametrize(("start", "end"), [(0.52, 1.49), (1.9, 3.1)])
+def test_a_clip_keeps_the_exact_frame_rate(tmp_path, name, fps, start, end):
+    cut_clip(Source(write_take(tmp_path / name, fps, layouts=())), start, end, tmp_path / "clip.mp4")
+    first, last = int(start * fps), round(3 * fps) - 1
+    numbers = range(first, round(end * fps))
+    with av.open(tmp_path / "clip.mp4") as file:
+        stream = file.streams.video[0]
+        assert stream.average_rate == stream.guessed_rate == fps
+        frames = [(one.pts * one.time_base, number_of(one.to_ndarray(format="rgb24"))) for one in file.decode(stream)]
+    assert frames == [((number - first) / fps, min(number, last)) for number in numbers]
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".wav"])
+@pytest.mark.parametrize(
+    ("layouts", "rate", "channels"),
+    [(["stereo"], 44100, 2), (["5.1(side)"], 48000, 6), (["mono"] * 4, 48000, 4), (["10 channels"], 192000, 10)],
+)
+def test_a_clip_keeps_every_channel_and_the_sample_rate(tmp_path, layouts, rate, channels, suffix):
+    take = write_take(tmp_path / "a.mov", 25, layouts=layouts, codec="pcm_s16le", rate=rate, seconds=2.2)
+    cut_clip(Source(take), 0.8, 2.2, clip := tmp_path / f"clip{suffix}")
+    assert channels_of(clip) == (rate, pytest.approx(0.2 + np.arange(channels) / 10, abs=0.005))
+    cut_clip(Source(take), 0.8, 2.2, clip, short_side=32)
+    with av.open(clip) as preview:
+        assert (preview.streams.audio[0].codec_context.channels, preview.streams.audio[0].codec_context.rate) == (
+            1,
+            RATE,
+        )
+
+
+def test_a_clip_goes_on_through_a_change_of_sound_format(tmp_path):
+    first = write_take(tmp_path / "1.ts", 25, codec="mp2", seconds=2)
+    second = write_take(tmp_path / "2.ts", 25, layouts=["mono"], codec="mp2", rate=32000, seconds=2)
+    (tmp_path / "a.ts").write_bytes(first.read_bytes() + second.read_bytes())
+    cut_clip(Source(tmp_path / "a.ts"), 1.5, 3.5, tmp_path / "clip.wav")
+    heard = onset(soundsight.read(tmp_path / "a.ts").sound(1.5, 3.5))
+    assert channels_of(tmp_path / "clip.wav") == (RATE, pytest.approx([heard] * 2, abs=0.005))
 
 
 def test_clips_replace_only_their_own_kind(index, tmp_path):

@@ -19,6 +19,7 @@ EXTRAS = {
     "flow": "models/paper",
     "onnx": "exports",
     "ray": "data/cluster.py",
+    "timeline": "exports",
     "transformers": "models/trunks/huggingface.py",
 }
 

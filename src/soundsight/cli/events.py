@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import soundsight
-from soundsight.cli import options
+from soundsight.cli import options, selects
 from soundsight.cli.options import print_json, print_result, refuse_two_formats
 from soundsight.data.table import one_line
 from soundsight.errors import SoundsightError
 from soundsight.exports.tables import events_csv, events_json, write_parquet
-from soundsight.progress import note
+from soundsight.progress import count, note
 
 if TYPE_CHECKING:
     from soundsight.search.events import Event
+    from soundsight.search.index import Index
 
 _LABEL_WIDTH = 28
 _IN_VIEW = {True: "yes", False: "no", None: "unsure"}
@@ -29,13 +30,26 @@ def events(
     ] = None,
     video: Annotated[list[Path] | None, Option(help="List only this file. It may be repeated.")] = None,
     parquet: Annotated[Path | None, Option(help="Write the events to this Parquet file.")] = None,
+    timeline: selects.Timeline = None,
+    captions: Annotated[Path | None, Option(help="Write captions for one video: .vtt or .srt.")] = None,
+    clips: selects.Clips = None,
+    longest: selects.Longest = 30.0,
+    handles: selects.Handles = None,
     as_csv: options.Csv = False,
     device: options.Device = "auto",
     as_json: options.Json = False,
 ) -> None:
     """List what is heard and when, and whether its source is on screen."""
+    from soundsight.exports.captions import SUFFIXES
+
     refuse_two_formats(as_csv, as_json)
     opened = soundsight.open_index(index, device=device)
+    caption_files = [captions] if captions else []
+    if timeline and timeline.suffix.lower() in SUFFIXES:
+        caption_files, timeline = [*caption_files, timeline], None
+    asked = selects.SelectOptions(opened, timeline, clips, longest, handles)
+    for path in caption_files:
+        _check_captions(opened, path, video or [])
 
     def found() -> Iterator["Event"]:
         return soundsight.iter_events(opened, label=label or (), video=video or ())
@@ -46,8 +60,19 @@ def events(
         opened.refuse_output(parquet)
         write_parquet(found(), parquet)
         note(f"Wrote {parquet}.")
-    if as_json or as_csv or not parquet:
+    for path in caption_files:
+        note(f"Wrote {count(soundsight.write_captions(found(), path, index=opened), 'caption')} in {path}.")
+    asked.write(found)
+    if as_json or as_csv or not (parquet or caption_files or timeline or clips):
         sys.stdout.writelines((events_json if as_json else events_csv if as_csv else _table)(found()))
+
+
+def _check_captions(index: "Index", path: Path, videos: list[Path]) -> None:
+    from soundsight.exports.captions import check_captions, refuse_several_videos
+
+    check_captions(index, path)
+    files = [file for video in videos for file in index.files_called(video)] or index.sound_counts.nonzero()[0]
+    refuse_several_videos(index.video_numbered(int(file)).path for file in files)
 
 
 def _table(events: Iterable["Event"]) -> Iterator[str]:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 import soundsight
-from soundsight.cli import options
+from soundsight.cli import options, selects
 from soundsight.cli.options import print_json, print_result, refuse_two_formats, without_format
 from soundsight.data.table import one_line
 from soundsight.exports.tables import hits_csv
-from soundsight.progress import count, note
+from soundsight.progress import note
 
 if TYPE_CHECKING:
     from soundsight.search.hits import Hit
@@ -43,8 +43,10 @@ def search(
     at: Annotated[float | None, Option(help="The moment of the query to use, in seconds.")] = None,
     find: Annotated[Literal["frames", "sounds"], Option(help="What to look through.")] = "frames",
     k: Annotated[int, Option("-k", help="How many hits to give.")] = 10,
-    clips: Annotated[Path | None, Option(help="Also cut each hit into this folder, as MP4 or WAV.")] = None,
-    longest: Annotated[float, Option(help="The most seconds of a hit that --clips cuts.")] = 30.0,
+    timeline: selects.Timeline = None,
+    clips: selects.Clips = None,
+    longest: selects.Longest = 30.0,
+    handles: selects.Handles = None,
     as_csv: options.Csv = False,
     device: options.Device = "auto",
     as_json: options.Json = False,
@@ -52,9 +54,8 @@ def search(
     """Find the moments that go with some words, a sound or a picture."""
     refuse_two_formats(as_csv, as_json)
     opened = soundsight.open_index(index, device=device)
-    hits = opened.search(
-        text=" ".join(words) if words else None, sound=sound or None, image=image or None, at=at, find=find, k=k
-    )
+    asked, text = selects.SelectOptions(opened, timeline, clips, longest, handles), " ".join(words) if words else None
+    hits = opened.search(text=text, sound=sound or None, image=image or None, at=at, find=find, k=k)
     if opened.unfinished:
         note(f"{opened.folder} is not finished, so some of the footage was not searched.")
     if not hits:
@@ -65,9 +66,8 @@ def search(
         print(hits_csv(hits), end="")
     elif hits:
         print(_hits_table(hits))
-    if clips is not None:
-        files = soundsight.cut_clips(hits, clips, index=opened, longest=longest)
-        note(f"Wrote {count(len(files), 'clip')} in {clips}.")
+    examples = [path for given in (sound, image) for path in ([given] if isinstance(given, Path) else given or ())]
+    asked.write(lambda: hits, text or f"like {', '.join(path.name for path in examples)}")
 
 
 def _hits_table(hits: list["Hit"]) -> str:

@@ -1,1 +1,1 @@
-"""Exports for other programs: hits as CSV or clips, embeddings as tables, and models as ONNX."""
+"""Exports for other programs: hits and events as tables, clips, timelines or captions; embeddings; ONNX models."""

@@ -149,6 +149,11 @@ class Clip(AbstractContextManager["Clip"]):
                 raise MediaError(self.source.path, "it has no picture", "Give a video or an image.")
             return cursor.picture.frame_at(min(t, _BEYOND_ANY_END))
 
+    def frame_time(self, t: float) -> float:
+        """Return the time at which the frame that is shown at `t` seconds appears. It is 0 if there is no video."""
+        with self._cursor() as cursor:
+            return cursor.picture.move_to(min(t, _BEYOND_ANY_END))[0] if cursor.picture else 0.0
+
     def sound(self, start: float, end: float, sample_rate: int = SAMPLE_RATE) -> Samples:
         """Return the mono samples from `start` to `end` seconds, with zeros wherever there is no sound.
 
@@ -205,6 +210,10 @@ class _PictureCursor:
         self._key_time = 0.0
 
     def frame_at(self, time: float) -> Pixels:
+        frame: Any = self.move_to(time)[1]
+        return self._track.pixels(frame, self._track.size_of(frame))
+
+    def move_to(self, time: float) -> TimedFrame:
         time = max(time, 0) + ROUNDING / 2
         self._track.is_needed = lambda before, after: after >= time
         if self._shown is None or self._should_seek(self._shown[0], time):
@@ -215,8 +224,7 @@ class _PictureCursor:
             self._shown, self._following = self._following, next(self._frames, None)
             if self._shown[1].key_frame:
                 self._key_time = self._shown[0]
-        frame: Any = self._shown[1]
-        return self._track.pixels(frame, self._track.size_of(frame))
+        return self._shown
 
     def _should_seek(self, shown_time: float, time: float) -> bool:
         if time < shown_time:

@@ -36,6 +36,7 @@ class Decoder(AbstractContextManager["Decoder"]):
         shortcuts: Decode a large, sparsely sampled video faster. A frame may then be slightly rougher, and may be up to
             half an interval from its usual time.
         as_planes: Give video frames as YUV planes (see `display`), for `VideoWriter.add_planes`.
+        with_sound: Whether to give the sound, if there is any.
 
     Raises:
         SoundsightError: An argument is out of range, or the source cannot be read.
@@ -53,6 +54,7 @@ class Decoder(AbstractContextManager["Decoder"]):
         remove_bias: bool = False,
         shortcuts: bool = False,
         as_planes: bool = False,
+        with_sound: bool = True,
     ):
         self._end = math.inf if end is None else end
         if frame_rate is not None and not 0 < frame_rate < math.inf:
@@ -68,7 +70,7 @@ class Decoder(AbstractContextManager["Decoder"]):
         sparse = (frame_rate, short_side) if shortcuts and frame_rate and short_side else None
         self._tracks = Tracks(source, sparse)
         self.has_picture = self._tracks.has_picture
-        self.has_sound = self._tracks.sound is not None
+        self.has_sound = with_sound and self._tracks.sound is not None
         self._items = self._interleave()
 
     def __exit__(self, *exception: object) -> None:
@@ -128,7 +130,7 @@ class Decoder(AbstractContextManager["Decoder"]):
                 yield Frame(time, ready)
 
     def _blocks(self, start: int) -> Iterator[Sound]:
-        if not self._tracks.sound:
+        if not (self.has_sound and self._tracks.sound):
             return
         if self._remove_bias:
             self._tracks.sound.remove_bias()

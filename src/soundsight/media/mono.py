@@ -83,9 +83,9 @@ def resample(blocks: Iterable[Samples], rate: int, target_rate: int) -> Iterator
             yield ready.astype(np.float32, copy=False)
 
 
-def audio_frame(samples: Samples, rate: int) -> av.AudioFrame:
-    """Wrap mono float32 samples in a PyAV frame."""
-    frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")
+def audio_frame(samples: Samples, rate: int, layout: str = "mono") -> av.AudioFrame:
+    """Wrap float32 samples of shape (n,) or (channels, n) in a PyAV frame."""
+    frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples.T).reshape(1, -1), "flt", layout)
     frame.sample_rate = rate
     return frame
 

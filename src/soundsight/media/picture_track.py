@@ -122,11 +122,15 @@ class PictureTrack(Track[av.VideoFrame]):
         return self.display_of(frame).pixels(frame, size)
 
     @property
+    def own_end(self) -> float:
+        """The time at which the frames read so far end."""
+        return self._on_clock(max(self._latest + self._own_interval, self.demuxer.ends.get(self.index, -math.inf)))
+
+    @property
     def end(self) -> float:
-        """The time at which the frames read so far end. The last frame lasts until the file's other streams end."""
-        own, ends = self._latest + self._own_interval, dict(self.demuxer.ends)
-        own = self._on_clock(max(own, ends.pop(self.index, own)))
-        return max([own, *(end - self.origin for end in ends.values())])
+        """The same as `own_end`, except that the last frame lasts until the file's other streams end."""
+        others = (end - self.origin for index, end in self.demuxer.ends.items() if index != self.index)
+        return max([self.own_end, *others])
 
     def find_end(self) -> float:
         """Return `end` for the whole file. This reads its last packets, because headers are often wrong."""

@@ -18,7 +18,7 @@ from soundsight.media.errors import MediaError, check_sound
 from soundsight.media.mono import mix, resample, to_float
 from soundsight.media.muting import MuteDetector
 from soundsight.media.track import Track
-from soundsight.media.types import Samples, Sound
+from soundsight.media.types import SAMPLE_RATE, Samples, Sound
 
 _BIAS_SECONDS = 2  # of sound in which a DC offset is looked for
 _BIAS_STRIDE = 7  # every so many samples are enough for a median
@@ -38,11 +38,13 @@ class SoundRun(NamedTuple):
         start: The index of its first sample on the clip's clock, at `rate`.
         rate: The sample rate in hertz.
         samples: The samples, of shape (channels, n).
+        layout: FFmpeg's name for the channels' places, such as "5.1", if the file gives one.
     """
 
     start: int
     rate: int
     samples: Samples
+    layout: str | None = None
 
 
 class SoundReader:
@@ -94,6 +96,23 @@ class SoundReader:
             if piece.end > position:
                 yield Sound(position, piece.samples[position - piece.start :])
                 position = piece.end
+
+    def unmixed(self, start: float) -> Iterator[SoundRun]:
+        """Yield contiguous runs from `start` seconds to the end, with the channels and the rate that it has there.
+
+        There is at least one, which is empty if the sound has ended by then.
+        """
+        runs, first = self._runs(start), None
+        for first in runs:
+            if first.start + first.samples.shape[1] > start * first.rate:
+                break
+        first = first or SoundRun(0, SAMPLE_RATE, np.zeros((1, 0), np.float32))
+        position, channels = round(start * first.rate), len(first.samples)
+        yield first._replace(start=position, samples=first.samples[:, :0])
+        alike = (_conform(run, first.rate, channels) for run in itertools.chain([first], runs))
+        for samples in _whole_seconds(alike, position, channels, first.rate):
+            yield first._replace(start=position, samples=samples)
+            position += samples.shape[1]
 
     def _runs(self, start: float) -> Iterator[SoundRun]:
         """Yield runs of about a second with the chosen channels, beginning at or before `start` seconds."""
@@ -181,14 +200,14 @@ class SoundTrack(Track[av.AudioFrame], SoundReader):
         frame = gathered.read()
         if frame is None:
             return
-        samples = frame.to_ndarray()
+        samples, layout = frame.to_ndarray(), frame.layout.name if self._channel is None else None
         if frame.format.is_packed:
             samples = samples.reshape(frame.samples, -1).T
         if self._channel is not None:
             if self._channel >= len(samples):  # the layout shrank part-way
                 return
             samples = samples[self._channel, None]
-        yield SoundRun(end - frame.samples, frame.sample_rate, to_float(samples))
+        yield SoundRun(end - frame.samples, frame.sample_rate, to_float(samples), layout)
 
     def _timed_frames(self, packets: Iterator[TimedPacket]) -> Iterator[tuple[float, av.AudioFrame]]:
         end = 0.0
@@ -244,8 +263,21 @@ class MonoTracks(SoundReader):
         """Return `end` for the whole file."""
         return max(track.find_end() for track in self.tracks)
 
+    def _runs(self, start: float) -> Iterator[SoundRun]:
+        rate = self.tracks[0]._codec.sample_rate
+        position = max(0, math.floor(start)) * rate
+        for samples in self._seconds(position, rate):
+            yield SoundRun(position, rate, samples)
+            position += samples.shape[1]
+
     def _pieces(self, second: int, rate: int) -> Iterator[Sound]:
         position = max(0, second - 1) * rate
+        for samples in mix(self._seconds(position, rate), rate):
+            yield Sound(position, samples)
+            position += len(samples)
+
+    def _seconds(self, position: int, rate: int) -> Iterator[Samples]:
+        """Return an array of shape (tracks, rate) for each second from the sample `position`."""
 
         def seconds_of(track: SoundTrack) -> Iterator[Samples]:
             runs = (SoundRun(block.start, rate, block.samples[None]) for block in track.blocks(position, rate))
@@ -256,9 +288,7 @@ class MonoTracks(SoundReader):
             return np.concatenate([np.pad(part, ((0, 0), (0, length - part.shape[1]))) for part in parts])
 
         together = itertools.zip_longest(*map(seconds_of, self.tracks), fillvalue=np.zeros((1, 0), np.float32))
-        for samples in mix(map(stacked, together), rate):
-            yield Sound(position, samples)
-            position += len(samples)
+        return map(stacked, together)
 
 
 class ArraySound(SoundReader):
@@ -301,6 +331,16 @@ def _convert(runs: Iterator[SoundRun], earliest: int, own_rate: int, rate: int) 
     for samples in resample(mix(seconds, own_rate), own_rate, rate):
         yield Sound(position, samples)
         position += len(samples)
+
+
+def _conform(run: SoundRun, rate: int, channels: int) -> SoundRun:
+    """Give a run the rate and the number of channels that its sound had before it changed."""
+    samples = run.samples[:channels]
+    if run.rate != rate:
+        samples = np.stack([np.concatenate([row[:0], *resample([row], run.rate, rate)]) for row in samples])
+    if 1 < len(samples) < channels:  # a single one goes to every channel
+        samples = np.pad(samples, ((0, channels - len(samples)), (0, 0)))
+    return SoundRun(round(run.start * rate / run.rate), rate, samples)
 
 
 def _whole_seconds(runs: Iterable[SoundRun], start: int, channels: int, rate: int) -> Iterator[Samples]:

@@ -5,7 +5,7 @@ Every file gets a tag that says that soundsight made it, and only files with tha
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
@@ -59,10 +59,14 @@ def write_png(path: PathLike, pixels: Pixels) -> None:
 
 def write_wav(path: PathLike, samples: Samples, sample_rate: int) -> None:
     """Write samples as a 16-bit mono WAV file."""
-    samples = to_mono(samples, sample_rate, sample_rate)
+    write_wav_blocks(path, [to_mono(samples, sample_rate, sample_rate)], sample_rate, "mono")
+
+
+def write_wav_blocks(path: PathLike, blocks: Iterable[Samples], sample_rate: int, layout: str) -> None:
+    """Write consecutive blocks of shape (channels, n) as a 16-bit WAV file with that channel `layout`."""
     with new_file(Path(path)) as partial, av.open(file_url(partial), "w", format="wav") as container:
         container.metadata["comment"] = TAG
-        _encode_sound(container, "pcm_s16le", samples, sample_rate)
+        _encode_sound(container, "pcm_s16le", blocks, sample_rate, layout)
 
 
 def write_arrays(path: Path, **arrays: object) -> None:
@@ -78,7 +82,9 @@ def encode_mp3(samples: Samples, sample_rate: int) -> bytes:
     """Return samples as the bytes of a mono MP3 file."""
     buffer = io.BytesIO()
     with av.open(buffer, "w", format="mp3") as container:
-        _encode_sound(container, "mp3", to_mono(samples, sample_rate, SAMPLE_RATE), SAMPLE_RATE, _MP3_BIT_RATE)
+        _encode_sound(
+            container, "mp3", [to_mono(samples, sample_rate, SAMPLE_RATE)], SAMPLE_RATE, "mono", _MP3_BIT_RATE
+        )
     return buffer.getvalue()
 
 
@@ -95,14 +101,18 @@ def decode_jpeg(data: bytes) -> Pixels:
         return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def _encode_sound(container: OutputContainer, codec: str, samples: Samples, rate: int, bit_rate: int = 0) -> None:
-    stream = container.add_stream(codec, rate, layout="mono", bit_rate=bit_rate)
+def _encode_sound(
+    container: OutputContainer, codec: str, blocks: Iterable[Samples], rate: int, layout: str, bit_rate: int = 0
+) -> None:
+    stream = container.add_stream(codec, rate, layout=layout, bit_rate=bit_rate)
     assert isinstance(stream, av.AudioStream)
     container.start_encoding()
-    if len(samples):
-        frame = audio_frame(samples.clip(-1, 1), rate)
-        frame.pts = 0
-        container.mux(stream.encode(frame))
+    position = 0
+    for samples in blocks:
+        if samples.size:
+            frame = audio_frame(samples.clip(-1, 1), rate, layout)
+            frame.pts, position = position, position + frame.samples
+            container.mux(stream.encode(frame))
     container.mux(stream.encode(None))
 
 
