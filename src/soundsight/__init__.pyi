@@ -37,6 +37,7 @@ from .search.marks import Mark as Mark
 from .search.taught import Taught as Taught
 from .search.teach import list_marks as list_marks
 from .search.teach import teach as teach
+from .training.dataset import Dataset as Dataset
 from .training.prepare import prepare as prepare
 from .training.train import pretrained as pretrained
 from .training.train import train as train

@@ -196,7 +196,7 @@ def test_arrays_read_as_the_same_files_do(tmp_path, frames, offset):
         (FRAMES, {"audio": beep()}, "sample_rate"),
         (FRAMES, {"audio": beep(), "sample_rate": RATE, "channel": 1}, "no channel 1"),
         (FRAMES[0], {}, r"shape \(64, 96, 3\)"),
-        (FRAMES.transpose(0, 3, 1, 2), {}, r"Give a path, a \(T, H, W, 3\)"),
+        (FRAMES.transpose(0, 1, 3, 2), {}, r"Give a path, a \(T, H, W, 3\)"),
         (FRAMES[:0], {}, "no frames"),
         (iter(FRAMES), {}, "iterator"),
     ],

@@ -117,6 +117,18 @@ def command(*words):
     return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
 
 
+def test_gradients_pass_through_frozen_trunks(model):
+    pictures = torch.tensor(picture_of(KINDS[0])).permute(2, 0, 1)[None] / 255
+    sounds = torch.tensor(voice_of(KINDS[0], 1), dtype=torch.float32)[None]
+    expected = model.embed_images(pictures), model.embed_sounds(sounds, RATE)
+    for encoder, given, embedding in zip(model.encoders(), (pictures, sounds), expected, strict=True):
+        output = encoder.train()(given.requires_grad_())
+        output[0, 0].backward()
+        assert output[0].detach().numpy() @ embedding[0] > 0.99
+        assert given.grad.isfinite().all() and given.grad.any()
+        assert all(weight.requires_grad != ("trunk" in name) for name, weight in encoder.named_parameters())
+
+
 def test_tags_reach_the_picture_with_no_training(model):
     pictures, sounds = map(picture_of, KINDS), [voice_of(kind, seed=2) for kind in KINDS]
     scores = model.match(list(pictures), sounds, RATE)

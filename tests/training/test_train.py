@@ -42,8 +42,8 @@ def test_the_best_checkpoint_is_the_one_saved(scene_model):
     best = max(record.history, key=lambda point: point.separation)
     assert (record.verdict, record.split, record.best_step) == ("learned", "video", best.step)
     assert record.p_value < 0.001
-    files = sorted(path.name for path in scene_model.folder.glob("[!.]*"))
-    assert files == ["README.md", "model.json", "model.safetensors"]
+    files = sorted(path.name for path in scene_model.folder.glob("[!.]*") if "tfevents" not in path.name)
+    assert files == ["README.md", "curves.csv", "model.json", "model.safetensors"]
 
 
 def test_the_footage_that_chose_a_checkpoint_does_not_judge_it(store, tmp_path, monkeypatch):

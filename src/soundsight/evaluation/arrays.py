@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from soundsight.errors import SoundsightError
 from soundsight.evaluation.items import Item
 from soundsight.folders import PathLike
+from soundsight.media.tensors import as_array
 from soundsight.metrics import Floats
 
 ArraysLike = PathLike | NDArray[Any] | Mapping[str, ArrayLike]
@@ -90,7 +91,7 @@ def _load(given: ArraysLike, default_key: str) -> dict[str, NDArray[Any]]:
     try:
         loaded = np.load(given, mmap_mode="r", allow_pickle=False) if isinstance(given, str | os.PathLike) else given
         named = loaded if isinstance(loaded, Mapping) else {default_key: loaded}
-        return {key: np.asarray(array) for key, array in named.items()}
+        return {key: as_array(array) for key, array in named.items()}
     except (ValueError, EOFError, BadZipFile, RuntimeError, zlib.error, OSError) as error:
         if getattr(error, "filename", None):  # the file could not be opened, and the error already says why
             raise

@@ -25,6 +25,7 @@ from soundsight.media.images import load_image
 from soundsight.media.mono import channels_first, check_sample_rate
 from soundsight.media.sound_track import SoundReader
 from soundsight.media.source import Arrays, Frames, Source, check_frames
+from soundsight.media.tensors import as_array
 from soundsight.media.tracks import Tracks
 from soundsight.media.types import SAMPLE_RATE, Pixels, Samples, Sound
 from soundsight.spelling import on_disk
@@ -73,7 +74,7 @@ def read(
     if isinstance(audio, str | os.PathLike):
         sound_file = on_disk(Path(audio))
     elif audio is not None:
-        samples = channels_first(np.asarray(audio))
+        samples = channels_first(as_array(audio))
     if (samples is None) != (sample_rate is None):
         raise SoundsightError("An array of samples needs a sample_rate, and a file has its own. Give both or neither.")
     if sample_rate is not None:

@@ -14,6 +14,7 @@ from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media.containers import read_head
 from soundsight.media.errors import MAX_IMAGE_PIXELS, MediaError, check_pixels, too_many_pixels
+from soundsight.media.tensors import from_tensor
 from soundsight.media.types import Pixels
 from soundsight.spelling import on_disk
 
@@ -45,20 +46,20 @@ def load_image(image: PathLike | Image.Image | np.ndarray) -> Pixels:
     """Return an image as a viewer shows it, as 8-bit RGB of shape (height, width, 3).
 
     Args:
-        image: A path, a PIL image or an array. An array may be grey, RGB or RGBA, and its type may be uint8, uint16, or
-            float from 0 to 1.
+        image: A path, a PIL image, an array or a tensor. An array may be grey, RGB or RGBA, with its channels last or
+            first, and its type may be uint8, uint16, or float from 0 to 1.
 
     Raises:
         SoundsightError: The file cannot be read, or the array has another shape, type or range.
     """
-    if isinstance(image, np.ndarray):
+    if isinstance(image := from_tensor(image), np.ndarray):
         return _from_array(image)
     if isinstance(image, Image.Image):
         return _from_pil(image)
     if isinstance(image, str | os.PathLike):
         with open_image(on_disk(Path(image))) as opened:
             return _from_pil(opened)
-    raise SoundsightError(f"An image must be a path, a PIL image or a NumPy array, not {type(image).__name__}.")
+    raise SoundsightError(f"An image must be a path, a PIL image or an array, not {type(image).__name__}.")
 
 
 def image_formats(head: bytes) -> tuple[str, ...]:
@@ -105,6 +106,8 @@ def _from_pil(image: Image.Image) -> Pixels:
 
 def _from_array(array: np.ndarray) -> Pixels:
     layers = array[..., None] if array.ndim == 2 else array
+    if layers.ndim == 3 and layers.shape[0] in (1, 3, 4) and layers.shape[2] > 4:  # as PyTorch orders them
+        layers = layers.transpose(1, 2, 0)
     if layers.ndim != 3 or layers.shape[2] not in (1, 3, 4) or layers.size == 0:
         raise SoundsightError(f"An image array has the shape {array.shape}. Give (H, W), (H, W, 3) or (H, W, 4).")
     pixels = _to_8_bits(layers)

@@ -8,6 +8,7 @@ import numpy as np
 
 from soundsight.errors import SoundsightError
 from soundsight.media.errors import MAX_CHANNELS, MAX_SAMPLE_RATE
+from soundsight.media.tensors import as_array
 from soundsight.media.types import Samples
 
 _CROSSFADE = 0.01  # seconds over which one second's weights give way to the next's
@@ -25,7 +26,7 @@ def to_mono(samples: np.ndarray, sample_rate: int, target_rate: int) -> Samples:
     check_sample_rate(sample_rate)
     check_sample_rate(target_rate)
     sample_rate, target_rate = int(sample_rate), int(target_rate)
-    channels = channels_first(np.asarray(samples))
+    channels = channels_first(as_array(samples))
     seconds = (to_float(channels[:, at : at + sample_rate]) for at in range(0, channels.shape[1], sample_rate))
     return np.concatenate([np.zeros(0, np.float32), *resample(mix(seconds, sample_rate), sample_rate, target_rate)])
 

@@ -15,6 +15,7 @@ from PIL import Image
 from soundsight.errors import SoundsightError
 from soundsight.media.errors import MAX_FRAME_RATE, MIN_FRAME_RATE
 from soundsight.media.images import load_image
+from soundsight.media.tensors import as_array
 from soundsight.media.types import Pixels
 from soundsight.spelling import spellings
 
@@ -53,7 +54,7 @@ class Arrays:
         """Return the frame at `index` as RGB of shape (height, width, 3)."""
         assert self.frames is not None
         image = self.frames[index]
-        return load_image(image if isinstance(image, str | os.PathLike | Image.Image) else np.asarray(image))
+        return load_image(image if isinstance(image, str | os.PathLike | Image.Image) else as_array(image))
 
     def digest(self) -> str:
         """Return a hash of every pixel and sample."""
@@ -75,7 +76,7 @@ def check_frames(frames: Frames) -> None:
     else:
         shape = tuple(frames.shape)
         # (H, W, 3) is one picture, though it could pass for H grey ones.
-        if not ((len(shape) == 4 and shape[3] in (1, 3, 4)) or (len(shape) == 3 and shape[2] > 4)):
+        if not ((len(shape) == 4 and {1, 3, 4} & {shape[1], shape[3]}) or (len(shape) == 3 and shape[2] > 4)):
             raise SoundsightError(f"The frames have the shape {shape}. {remedy}")
     if not shape[0]:
         raise SoundsightError(f"There are no frames. {remedy}")

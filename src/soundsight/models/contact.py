@@ -103,8 +103,9 @@ class _MotionEncoder(Encoder):
         return super().train(mode)
 
     def extract(self, raw: Tensor) -> Tensor:
-        """Return the frames in grey, as uint8 (batch, frames, 1, height, width)."""
-        return raw.float().mean(2, keepdim=True).round().to(torch.uint8)
+        """Return the frames in grey, as uint8 (batch, frames, 1, height, width). Floats keep their gradients."""
+        grey = raw.float().mean(2, keepdim=True)
+        return grey + (grey.round() - grey).detach() if grey.requires_grad else grey.round().to(torch.uint8)
 
     def encode(self, extracted: Tensor) -> EncoderOutput:
         grey = extracted[:, :, 0].float()

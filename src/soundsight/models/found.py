@@ -8,6 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from soundsight.media.types import Pixels
+from soundsight.models import preview
+
 Map = NDArray[np.float32]
 Box = tuple[int, int, int, int]
 
@@ -28,12 +31,14 @@ class Found:
         score: From 0 to 1, how sure the model is that the sound's source is in view. It is 0 for silence.
         is_reliable: Whether the model can tell at all. It cannot if it has neither learned nor a sound model.
         cells: The network's raw scores on its own coarse grid, (rows, columns).
+        picture: A small copy of the image, which a notebook shows. It is None for the moments of a `Trail`.
     """
 
     size: tuple[int, int]
     score: float
     is_reliable: bool = field(repr=False)
     cells: Map = field(repr=False)
+    picture: Pixels | None = field(default=None, repr=False, kw_only=True)
 
     @property
     def present(self) -> bool:
@@ -72,6 +77,9 @@ class Found:
     def as_json(self) -> dict[str, object]:
         """Return a dict with the keys "peak", "box" and "score", ready to be written as JSON."""
         return {"peak": self.peak, "box": self.box, "score": round(self.score, 4)}
+
+    def _repr_png_(self) -> bytes:
+        return preview.draw(self)
 
     @cached_property
     def _upsampled(self) -> Map:

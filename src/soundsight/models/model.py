@@ -1,6 +1,7 @@
 """`Model`, the public interface to a trained model, and `load`, which opens one."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -19,9 +20,10 @@ from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE
 from soundsight.media.types import Pixels, Samples
-from soundsight.models import hub, saved
+from soundsight.models import hub, preview, saved
 from soundsight.models.card import CANNOT_PAIR, TEXT_CALIBRATION
 from soundsight.models.devices import choose_device, fast_precision, taking_turns
+from soundsight.models.embedders import PictureEmbedder, SoundEmbedder
 from soundsight.models.encode import MomentInputs, batched, encode_moments
 from soundsight.models.found import Found, Map
 from soundsight.models.general import TextEncoder
@@ -67,6 +69,7 @@ class Model:
 
     An image may be a path, a PIL image, an array or a `Clip`, and a video gives its middle frame. A model that takes
     several frames needs a video or a sequence of frames. A sound may be a path, an array of samples or a `Clip`.
+    A tensor serves wherever an array does.
 
     Args:
         folder: The folder that holds `model.json` and `model.safetensors`.
@@ -140,6 +143,20 @@ class Model:
     def is_reliable(self) -> bool:
         """Whether the model can tell what is in view, by learning or by general knowledge."""
         return self.card.is_reliable
+
+    @taking_turns()
+    def encoders(self) -> tuple[PictureEmbedder, SoundEmbedder]:
+        """Return new copies of the two encoders, as differentiable modules on the model's device.
+
+        Each turns a batch from a `Dataset` into (batch, 128) unit embeddings. The parameters that the model learned
+        take gradients, and those of pretrained trunks do not. Training the copies leaves this model as it is.
+        """
+        weights = {name: value.clone() for name, value in self.weights.items()}
+        pictures = saved.build_part(self.architecture.picture_encoder, "picture", weights, self.folder)
+        sounds = saved.build_part(self.architecture.sound_encoder, "sound", weights, self.folder)
+        return PictureEmbedder(pictures, self.inputs).to(self.device), SoundEmbedder(sounds, self.inputs).to(
+            self.device
+        )
 
     @taking_turns()
     def embed_images(self, images: Iterable[ImageLike]) -> NDArray[np.float32]:
@@ -244,7 +261,8 @@ class Model:
         """Do what `locate` does, for a (frames, height, width, 3) stack and one encoded sound or text."""
         self.require_maps()
         (cells,), (score,) = self.map_pairs(self.encode_stacks([self.inputs.fit(stack, keep_shape=True)]), query)
-        return self.found(cells, float(score), audible, (stack.shape[2], stack.shape[1]))
+        found = self.found(cells, float(score), audible, (stack.shape[2], stack.shape[1]))
+        return replace(found, picture=preview.small_copy(stack[len(stack) // 2]))
 
     @taking_turns()
     def for_text(self, text: str) -> tuple["Model", EncoderOutput]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from numbers import Number
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from typing import Literal, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +16,14 @@ from torch import Tensor
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import Clip, load_image, read, to_mono
+from soundsight.media.tensors import as_array, from_tensor
 from soundsight.media.types import Pixels, Samples
 from soundsight.models.inputs import Inputs
 
 Item = TypeVar("Item")
-OneImage = PathLike | Image.Image | NDArray[np.generic]
+OneImage = PathLike | Image.Image | NDArray[np.generic] | Tensor
 ImageLike = OneImage | Clip | Sequence[OneImage]  # a sequence is a stack of frames
-SoundLike = PathLike | NDArray[np.generic] | Clip
+SoundLike = PathLike | NDArray[np.generic] | Tensor | Clip
 
 MAX_WINDOWS = 32
 _WINDOWS_PER_READ = 128
@@ -49,7 +50,7 @@ def as_stack(image: ImageLike, inputs: Inputs, at: float | None = None) -> Pixel
         time = image.duration / 2 if at is None else _checked_time(at, image.duration, image.source.path)
         return inputs.stack_at(image, time)
     elif isinstance(image, list | tuple) or (isinstance(image, np.ndarray) and image.ndim == 4):
-        frames = [load_image(from_tensor(frame)) for frame in image]
+        frames = [load_image(frame) for frame in image]
     else:
         frames = [load_image(image)]
     if len(frames) != inputs.frames or len({frame.shape for frame in frames}) > 1:
@@ -96,7 +97,7 @@ def as_windows(
         def samples(first: int, last: int) -> Samples:
             return clip.sound(first / rate, last / rate, rate)
     else:
-        given = np.asarray(from_tensor(sound))
+        given = as_array(sound)
         if not given.size or (given.dtype.kind == "f" and not np.isfinite(given).any()):
             raise SoundsightError("A sound array has no finite samples. Give an array of samples.")
         array, name = to_mono(given, sample_rate, rate), Path("The sound")
@@ -152,13 +153,6 @@ def require_list(things: Iterable[Item], name: Literal["image", "sound"], frames
     if is_single:
         raise SoundsightError(f"`{name}s` looks like a single one. Give a list: [{name}].")
     return things
-
-
-def from_tensor(thing: Any) -> Any:
-    """Return a torch tensor as a NumPy array, and anything else as it is."""
-    if isinstance(thing, Tensor):
-        return (thing.float() if thing.is_floating_point() else thing).numpy(force=True)
-    return thing
 
 
 def _overlapping_windows(samples: Callable[[int, int], Samples], length: int, size: int) -> Iterator[Samples]:

@@ -1,6 +1,7 @@
 """`events`: the log of what is heard in an index, made from its stored rows."""
 
 import difflib
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +14,11 @@ from soundsight.models import general
 from soundsight.models.card import SOUND_MODEL_REMEDY
 from soundsight.models.trunks.audioset import Tag
 from soundsight.search.batches import SoundBatch
+from soundsight.search.classifier import Kind
 from soundsight.search.hits import Hit
 from soundsight.search.in_view import InViewJudge
 from soundsight.search.index import Index, open_index
+from soundsight.search.results import Results
 from soundsight.search.runs import Mask, Runs, TagTree
 from soundsight.search.teach import taught_kinds
 from soundsight.spelling import plain_label
@@ -73,7 +76,7 @@ def events(
     Raises:
         SoundsightError: If the index has no names for sounds, or does not know a `label` or a `video`.
     """
-    return list(iter_events(index, label=label, video=video))
+    return Results(iter_events(index, label=label, video=video))
 
 
 def iter_events(
@@ -84,10 +87,16 @@ def iter_events(
 ) -> Iterator[Event]:
     """Do what `events` does one event at a time, in memory that does not grow with the index."""
     index = index if isinstance(index, Index) else open_index(index)
-    log = _Log(index, [label] if isinstance(label, str) else label)
-    videos = video if isinstance(video, list | tuple) else [video]
+    log = _Log(index, [label] if isinstance(label, str) else label, taught_kinds(index))
+    videos = [video] if isinstance(video, str | os.PathLike) else video
     files = np.unique([file for one in videos for file in index.files_called(one)]) if videos else None
     return (event for batch in index.sound_batches(files) for event in log.events_of(batch))
+
+
+def iter_events_of(index: Index, kinds: dict[str, Kind]) -> Iterator[Event]:
+    """Yield the events of one or more kinds that need not be kept, such as those of `try_marks`."""
+    log = _Log(index, list(kinds), kinds)
+    return (event for batch in index.sound_batches() for event in log.events_of(batch))
 
 
 def can_name_sounds(index: Index) -> bool:
@@ -98,8 +107,8 @@ def can_name_sounds(index: Index) -> bool:
 class _Log:
     """The names that are to be logged in an index, and how to find each in a batch of its rows."""
 
-    def __init__(self, index: Index, labels: Sequence[str]) -> None:
-        self._index, self._task, kinds = index, index.model.inputs.task, taught_kinds(index)
+    def __init__(self, index: Index, labels: Sequence[str], kinds: dict[str, Kind]) -> None:
+        self._index, self._task = index, index.model.inputs.task
         tags = index.model.tags
         if not tags and not kinds:
             raise SoundsightError(NEEDS_NAMES)
@@ -122,7 +131,7 @@ class _Log:
 
     def events_of(self, batch: SoundBatch) -> list[Event]:
         """Return the events of one batch, in order of file and then of time."""
-        found = []
+        found: list[tuple[int, Event]] = []
         if self._is_listed.any():
             runs = self._tag_runs(batch)
             labels = runs.labels[runs.firsts]

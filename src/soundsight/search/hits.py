@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from soundsight.search.results import as_table
+
 _NEAR = 0.25  # a hit includes rows down to this fraction of the way from its peak to the typical score
 _ALWAYS_NEAR = 0.01
 _TOUCHING = 1e-3  # seconds; a smaller gap is rounding
@@ -36,6 +38,9 @@ class Hit:
     def as_json(self) -> dict[str, str | float]:
         """Return the path, start, end and score as plain values."""
         return {"video": str(self.video), "start": self.start, "end": self.end, "score": self.score}
+
+    def _repr_html_(self) -> str | None:
+        return as_table([self])
 
 
 class Scored(NamedTuple):

@@ -19,6 +19,7 @@ from soundsight.data.video import Video, summarise, why_unavailable
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, Clip
+from soundsight.media.tensors import as_array
 from soundsight.media.types import Modality
 from soundsight.models.card import SOUND_MODEL_REMEDY
 from soundsight.models.devices import choose_device, taking_turns
@@ -29,6 +30,7 @@ from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows
 from soundsight.progress import count, note
 from soundsight.search.batches import SoundBatch, picture_width, sound_batches
 from soundsight.search.hits import Hit
+from soundsight.search.results import Results
 from soundsight.search.rows import IndexRows, RowNumbers
 from soundsight.search.scan import Query, find_hits
 from soundsight.search.shards import MODALITIES, Vectors, read_snapshot
@@ -277,7 +279,7 @@ class Index:
             SoundsightError: If `vector` has the wrong shape, is not finite, or is all zeros.
         """
         _check_modality("by", by)
-        embedding = torch.tensor(np.asarray(vector, np.float32))
+        embedding = torch.tensor(as_array(vector, np.float32))
         if embedding.shape != (EMBEDDING_SIZE,) or not 0 < embedding.norm() < torch.inf:
             raise SoundsightError(f"The vector is no embedding. Give {EMBEDDING_SIZE} finite numbers, not all zero.")
         return self.search_encoded(EncoderOutput(embedding[None]), by, find, k)
@@ -323,7 +325,7 @@ class Index:
             raise SoundsightError(f"-k is {k}. Give 1 or more.")
         hits = find_hits(self._rows(find), query, k, self.model.inputs.task.row_span)
         _note_unavailable([self.video(hit.name) for hit in hits])
-        return hits
+        return Results(hits)
 
     def _search_text(self, text: str, find: Modality, k: int) -> list[Hit]:
         _check_modality("--find", find)

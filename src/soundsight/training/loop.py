@@ -14,6 +14,7 @@ from soundsight.models.card import Point
 from soundsight.models.devices import fast_precision, seed_generators
 from soundsight.models.network import EncoderOutput, Network
 from soundsight.progress import count, note, track
+from soundsight.training.curves import Curves
 from soundsight.training.distributed import Distributed
 from soundsight.training.held_out import HeldOutSet
 from soundsight.training.job import Checkpoint
@@ -92,13 +93,21 @@ class Loop:
         held_out: The set on which the best weights are chosen. Without one, the last finite weights are kept.
         budget: When to stop.
         quiet: Whether to leave out the log line for each evaluation.
+        curves: Where to write the history after each evaluation, if anywhere.
     """
 
     def __init__(
-        self, checkpoint: Checkpoint, loader: Loader, held_out: HeldOutSet | None, budget: Budget, quiet: bool = False
+        self,
+        checkpoint: Checkpoint,
+        loader: Loader,
+        held_out: HeldOutSet | None,
+        budget: Budget,
+        quiet: bool = False,
+        curves: Curves | None = None,
     ) -> None:
         self._checkpoint, self._network, self._state = checkpoint, checkpoint.network, checkpoint.state
         self._loader, self._held_out, self._budget, self._quiet = loader, held_out, budget, quiet
+        self._curves = curves
         self._schedule, self._distributed = loader.recipe.schedule, loader.distributed
         steps_of_epochs = round(self._schedule.epochs * loader.moments / loader.batch_size)
         self._steps = budget.steps or max(steps_of_epochs, self._schedule.fewest_steps)
@@ -201,6 +210,8 @@ class Loop:
         self._losses.clear()
         point = Point(step=state.step, seconds=self._budget.spent, loss=loss, auc=auc, separation=separation)
         state.history.append(point)
+        if self._curves:
+            self._curves.update(state.history)
         top = max((point.separation for point in state.history if point.separation is not None), default=0.0)
         is_better = separation is None or separation >= top - self._schedule.slack * abs(top)
         if (is_finite and is_better) or not state.step:

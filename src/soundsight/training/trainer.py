@@ -18,6 +18,7 @@ from soundsight.models.network import Network
 from soundsight.progress import count, format_duration, note
 from soundsight.training import folds, job
 from soundsight.training.cache import Cache, CachedFeatures, Extraction, fill_caches
+from soundsight.training.curves import Curves
 from soundsight.training.distributed import SINGLE_PROCESS, Distributed
 from soundsight.training.held_out import HeldOutSet, calibrate, inherit_calibration, make_card
 from soundsight.training.job import Checkpoint
@@ -35,7 +36,7 @@ class Trainer:
         split: Which parts of it are trained on, and which are held out.
         recipe: The settings of training.
         request: The user's options, with the seed and the limit on time or steps.
-        work: The folder for the feature caches and the checkpoint.
+        work: The folder for the feature caches and the checkpoint. The curves go into the model's folder around it.
         device: The device that this process trains on.
         start: The model to adapt, if any.
         distributed: The processes that train together.
@@ -70,7 +71,8 @@ class Trainer:
         # The other processes are waiting for these weights in `run_worker`.
         self.distributed.from_main(lambda: loader and {name: own.cpu() for name, own in network.state_dict().items()})
         if loader:
-            Loop(checkpoint, loader, held_out, budget).run()
+            with Curves(self.work.parent) as curves:
+                Loop(checkpoint, loader, held_out, budget, curves=curves).run()
 
         card = self._make_card(checkpoint, held_out if loader else None)
         fold_heads = []
