@@ -47,7 +47,9 @@ def test_image_arrays(array):
     assert np.array_equal(load_image(array[..., 1]), UPRIGHT[..., [1, 1, 1]])
 
 
-@pytest.mark.parametrize("image", [UPRIGHT.T, UPRIGHT * 1.0, UPRIGHT * np.nan, UPRIGHT.astype(int), UPRIGHT[:0], None])
+@pytest.mark.parametrize(
+    "image", [UPRIGHT.swapaxes(1, 2), UPRIGHT * 1.0, UPRIGHT * np.nan, UPRIGHT.astype(int), UPRIGHT[:0], None]
+)
 def test_bad_images(image):
     with pytest.raises(SoundsightError):
         load_image(image)

@@ -86,13 +86,8 @@ def decode_entry(
     A failure to read is reported in the row. An error is raised only if `folder` cannot be written.
     """
     try:
-        needs_probing = entry.sidecar_of or not looks_like_footage(entry.path)
-        if needs_probing and (reason := _NOT_FOOTAGE.get(probe(entry.path))):
+        if reason := why_ignored(entry):
             return Video.unread(entry, "ignored", reason)
-        if video_path := next(filter(_lacks_sound, entry.sidecar_of), None):
-            return Video.unread(entry, "ignored", f"the sound of {video_path.name}")
-        if original := find_original(entry.path, entry.proxy_of):
-            return Video.unread(entry, "ignored", f"{PROXY} of {original.name}")
         path, share_per_second = recording_path(entry, folder), byte_rate / max(entry.size, 1)
         with write_errors(folder):
             video = write_recording(
@@ -107,6 +102,17 @@ def decode_entry(
         return Video.unread(entry, "skipped", "there was not enough memory; lower --workers", retry=True)
     except Exception as error:  # no file, however odd, may stop the rest
         return Video.unread(entry, "skipped", f"the decoder failed ({error!r})", retry=True)
+
+
+def why_ignored(entry: Entry) -> str | None:
+    """Open an entry's files if need be, and return why it is no recording of its own, or None if it is one."""
+    needs_probing = entry.sidecar_of or not looks_like_footage(entry.path)
+    if needs_probing and (reason := _NOT_FOOTAGE.get(probe(entry.path))):
+        return reason
+    if video_path := next(filter(_lacks_sound, entry.sidecar_of), None):
+        return f"the sound of {video_path.name}"
+    original = find_original(entry.path, entry.proxy_of)
+    return f"{PROXY} of {original.name}" if original else None
 
 
 @contextmanager

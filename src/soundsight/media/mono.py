@@ -1,6 +1,5 @@
 """Converts sound of any channel count, sample type and rate to float32 mono."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 
 import av
@@ -68,20 +67,38 @@ def mix(seconds: Iterable[Samples], rate: int) -> Iterator[Samples]:
 
 def resample(blocks: Iterable[Samples], rate: int, target_rate: int) -> Iterator[Samples]:
     """Resample consecutive blocks of one mono signal to `target_rate`, without delaying it or changing its duration."""
-    if rate == target_rate:
-        yield from blocks
-        return
-    resampler = av.AudioResampler("flt", "mono", target_rate, threads=1)
-    taken = given = 0
-    for block in itertools.chain(blocks, [None]):
-        if block is None:  # FFmpeg's own flush drops a signal that is shorter than its filter
-            block = np.zeros(_FILTER_SPAN * (1 + rate // target_rate), np.float32)
-        else:
-            taken += len(block)
-        for frame in resampler.resample(audio_frame(block, rate)):
-            ready = frame.to_ndarray()[0, : round(taken * target_rate / rate) - given]
-            given += len(ready)
-            yield ready.astype(np.float32, copy=False)
+    resampler = Resampler(rate, target_rate)
+    for block in blocks:
+        yield from resampler.push(block)
+    yield from resampler.finish()
+
+
+class Resampler:
+    """Does what `resample` does for blocks as they arrive. How the signal is cut into blocks makes no difference."""
+
+    def __init__(self, rate: int, target_rate: int) -> None:
+        self._rate, self._target_rate = rate, target_rate
+        self._filter = av.AudioResampler("flt", "mono", target_rate, threads=1)
+        self._taken = self._given = 0
+
+    def push(self, block: Samples) -> list[Samples]:
+        """Take one or more samples, and return those that are ready. The filter holds back the last few."""
+        self._taken += len(block)
+        return [block] if self._rate == self._target_rate else self._filtered(block)
+
+    def finish(self) -> list[Samples]:
+        """Return the samples that were held back."""
+        # FFmpeg's own flush drops a signal that is shorter than its filter.
+        padding = np.zeros(_FILTER_SPAN * (1 + self._rate // self._target_rate), np.float32)
+        return [] if self._rate == self._target_rate else self._filtered(padding)
+
+    def _filtered(self, block: Samples) -> list[Samples]:
+        parts = []
+        for frame in self._filter.resample(audio_frame(block, self._rate)):
+            ready = frame.to_ndarray()[0, : round(self._taken * self._target_rate / self._rate) - self._given]
+            self._given += len(ready)
+            parts.append(ready.astype(np.float32, copy=False))
+        return parts
 
 
 def audio_frame(samples: Samples, rate: int, layout: str = "mono") -> av.AudioFrame:

@@ -5,6 +5,7 @@ sound agree at each step. A network that was free to mix the steps would memoris
 """
 
 import math
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Literal, Self
 
@@ -17,7 +18,7 @@ from soundsight.models.compact import Layers, convolutions, with_norm_and_relu
 from soundsight.models.devices import convolution_layout, full_precision
 from soundsight.models.frontends import LogMel
 from soundsight.models.heads import MapScorer, Pooling, Standardise
-from soundsight.models.network import EMBEDDING_SIZE, BaseArchitecture, Encoder, EncoderOutput, Scorer
+from soundsight.models.network import EMBEDDING_SIZE, BaseArchitecture, Encoder, EncoderOutput, Kept, Scorer, Stack
 from soundsight.models.spec import Bands
 
 _STEPS = 16  # time steps in a window, one for each frame
@@ -109,20 +110,54 @@ class _MotionEncoder(Encoder):
 
     def encode(self, extracted: Tensor) -> EncoderOutput:
         grey = extracted[:, :, 0].float()
+        embedding, cells = self._pool(self._steps(self._grids(grey)))
+        if not self.training:
+            # The presence reaches the scorer as each cell's sum. No score changes, as a sound's embedding sums to 0.
+            cells = cells + _presence(grey, self.frames, *cells.shape[1:3])[..., None] / EMBEDDING_SIZE
+        return EncoderOutput(embedding, cells=cells)
+
+    def forward_overlapping(self, frames: Mapping[int, Tensor], stacks: Sequence[Stack], kept: Kept) -> EncoderOutput:
+        """A stack's grids and time steps each depend on a few frames alone, so most were computed for earlier ones."""
+        kept.update({stage: {run: own[run] for run in own if run[0] >= stacks[0][0]} for stage, own in kept.items()})
+
+        def parts_of(wholes: Sequence[Stack], size: int, compute: Callable[[list[Stack]], Tensor]) -> Tensor:
+            """Return (wholes, parts, ...): what `compute` gives for every run of `size` frames within each whole."""
+            parts = [whole[first : first + size] for whole in wholes for first in range(len(whole) - size + 1)]
+            known = kept.setdefault(compute.__name__, {})
+            if new := [part for part in dict.fromkeys(parts) if part not in known]:
+                known.update(zip(new, compute(new)[:, 0], strict=True))
+            return torch.stack([known[part] for part in parts]).unflatten(0, (len(wholes), -1))
+
+        def greys(singles: list[Stack]) -> Tensor:
+            return self.extract(torch.stack([frames[number] for (number,) in singles])[:, None])[:, :, 0].float()
+
+        def grids(runs: list[Stack]) -> Tensor:
+            return self._grids(parts_of(runs, 1, greys))
+
+        def steps(runs: list[Stack]) -> Tensor:
+            return self._steps(parts_of(runs, _CHANGES_AT_ONCE + 1, grids))
+
+        with full_precision(frames[stacks[0][0]]):  # for so little work, casting to bfloat16 costs more than it saves
+            return EncoderOutput(self._pool(parts_of(stacks, self.frames - _STEPS + 1, steps))[0])
+
+    def _grids(self, grey: Tensor) -> Tensor:
+        """Turn (batch, frames, height, width) into (batch, time, rows, columns, channels), from a few frames each."""
         changes = grey[:, 1:] - grey[:, :-1]
         changes = changes / (changes.abs() + _SOFTNESS)
         planes = torch.stack(_shifted(changes, _CHANGES_AT_ONCE), -1).flatten(0, 1).permute(0, 3, 1, 2)
-        grid = self.trunk(convolution_layout(planes)).permute(0, 2, 3, 1)
-        _, rows, columns, channels = grid.shape
-        by_time = grid.reshape(grey.shape[0], -1, rows * columns, channels).permute(0, 3, 1, 2)
-        cells = self.head(self.timing(convolution_layout(by_time)).permute(0, 2, 3, 1)).unflatten(1, (rows, columns))
+        return self.trunk(convolution_layout(planes)).permute(0, 2, 3, 1).unflatten(0, (grey.shape[0], -1))
+
+    def _steps(self, grids: Tensor) -> Tensor:
+        """Convolve the result of `_grids` over time, which gives (batch, steps, rows, columns, channels)."""
+        steps = self.timing(convolution_layout(grids.flatten(2, 3).permute(0, 3, 1, 2))).permute(0, 2, 3, 1)
+        return steps.unflatten(2, grids.shape[2:4])
+
+    def _pool(self, steps: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the embedding and the cells of each window in the result of `_steps`."""
+        cells = self.head(steps)
         # Short of unit length, so that a cell where little moves stays near zero.
         cells = cells * (cells.square().sum(-1, keepdim=True) + EMBEDDING_SIZE / 2).rsqrt()
-        embedding = _unit_length(cells.mean((1, 2)))
-        if not self.training:
-            # The presence reaches the scorer as each cell's sum. No score changes, as a sound's embedding sums to 0.
-            cells = cells + _presence(grey, self.frames, rows, columns)[..., None] / EMBEDDING_SIZE
-        return EncoderOutput(embedding, cells=cells)
+        return _unit_length(cells.mean((1, 2))), cells
 
 
 class _ContactSoundEncoder(Encoder):
@@ -146,6 +181,13 @@ class _ContactSoundEncoder(Encoder):
         changes = extracted - extracted.mean(2, keepdim=True)  # removes steady hum and the microphone's response
         steps = self.trunk(changes[:, :, None])[:, :, 0].transpose(1, 2)
         return EncoderOutput(_unit_length(self.head(steps)), self.standardise(_timbre(extracted)))
+
+    def forward_at_end(self, raw: Tensor) -> EncoderOutput:
+        """The features are the timbre of the window's last 0.14 s, so that a hit shows at once."""
+        with full_precision(raw):
+            log_mel = self.extract(raw)
+            latest = _timbre(log_mel[..., -2 * _TIMBRE_EDGES[-1] :])
+            return self.encode(log_mel)._replace(features=self.standardise(latest))
 
 
 class _ContactScorer(MapScorer):

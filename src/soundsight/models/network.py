@@ -1,7 +1,7 @@
 """The parts that every network has: a picture encoder, a sound encoder, and a scorer that compares their outputs."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import torch
@@ -14,6 +14,9 @@ from soundsight.models.spec import Spec
 from soundsight.models.trunks.base import Trunk, TrunkSpec
 
 EMBEDDING_SIZE = 128
+
+Stack = tuple[int, ...]  # the numbers of some frames
+Kept = dict[str, dict[Stack, Tensor]]  # what each stage of an encoder has computed from them
 
 
 class EncoderOutput(NamedTuple):
@@ -65,6 +68,22 @@ class Encoder(nn.Module):
     def forward(self, raw: Tensor) -> EncoderOutput:
         """Run both stages on raw inputs."""
         return self.encode(self.extract(raw))
+
+    def forward_at_end(self, raw: Tensor) -> EncoderOutput:
+        """Encode the windows of sound that end at some steps. Features of one instant are taken at the window's end."""
+        return self(raw)
+
+    def forward_overlapping(self, frames: Mapping[int, Tensor], stacks: Sequence[Stack], kept: Kept) -> EncoderOutput:
+        """Encode stacks that share frames, as those of successive steps do. The output need not have cells.
+
+        Args:
+            frames: Raw (3, height, width) frames, by their numbers.
+            stacks: The numbers of each stack's frames. They never go back from one stack or call to the next.
+            kept: Where the encoder may keep work for the next call on the same recording. It is empty at first.
+        """
+        return self(
+            torch.stack([frames[number] for stack in stacks for number in stack]).unflatten(0, (len(stacks), -1))
+        )
 
     def adapt(self, extracted: Tensor) -> None:
         """Set normalisation statistics from a sample of extracted training footage, before the first step."""
