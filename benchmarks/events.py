@@ -19,6 +19,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,8 @@ from soundsight.search.marks import marks_csv
 from soundsight.search.shards import ShardWriter, Vectors
 
 RATE, EXAMPLES, KINDS_AT_ONCE = 16_000, 5, 3
-TAGGED = {"dog": ["dog"], "cat": ["cat"], "rooster": ["chicken, rooster"], "helicopter": ["aircraft"]}  # with the names under them
+# The name of each kind that has a tag. The names under it count too.
+TAGGED = {"dog": "Dog", "cat": "Cat", "rooster": "Chicken, rooster", "helicopter": "Aircraft"}
 
 
 def lay_out(recordings, path, seed):
@@ -62,13 +64,12 @@ def f1(events, truth, kind):
     return 2 * (total - len(left)) / (len(events) + total), 2 * total / (len(truth) + total)
 
 
-def draw_marks(examples, draws):
-    """Yield the marks of three kinds at a time. Each draw teaches every kind once."""
-    for draw in range(draws):
-        rng = np.random.default_rng(draw)
-        for kinds in rng.permutation(sorted(examples)).reshape(-1, KINDS_AT_ONCE).tolist():
-            chosen = {kind: rng.choice(examples[kind], EXAMPLES, replace=False) for kind in kinds}
-            yield [soundsight.Mark(path, kind) for kind in kinds for path in chosen[kind]]
+def draw_marks(examples, seed):
+    """Yield the marks of three kinds at a time, until every kind has been taught once."""
+    rng = np.random.default_rng(seed)
+    for kinds in rng.permutation(sorted(examples)).reshape(-1, KINDS_AT_ONCE).tolist():
+        chosen = {kind: rng.choice(examples[kind], EXAMPLES, replace=False) for kind in kinds}
+        yield [soundsight.Mark(path, kind) for kind in kinds for path in chosen[kind]]
 
 
 def report(title, scores):
@@ -130,7 +131,7 @@ def main():
     parser.add_argument("work", type=Path)
     parser.add_argument("--sound-model", help="a general sound model, such as yamnet.h5")
     parser.add_argument("--split", choices=("train", "test"), default="test")
-    parser.add_argument("--draws", type=int, default=5)
+    parser.add_argument("--draws", type=int, default=8, help="each has its own layout and examples")
     parser.add_argument("--hours", type=float, help="also time the commands on an index of this length")
     options = parser.parse_args()
     os.environ.pop("SOUNDSIGHT_SOUND_MODEL", None)  # only the option decides what is measured
@@ -142,27 +143,27 @@ def main():
     train, test = (train[::2], train[1::2]) if options.split == "train" else (train, test)
     examples = {path.parent.name: [own for own in train if own.parent == path.parent] for path in train}
 
-    truth = lay_out(test, work / "long.wav", seed=0)
-    shutil.rmtree(work / "index", ignore_errors=True)
-    index = soundsight.index(work / "long.wav", out=work / "index", sound_model=options.sound_model, workers=1)
-    if options.sound_model:
-        logged, tags = soundsight.events(index), {tag.name: tag for tag in index.model.tags}
-        scores = {}
-        for kind, names in TAGGED.items():
-            own = [
-                one for one in logged if {name.lower() for name in (one.label, *tags[one.label].ancestors)} & {*names}
-            ]
-            scores[kind] = [f1(own, truth, kind)]
-        report("nothing taught", scores)
-        between = sum(not any(one.start < end and one.end > start for _, start, end in truth) for one in logged)
-        print(f"{len(logged)} events for {len(truth)} recordings, {between} of them in the noise between")
-    scores = {kind: [] for kind in examples}
-    for marks in draw_marks(examples, options.draws):
-        kinds = [kind.label for kind in soundsight.teach(index, marks)]
-        for kind in kinds:
-            scores[kind].append(f1(soundsight.events(index, label=kind), truth, kind))
-        soundsight.teach(index, forget=kinds)
-    report("taught", scores)
+    tagged, taught, counts = defaultdict(list), defaultdict(list), np.zeros(3, int)
+    for draw in range(options.draws):
+        truth = lay_out(test, work / "long.wav", draw)
+        shutil.rmtree(work / "index", ignore_errors=True)
+        index = soundsight.index(work / "long.wav", out=work / "index", sound_model=options.sound_model, workers=1)
+        if options.sound_model:
+            logged = soundsight.events(index)
+            family = {tag.name: {tag.name, *tag.ancestors} for tag in index.model.tags}
+            for kind, name in TAGGED.items():
+                tagged[kind].append(f1([one for one in logged if name in family[one.label]], truth, kind))
+            between = sum(not any(one.start < end and one.end > start for _, start, end in truth) for one in logged)
+            counts += len(logged), len(truth), between
+        for marks in draw_marks(examples, draw):
+            kinds = [kind.label for kind in soundsight.teach(index, marks)]
+            for kind in kinds:
+                taught[kind].append(f1(soundsight.events(index, label=kind), truth, kind))
+            soundsight.teach(index, forget=kinds)
+    if tagged:
+        report("nothing taught", tagged)
+        print("{} events for {} recordings, {} of them in the noise between".format(*counts))
+    report("taught", taught)
     if options.hours:
         time_commands(index, marks, work, options.hours)
 

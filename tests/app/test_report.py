@@ -57,8 +57,19 @@ def scenes(scene_store, scene_model, tmp_path_factory):
 def test_the_page_has_every_part_and_stands_alone(scenes, tmp_path):
     page = Page(tmp_path, *scenes, synthetic=True)
     auc = f"{scenes[1].card.training.held_out.auc:.3f}"
-    parts = ["model learned", auc, "synthetic", "Training loss", "Held-out separation", "one false pair in ten"]
-    parts += ["Frame grid", "soundsight audit", "100 files", "Another sound:", "From a sound to frames"]
+    parts = [
+        "What is in the footage",
+        "soundsight teach",
+        "model learned",
+        "a guess gets 50",
+        auc,
+        "synthetic",
+        "soundsight serve",
+        "Training loss",
+        "Held-out separation",
+        "one false pair in ten",
+    ]
+    parts += ["Frame grid", "soundsight audit", "What was read", "Another sound:", "From a sound to frames"]
     places = [page.text.index(part) for part in [*parts, "From a picture to sounds", "soundsight locate"]]
     assert places == sorted(places)
     assert page.tags.count("svg") == 4 and "script" not in page.tags and "may mislead" not in page.text

@@ -70,6 +70,7 @@ class Run:
         """Return indented shell commands that try `search` and `locate` on the files `video` and `sound`."""
         commands: list[list[object]] = [
             *([["search", self.folder / "index", "a person"]] if self.model.architecture.text_trunk else []),
+            *([["events", self.folder / "index"]] if self.model.tags else []),
             ["search", self.folder / "index", "--sound", sound],
             ["search", self.folder / "index", "--image", video, "--find", "sounds"],
             ["locate", video, "--model", self.folder / "model", "--out", self.folder / "located.mp4"],

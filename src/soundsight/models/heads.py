@@ -13,7 +13,7 @@ from soundsight.models.spec import Spec
 
 _FEWEST_FOR_STATISTICS = 16
 # For each modality, how many principal axes the correlation uses, and the power of their variances that divides them.
-_PICTURE_WHITENING, _SOUND_WHITENING = (128, 0.25), (256, 0.5)
+_PICTURE_WHITENING, _SOUND_WHITENING = (128, 0.0), (256, 0.5)
 _RIDGE_AXIS = 32  # the variance of this axis is added to all, so that small ones are not blown up
 
 
@@ -120,7 +120,7 @@ def fit_correlation(
         picture_map: Is set to take the concatenated views.
         views: Several descriptions of the pictures, each (pairs, any). They are scaled to count alike.
         sound_map: Is set to take `sounds`.
-        sounds: (pairs, channels), standardised.
+        sounds: (pairs, channels), centred.
         files: (pairs,) the number of each pair's video. Every video weighs the same, however long it is.
     """
     views, sounds, files = [view.cpu() for view in views], sounds.cpu(), files.cpu().long()

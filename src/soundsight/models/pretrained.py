@@ -145,7 +145,11 @@ class Pretrained(ProjectionArchitecture):
         views, features, tags, files = (torch.cat(column) for column in zip(*columns, strict=True))
         if picture.linear and sound.linear:
             fit_correlation(
-                picture.linear, views.split(picture.view_widths, 1), sound.linear, sound.standardise(features), files
+                picture.linear,
+                views.split(picture.view_widths, 1),
+                sound.linear,
+                sound.standardise(features).tanh(),
+                files,
             )
         if picture.general and sound.general:
             videos = len(files.unique())
@@ -324,7 +328,8 @@ class _PretrainedSoundEncoder(_PartsEncoder):
             if self.general:
                 by_general = F.normalize(general.bridge_tags(tags, self.general) - self.general.footage_mean)
             if self.linear:
-                by_linear = F.normalize(self.linear(standard.float()))
+                # Bounded, since a few extreme channels would otherwise decide a linear map of a new sound.
+                by_linear = F.normalize(self.linear(standard.float().tanh()))
             return EncoderOutput(F.normalize(self._join(by_general, by_linear, heads)), features)
 
     def tags(self, extracted: Tensor) -> Tensor:

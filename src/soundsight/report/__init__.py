@@ -17,7 +17,9 @@ from soundsight.folders import PathLike
 from soundsight.models.model import Model
 from soundsight.progress import count, format_command, format_duration, is_printable, printable
 from soundsight.report.charts import learning_curves
+from soundsight.report.contents import commonest_sounds, how_far_to_trust
 from soundsight.report.examples import Examples
+from soundsight.search.events import NEEDS_NAMES
 from soundsight.search.index import Index
 
 _MAX_REASONS, _MAX_NAMES = 100, 200
@@ -40,6 +42,10 @@ def write_report(path: PathLike, store: Store, model: Model, index: Index, *, sy
     examples = Examples(store, model, index)
     page = environment.get_template("report.html").render(
         store=store,
+        sounds=commonest_sounds(index),
+        needs_names=NEEDS_NAMES,
+        trust=how_far_to_trust(model),
+        serve_command=_shell_command(["serve", index.folder.absolute()]),
         architecture=model.architecture,
         training=model.card.training,
         reliable=model.is_reliable,
@@ -66,6 +72,8 @@ def _next_commands(examples: Examples, model: Model, index: Index) -> dict[str, 
         "Find frames like a picture": [*search, "--image", video, "--at", at],
         "Find sounds like a sound": [*search, "--sound", video, "--at", at, "--find", "sounds"],
     }
+    if model.tags:
+        commands = {"List what is heard": ["events", index.folder.absolute()], **commands}
     if model.architecture.text_trunk:
         commands = {"Find frames by words": [*search, "a person"], **commands}
     if model.is_reliable and model.architecture.shares_space:

@@ -19,17 +19,23 @@ from soundsight.models.heads import whitening
 from soundsight.search.batches import SoundBatch
 from soundsight.search.runs import Runs
 
+VERSIONS = 3  # successive rows of an example: a window itself, and two that are shifted, sped up or down, and noisy
+_SEEMS_THE_KIND = 0.5  # as a share of the examples' mean log odds
 _SOUND_AXES, _PICTURE_AXES, _WHITENING = 96, 32, 0.25
 _PICTURE_WEIGHT = 0.7
-_PENALTY, _NEWTON_STEPS = 0.01, 7
+_PENALTY, _NEWTON_STEPS = 0.01, 6
 _OTHER_KINDS_WEIGHT, _COUNTER_WEIGHT, _MOST_COUNTER_WEIGHT = 0.25, 0.1, 1.0  # the last two are for each, and for all
 # The threshold, as shares of the examples' mean log odds when they are fitted on and when they are held out.
-_OF_FITTED, _OF_HELD_OUT, _HELD_OUT_IF_UNKNOWN = 0.15, 0.55, 0.5
-_LEAST_THRESHOLD = 0.1  # so that examples which are like the whole index do not claim half of it
+_OF_FITTED, _OF_HELD_OUT, _HELD_OUT_IF_UNKNOWN = 0.14, 0.45, -1.0
+_LEAST_LEAD = 1.0  # in log odds, of the threshold over the typical row
 _SLOPE = 2.0  # of the log odds that users see, so that the examples themselves score near 1
-_LONE_ROW_LOSS = 0.3  # the share of its lead over both neighbours that a row loses, for a kind that lasts
+_LONE_ROW_LOSS = 0.4  # the share of its lead over both neighbours that a row loses, for a kind that lasts
+_MORE_FOR_ONE_ROW, _ENOUGH_IN_ALL = (
+    0.2,
+    0.8,
+)  # what such a row needs beyond 0.5; what a run's scores may add up to instead
 _NEIGHBOURS = 1.5  # seconds
-_GOES_ON = 0.27  # the probability down to which an event goes on
+_GOES_ON = 0.2  # the probability down to which an event goes on
 _MOST_FOLDS = 5
 _PICTURE_GAIN = 0.03  # in held-out AUC, which the picture must add to be used
 
@@ -86,12 +92,12 @@ class Kind:
         neighbours = torch.maximum(F.pad(odds[1:] * adjoins, (0, 1)), F.pad(odds[:-1] * adjoins, (1, 0))).relu()
         return self.probabilities(odds - _LONE_ROW_LOSS * self.lasting * (odds - neighbours).relu()).numpy()
 
-    @staticmethod
-    def runs(batch: SoundBatch, scores: np.ndarray, gap: float) -> Runs:
+    def runs(self, batch: SoundBatch, scores: np.ndarray, gap: float) -> Runs:
         """Return the occurrences in a batch that has these `scores`. Rows up to `gap` seconds apart are joined."""
         rows = np.flatnonzero(scores >= _GOES_ON)
-        runs = Runs.find(rows, batch.clock, np.zeros_like(rows), scores[rows], scores[rows] >= 0.5, gap)
-        return runs.keep(runs.has_sure_row)
+        is_sure = scores[rows] >= 0.5 + _MORE_FOR_ONE_ROW * float(self.lasting)
+        runs = Runs.find(rows, batch.clock, np.zeros_like(rows), scores[rows], is_sure, gap)
+        return runs.keep(runs.has_sure_row | (runs.totals >= _ENOUGH_IN_ALL))
 
 
 class Check(NamedTuple):
@@ -139,7 +145,7 @@ class Learner:
             seeing = self._check(own, counter, others, around, sees=True)
             if sees := seeing[0].auc >= check.auc + _PICTURE_GAIN:
                 check, held_out = seeing
-        return _with_threshold(self._fit(own, counter, others, sees), own, held_out), check
+        return _with_threshold(self._fit(own, counter, others, sees), own, held_out, self._sample), check
 
     def _check(
         self,
@@ -161,11 +167,11 @@ class Learner:
             self._fit(part(own, fold, False), part(counter, fold, False), part(others, fold, False), sees)
             for fold in range(count)
         ]
-        held_out = [float(kinds[fold_of[one.recording]].odds(one.rows).mean()) for one in own]
+        held_out = [_typical_odds(kinds[fold_of[one.recording]], [one]) for one in own]
         hits, alarms, aucs = list[bool](), list[bool](), list[float]()
         for fold, kind in enumerate(kinds):
             elsewhere = [odds for one, odds in zip(own, held_out, strict=True) if fold_of[one.recording] != fold]
-            threshold = _with_threshold(kind, part(own, fold, False), elsewhere).threshold
+            threshold = _with_threshold(kind, part(own, fold, False), elsewhere, self._sample).threshold
             true, false, near = (
                 [kind.odds(one.rows) for one in part(some, fold, True)] for some in (own, [*counter, *others], around)
             )
@@ -177,8 +183,17 @@ class Learner:
         return Check(sum(hits), len(hits), sum(alarms), len(alarms), fmean(aucs)), held_out
 
     def _fit(self, own: Sequence[Example], counter: Sequence[Example], others: Sequence[Example], sees: bool) -> Kind:
+        """Fit twice. The second time, the sample is without the rows that seem to be of the kind themselves."""
+        rough = self._fit_against(self._sample, own, counter, others, sees)
+        odds = rough.odds(self._sample)
+        is_other = odds <= max(_SEEMS_THE_KIND * _typical_odds(rough, own), float(odds.median()))
+        return self._fit_against(Rows(*(part[is_other] for part in self._sample)), own, counter, others, sees)
+
+    def _fit_against(
+        self, sample: Rows, own: Sequence[Example], counter: Sequence[Example], others: Sequence[Example], sees: bool
+    ) -> Kind:
         against = min(_COUNTER_WEIGHT * len(counter), _MOST_COUNTER_WEIGHT)
-        groups = [(own, 1.0), ([Example(self._sample, -1)], 1.0), (counter, against), (others, _OTHER_KINDS_WEIGHT)]
+        groups = [(own, 1.0), ([Example(sample, -1)], 1.0), (counter, against), (others, _OTHER_KINDS_WEIGHT)]
         rows = Rows.join([one.rows for part, _ in groups for one in part])
         sizes = [(len(one.rows.sounds), weight / len(part)) for part, weight in groups for one in part]
         weights = torch.cat([torch.full((size,), weight / size) for size, weight in sizes])
@@ -194,11 +209,20 @@ class Learner:
         return Kind(sound, torch.cat([torch.empty(0), *picture]), torch.zeros(()), lasting)
 
 
-def _with_threshold(kind: Kind, own: Sequence[Example], held_out: Sequence[float]) -> Kind:
+def _typical_odds(kind: Kind, examples: Sequence[Example]) -> float:
+    """Return the examples' mean log odds. Varied versions may not raise it, since the index has none like them."""
+    odds = [kind.odds(one.rows) for one in examples]
+    return min(fmean(float(own.mean()) for own in odds), fmean(float(own[::VERSIONS].mean()) for own in odds))
+
+
+def _with_threshold(kind: Kind, own: Sequence[Example], held_out: Sequence[float], sample: Rows) -> Kind:
     """Set the threshold of a kind that was fitted on `own`, from any log odds that its examples got when held out."""
-    fitted = fmean(float(kind.odds(one.rows).mean()) for one in own)
-    expected = min(max(fmean(held_out), 0), fitted) if held_out else _HELD_OUT_IF_UNKNOWN * fitted
-    return replace(kind, threshold=torch.tensor(max(_OF_FITTED * fitted + _OF_HELD_OUT * expected, _LEAST_THRESHOLD)))
+    fitted = _typical_odds(kind, own)
+    expected = min(fmean(held_out), fitted) if held_out else _HELD_OUT_IF_UNKNOWN * fitted
+    threshold = _OF_FITTED * fitted + _OF_HELD_OUT * (expected if expected > 0 else expected / 2)
+    # Examples that are like the whole index must not claim half of it.
+    least = min(float(kind.odds(sample).median()) + _LEAST_LEAD, _LEAST_LEAD / 10)
+    return replace(kind, threshold=torch.tensor(max(threshold, least)))
 
 
 class _Space:

@@ -15,14 +15,13 @@ from soundsight.media.types import Samples
 from soundsight.models.encode import batched
 from soundsight.models.inputs import Inputs, is_silent
 from soundsight.models.model import Model
-from soundsight.search.classifier import Rows
+from soundsight.search.classifier import VERSIONS, Rows
 from soundsight.search.index import Index
 from soundsight.search.marks import Mark, source_of
 from soundsight.training.augment import noise_negatives, resample_to
 
 _SAMPLE_ROWS, _SAMPLE_FILES = 3072, 512
 _ROWS_AROUND, _CLEAR_OF_A_MARK = 64, 2.0  # for each recording; seconds
-_VERSIONS = 3  # of each window: itself, and two that are shifted, sped up or down, and noisy
 _SHIFT, _SPEED, _NOISE_LEVELS = 0.25, 0.1, (0.01, 0.2)  # shares of a window, of the speed and of the sound's level
 _NOISE_KINDS = 16
 _WINDOWS_OF_A_LONG_SOUND = 5  # which overlap by half
@@ -54,13 +53,13 @@ def encode_mark(mark: Mark, video: Video | None, index: Index) -> Rows:
     frames = index.vectors(video.name, "frames") if video else None
     if frames is None:
         return Rows(sounds, torch.full((len(sounds), index.picture_width), torch.nan))
-    rows = (frames.times[:, None] - torch.tensor(times)).abs().argmin(0).repeat_interleave(_VERSIONS)
+    rows = (frames.times[:, None] - torch.tensor(times)).abs().argmin(0).repeat_interleave(VERSIONS)
     return Rows(sounds, frames.frozen[rows].float())
 
 
 def lasts_for_seconds(rows: Rows, inputs: Inputs) -> bool:
     """Return whether the result of `encode_mark` is of a sound that fills several rows of an index."""
-    return not inputs.task.compares_timing and len(rows.sounds) >= _WINDOWS_OF_A_LONG_SOUND * _VERSIONS
+    return not inputs.task.compares_timing and len(rows.sounds) >= _WINDOWS_OF_A_LONG_SOUND * VERSIONS
 
 
 def sample_rows(index: Index) -> Rows:
@@ -108,7 +107,7 @@ def _versions(clip: Clip, inputs: Inputs, times: Sequence[float]) -> Iterator[Sa
     for time in times:
         plain = inputs.cut(lambda start, end: clip.sound(start, end, rate), time, 0, clip.duration)
         yield plain
-        for _ in range(_VERSIONS - 1):
+        for _ in range(VERSIONS - 1):
             middle, half = time + rng.uniform(-shift, shift), inputs.window / 2 * math.exp(rng.uniform(-_SPEED, _SPEED))
             window, hiss = resample_to(clip.sound(middle - half, middle + half, rate), len(plain)), rng.choice(noise)
             level = plain.std() * math.exp(rng.uniform(*np.log(_NOISE_LEVELS)))
