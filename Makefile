@@ -16,7 +16,7 @@ demo: .venv/installed-for-demo
 test: lint browser
 	$(BIN)/pytest -q -n 2
 
-# A newer Python gets a newer PyAV. Reading and storing media need no torch, so it is not installed there.
+# Reading and storing media need no torch, so it is not installed for the newer Python.
 # Where python3.13 is not on the PATH: make test-newer NEWER_PYTHON=/path/to/python
 test-newer: .venv-newer/installed
 	PYTHONPATH="$(CURDIR)/src" .venv-newer/bin/pytest -q -n 2 --noconftest tests/media tests/data \
