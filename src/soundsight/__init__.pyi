@@ -1,8 +1,8 @@
-from .analysis.embed import Timesteps as Timesteps
 from .analysis.embed import embed as embed
 from .analysis.locate import locate as locate
 from .analysis.match import Match as Match
 from .analysis.match import match as match
+from .analysis.step_table import StepTable as StepTable
 from .analysis.sync import Sync as Sync
 from .analysis.sync import sync as sync
 from .analysis.trail import Trail as Trail
@@ -21,9 +21,12 @@ from .exports.timelines import write_timeline as write_timeline
 from .exports.vectors import export_vectors as export_vectors
 from .media import Clip as Clip
 from .media import read as read
+from .models.follower import HeardEvent as HeardEvent
 from .models.found import Found as Found
 from .models.model import Model as Model
 from .models.model import load as load
+from .models.steps import Timesteps as Timesteps
+from .models.stream import Stream as Stream
 from .report.figures import draw_search as draw_search
 from .report.figures import draw_sounds as draw_sounds
 from .search.build import index as index

@@ -1,64 +1,44 @@
-"""`embed`: causal embeddings for each time step of an episode, such as a robot's policy needs."""
+"""`embed`: causal embeddings for each time step of an episode or a data set, such as a robot's policy needs."""
 
 import math
-from collections import defaultdict, deque
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import starmap, zip_longest
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-import torch.nn.functional as F
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from soundsight import progress
 from soundsight.analysis.reading import open_clip
+from soundsight.analysis.step_table import StepTable, writing_table
+from soundsight.data import manifest
+from soundsight.data.decoding import why_ignored
+from soundsight.data.entry import Entry
+from soundsight.data.footage import find_footage
+from soundsight.data.recording import piece_time
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
-from soundsight.media import Clip, Decoder, Frame
-from soundsight.media.types import Pixels, Samples, Times
+from soundsight.media import Clip, Decoder, Frame, MediaError
+from soundsight.media.tensors import as_array
+from soundsight.media.types import Times
 from soundsight.media.writing import refuse_foreign_file, write_arrays
 from soundsight.models.devices import taking_turns
-from soundsight.models.encode import MomentInputs, encode_moments
-from soundsight.models.inputs import Inputs
+from soundsight.models.follower import Kinds
 from soundsight.models.model import Model, load
-
-Embeddings = NDArray[np.float32]
+from soundsight.models.recent import ROUNDING, shrink
+from soundsight.models.steps import RATE_WITHOUT_FRAMES, Stepper, Timesteps
+from soundsight.search.index import Index, open_index
 
 MOST_STEPS = 10_000_000
-_RESAMPLER_REACH = 0.003  # seconds: a resampled value draws on what follows it, so sound stops this much early
-_ROUNDING = 0.001  # seconds: some containers keep times no finer
-_RATE_WITHOUT_FRAMES = 10.0
-
-
-@dataclass(frozen=True, eq=False)
-class Timesteps:
-    """The embeddings of one recording. Row i depends on nothing that comes after `times[i]`.
-
-    Attributes:
-        times: (steps,), in seconds.
-        pictures: (steps, 128), of unit length, or None if the recording has no picture.
-        sounds: (steps, 128), of unit length, or None if it has no sound.
-        sound_features: (steps, width): sound features that were not trained against pictures, or None if there are
-            none.
-    """
-
-    times: Times
-    pictures: Embeddings | None
-    sounds: Embeddings | None
-    sound_features: Embeddings | None
-
-    def arrays(self) -> dict[str, Times | Embeddings]:
-        """Return the fields that are not None, by name."""
-        return {name: values for name, values in vars(self).items() if values is not None}
+_LARGEST_SIDE = 720  # the decoder scales larger frames down to this, since converting their colours takes long
 
 
 @taking_turns()
 def embed(
     video: PathLike | Clip,
-    model: PathLike | Model,
+    model: PathLike | Model | None = None,
     out: PathLike | None = None,
     *,
+    index: PathLike | Index | None = None,
     rate: float | None = None,
     times: ArrayLike | None = None,
     sound: PathLike | None = None,
@@ -67,13 +47,14 @@ def embed(
     offset: float = 0.0,
     fps: float | None = None,
     device: str = "auto",
-) -> Timesteps:
+) -> Timesteps | StepTable:
     """Embed the picture and sound at each time step of a recording, using only what came before that step.
 
     Args:
-        video: A video file, a sound file or a clip from `read`.
-        model: A model or its folder.
-        out: An .npz file to write the arrays to.
+        video: A video file, a sound file or a clip from `read`. With a .parquet `out`, also a folder or a manifest.
+        model: A model or its folder. The default is that of `index`.
+        out: An .npz file for the arrays of one recording, or a .parquet file for a table of any number.
+        index: An index that the model made, or its folder. Each step gets the probability of each kind it was taught.
         rate: Steps per second. The default is one step for each frame.
         times: The times of the steps in seconds, in rising order, in place of `rate`.
         sound: A file whose sound replaces the video's own.
@@ -84,51 +65,153 @@ def embed(
         device: A torch device such as "cpu" or "cuda", or "auto".
 
     Returns:
-        One row of embeddings for each step.
+        One row of embeddings for each step. A Parquet file is never held in memory, so then it is a summary of that.
 
     Raises:
-        SoundsightError: If the input is unreadable or a still picture, the steps are invalid, or `out` is not an .npz
-            file that may be written.
+        SoundsightError: If the input is unreadable or a still picture, the steps are invalid, the index has no kinds
+            or is another model's, or `out` is not such a file that may be written.
     """
-    clip, path = open_clip(video, sound, channel, offset, fps, track), None if out is None else Path(out)
-    steps = _steps(clip, rate, times)
+    path = None if out is None else Path(out)
+    is_table = path is not None and path.suffix.lower() == ".parquet"
     if path:
-        if path.suffix.lower() != ".npz":
-            raise SoundsightError(f"{path}: the embeddings are NumPy arrays. End --out with .npz.")
+        if not is_table and path.suffix.lower() != ".npz":
+            raise SoundsightError(f"{path} names no known format. End --out with .npz, or with .parquet for a table.")
         refuse_foreign_file(path)
-    model = load(model, device)
-    if model.inputs.task.compares_timing:
-        model.warn_unless_reliable("its embeddings may say little", clip.frame_rate)
-    stacks = _stacks(clip, model.inputs, steps) if clip.has_picture else ()
-    windows = _windows(clip, model.inputs, steps) if clip.has_sound else ()
-    columns = defaultdict(list)
-    with progress.track("Embedding", len(steps)) as advance:
-        for moments, pictures, sounds in encode_moments(model, starmap(MomentInputs, zip_longest(stacks, windows))):
-            for name, output in (("pictures", pictures), ("sounds", sounds)):
-                if output:
-                    columns[name].append(F.normalize(output.embedding).cpu().numpy())
-            if sounds and sounds.features is not None:
-                columns["features"].append(sounds.features.cpu().numpy())
-            advance(len(moments))
-    arrays = {name: np.concatenate(parts) for name, parts in columns.items()}
-    result = Timesteps(steps, *map(arrays.get, ("pictures", "sounds", "features")))
+    if not isinstance(video, Clip) and _is_footage(Path(video), fps):
+        if not (path and is_table):
+            remedy = "End --out with .parquet, or give --fps if it holds the numbered images of one."
+            raise SoundsightError(f"{video} is not one recording. {remedy}")
+        if any(option is not None for option in (times, sound, track, channel, fps)) or offset:
+            raise SoundsightError(
+                "Only --rate applies to all episodes. Give the other options in a manifest's columns."
+            )
+        _check_rate(rate, 0)
+        (footage := find_footage(video)).refuse_output(path)
+        return _write_table(footage.entries, path, *_model_and_kinds(model, index, device), rate, None)
+
+    clip = open_clip(video, sound, channel, offset, fps, track)
+    steps = _steps(clip, rate, times, 0.0, clip.duration)
+    # Whatever follows the last of some given times is read only as far as its events need.
+    entry = Entry(clip.source.path.name, clip.source, end=None if times is None else steps[-1] + 1)
+    model, kinds = _model_and_kinds(model, index, device)
+    if path and is_table:
+        return _write_table([entry], path, model, kinds, rate, None if times is None else steps)
+    _warn_unless_reliable(model, clip.frame_rate)
+    with progress.track("Embedding", 1) as advance:
+        result = Timesteps.join(_embed(entry, entry.end or clip.duration, model, kinds, steps, advance))
     if path:
         write_arrays(path, **result.arrays())
     return result
 
 
-def _steps(clip: Clip, rate: float | None, times: ArrayLike | None) -> Times:
-    """Validate `rate` or `times`, and return the time of each step."""
+def _is_footage(path: Path, fps: float | None) -> bool:
+    return fps is None if path.is_dir() else path.suffix.lower() in manifest.SUFFIXES
+
+
+def _model_and_kinds(
+    model: PathLike | Model | None, index: PathLike | Index | None, device: str
+) -> tuple[Model, Kinds | None]:
+    if index is None:
+        if model is None:
+            raise SoundsightError("Embedding takes a model. Give --model, or --index for its model and taught kinds.")
+        return load(model, device), None
+    opened = index if isinstance(index, Index) else open_index(index, device=device)
+    model = opened.model if model is None else load(model, device)
+    return model, opened.kinds_for(model)
+
+
+def _warn_unless_reliable(model: Model, frame_rate: float | None) -> bool:
+    return not model.inputs.task.compares_timing or model.warn_unless_reliable(
+        "its embeddings may say little", frame_rate
+    )
+
+
+def _write_table(
+    entries: list[Entry], path: Path, model: Model, kinds: Kinds | None, rate: float | None, times: Times | None
+) -> StepTable:
+    """Embed each entry that is a recording. One that cannot be read is noted, and does not stop the rest."""
+    example, is_warned = Stepper(model, None, True, True, kinds).take(), False
+
+    def episode(entry: Entry) -> Iterator[Timesteps]:
+        nonlocal is_warned
+        with Clip(entry.source) as clip:
+            is_warned = is_warned or not _warn_unless_reliable(model, clip.frame_rate)
+            end = min(clip.duration, entry.end or math.inf)
+            by_frame = times is None and rate is None and clip.has_picture and not clip.is_still
+            steps = None if by_frame else _steps(clip, rate, times, entry.start, end)
+        return _embed(entry, end, model, kinds, steps, lambda share: advance(share * (entry.size or 1)), problems)
+
+    with (
+        writing_table(path, example, model.card.fingerprint) as writer,
+        progress.track("Embedding", sum(entry.size or 1 for entry in entries)) as advance,
+    ):
+        episodes, problems = writer.table.episodes, writer.table.problems
+        for entry in entries:
+            try:
+                if entry.unreachable:
+                    problems[entry.name] = entry.unreachable
+                elif not (entry.ignored or why_ignored(entry)):
+                    for steps in episode(entry):
+                        writer.add(entry, steps)
+            except MediaError as error:
+                problems[entry.name] = error.reason
+            if entry.name in problems:
+                progress.note(
+                    f"{'Partial' if entry.name in episodes else 'Skipped'}: {entry.name}: {problems[entry.name]}"
+                )
+        if not episodes:
+            raise SoundsightError(f"No episode could be read, so {path} was not written. Give videos or sound files.")
+    return writer.table
+
+
+def _embed(
+    entry: Entry,
+    end: float,
+    model: Model,
+    kinds: Kinds | None,
+    steps: Times | None,
+    advance: Callable[[float], None],
+    problems: dict[str, str] | None = None,
+) -> Iterator[Timesteps]:
+    """Decode an entry that lasts until `end`, and yield its steps in batches. None gives a step for each frame.
+
+    `advance` is called with each fraction of it that is done, and any damage is added to `problems`.
+    """
+    rate, side, done = model.inputs.sample_rate, model.inputs.task.sampling().short_side, entry.start
+    with Decoder(entry.source, None, max(_LARGEST_SIDE, side), rate, entry.start, entry.end) as decoder:
+        times = None if steps is None else map(float, steps)
+        stepper = Stepper(model, times, decoder.has_picture, decoder.has_sound, kinds, entry.start)
+        for piece in decoder:
+            if isinstance(piece, Frame):
+                stepper.add_frame(Frame(piece.time, shrink(piece.pixels, side)))
+            else:
+                if stepper.frames:  # the decoder has given every frame that comes before this sound
+                    stepper.frames.hold_until(piece.start / rate - ROUNDING)
+                stepper.add_samples(piece.samples)
+            if stepper.waiting >= model.batch_size:
+                yield stepper.take()
+                advance(((now := max(piece_time(piece, rate), done)) - done) / max(end - entry.start, ROUNDING))
+                done = now
+        if end <= entry.start or (decoder.has_picture and not stepper.frames):
+            raise MediaError(entry.path, f"there is nothing to decode from {entry.start:g} s on")
+        if decoder.problem and problems is not None:
+            problems[entry.name] = decoder.problem
+    stepper.finish()
+    yield stepper.take()
+    advance(max(end - done, 0) / (end - entry.start))
+
+
+def _steps(clip: Clip, rate: float | None, times: ArrayLike | None, start: float, end: float) -> Times:
+    """Validate `rate` or `times`, and return the time of each step from `start` to `end`."""
     name = clip.source.path
     if clip.is_still:
         raise SoundsightError(f"{name} is one picture, with no steps in time. Give a video or a sound.")
     if times is None:
-        rate = (clip.frame_rate or _RATE_WITHOUT_FRAMES) if rate is None else rate
-        if not (rate > 0 and rate * clip.duration <= MOST_STEPS):
-            raise SoundsightError(f"--rate is {rate:g}. Give a number above 0, for {MOST_STEPS:,} steps at most.")
-        return np.arange(max(math.ceil((clip.duration - _ROUNDING) * rate), 1)) / rate
+        rate = (clip.frame_rate or RATE_WITHOUT_FRAMES) if rate is None else rate
+        _check_rate(rate, end - start)
+        return start + np.arange(max(math.ceil((end - start - ROUNDING) * rate), 1)) / rate
     try:
-        steps = np.asarray(times, np.float64)
+        steps = as_array(times, np.float64)
     except (TypeError, ValueError):
         steps = np.empty(0)
     if rate is not None or steps.ndim != 1 or not steps.size or not (np.diff(steps) >= 0).all():
@@ -139,41 +222,6 @@ def _steps(clip: Clip, rate: float | None, times: ArrayLike | None) -> Times:
     return steps
 
 
-def _stacks(clip: Clip, inputs: Inputs, steps: Times) -> Iterator[Pixels]:
-    """Yield the stack for each step, in one pass over the video. Its last frame is the one on screen at the step."""
-    with Decoder(clip.source, None, inputs.task.sampling().short_side, inputs.sample_rate) as decoder:
-        frames = _RecentFrames((piece for piece in decoder if isinstance(piece, Frame)), inputs)
-        for step in steps:
-            yield inputs.stack_at(frames, step - inputs.frame_times(0)[-1] + _ROUNDING / 2)
-
-
-class _RecentFrames:
-    """Gives the frames of a stream, already resized, for times that never go back by more than one stack."""
-
-    def __init__(self, frames: Iterator[Frame], inputs: Inputs) -> None:
-        self._frames, self._inputs = frames, inputs
-        self._recent, self._coming = deque([next(frames)]), next(frames, None)
-        self._resized: dict[float, Pixels] = {}
-
-    def frame_at(self, time: float) -> Pixels:
-        """Return the (height, width, 3) frame that is on screen at `time`."""
-        recent, earliest = self._recent, time - (self._inputs.frames - 1) / self._inputs.frame_rate - _ROUNDING
-        while self._coming is not None and self._coming.time <= time:
-            recent.append(self._coming)
-            self._coming = next(self._frames, None)
-            while len(recent) > 1 and recent[1].time <= earliest:
-                self._resized.pop(recent.popleft().time, None)
-        frame = next((frame for frame in reversed(recent) if frame.time <= time), recent[0])
-        if frame.time not in self._resized:
-            self._resized[frame.time] = self._inputs.fit(frame.pixels[None])[0]
-        return self._resized[frame.time]
-
-
-def _windows(clip: Clip, inputs: Inputs, steps: Times) -> Iterator[Samples]:
-    """Yield the (1, samples) window of sound that ends at each step."""
-    rate, size = inputs.sample_rate, inputs.window_samples
-    ends = np.floor((steps - _RESAMPLER_REACH) * rate).astype(int)
-    # Windows overlap, so the sound is read ten seconds at a time.
-    for group in np.split(ends, np.flatnonzero(np.diff(ends // (10 * rate))) + 1):
-        samples = clip.sound((group[0] - size) / rate, group[-1] / rate, rate)
-        yield from (samples[None, first : first + size] for first in group - group[0])
+def _check_rate(rate: float | None, seconds: float) -> None:
+    if rate is not None and not (rate > 0 and rate * seconds <= MOST_STEPS):
+        raise SoundsightError(f"--rate is {rate:g}. Give a number above 0, for {MOST_STEPS:,} steps at most.")

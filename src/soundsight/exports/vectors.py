@@ -48,8 +48,7 @@ def export_vectors(index: Index | PathLike, out: PathLike) -> int:
     write = {".parquet": _write_parquet, ".npz": _write_npz}.get(path.suffix.lower())
     if write is None:
         raise SoundsightError(f"{path} names no known format. Give --out a file that ends in .parquet or .npz.")
-    if not _is_our_parquet(path):
-        refuse_foreign_file(path)
+    refuse_foreign_file(path)
     index = index if isinstance(index, Index) else open_index(index)
     index.refuse_output(path)
     if not (chunks := list(_chunks(index))):
@@ -120,16 +119,6 @@ def _write_npz(path: Path, chunks: list[_VectorChunk], files: dict[str, list[str
                 np.lib.format.write_array_header_1_0(file, header)
                 for group in _groups(chunks, f"Writing each {name}"):
                     file.write(_column(name, group).tobytes())
-
-
-def _is_our_parquet(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    try:
-        with path.open("rb") as file:
-            return (pq.read_schema(file).metadata or {}).get(b"comment") == TAG.encode()
-    except (OSError, pa.ArrowException):
-        return False
 
 
 def _count(chunks: Iterable[_VectorChunk]) -> int:

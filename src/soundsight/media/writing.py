@@ -116,12 +116,25 @@ def _encode_sound(
     container.mux(stream.encode(None))
 
 
+def _parquet_tag(path: Path) -> str | None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with path.open("rb") as file:
+            return (pq.read_schema(file).metadata or {}).get(b"comment", b"").decode(errors="replace")
+    except (OSError, pa.ArrowException):
+        return None
+
+
 def _tag_of(path: Path) -> str | None:
     try:
         head = read_head(path)
         if head.startswith(b"PK"):
             with ZipFile(path) as archive:
                 return archive.comment.decode(errors="replace")
+        if head.startswith(b"PAR1"):
+            return _parquet_tag(path)
         if image_formats(head):
             with open_image(path) as image:
                 return image.info.get("Software")

@@ -110,7 +110,7 @@ class _MotionEncoder(Encoder):
 
     def encode(self, extracted: Tensor) -> EncoderOutput:
         grey = extracted[:, :, 0].float()
-        embedding, cells = self._pool(self._steps(self._grids(grey)))
+        embedding, cells = self._pool(self._steps(self._grids(_changes(grey))))
         if not self.training:
             # The presence reaches the scorer as each cell's sum. No score changes, as a sound's embedding sums to 0.
             cells = cells + _presence(grey, self.frames, *cells.shape[1:3])[..., None] / EMBEDDING_SIZE
@@ -128,11 +128,12 @@ class _MotionEncoder(Encoder):
                 known.update(zip(new, compute(new)[:, 0], strict=True))
             return torch.stack([known[part] for part in parts]).unflatten(0, (len(wholes), -1))
 
-        def greys(singles: list[Stack]) -> Tensor:
-            return self.extract(torch.stack([frames[number] for (number,) in singles])[:, None])[:, :, 0].float()
+        def changes(pairs: list[Stack]) -> Tensor:
+            raw = torch.stack([frames[number] for pair in pairs for number in pair]).unflatten(0, (-1, 2))
+            return _changes(self.extract(raw)[:, :, 0].float())
 
         def grids(runs: list[Stack]) -> Tensor:
-            return self._grids(parts_of(runs, 1, greys))
+            return self._grids(parts_of(runs, 2, changes))
 
         def steps(runs: list[Stack]) -> Tensor:
             return self._steps(parts_of(runs, _CHANGES_AT_ONCE + 1, grids))
@@ -140,12 +141,10 @@ class _MotionEncoder(Encoder):
         with full_precision(frames[stacks[0][0]]):  # for so little work, casting to bfloat16 costs more than it saves
             return EncoderOutput(self._pool(parts_of(stacks, self.frames - _STEPS + 1, steps))[0])
 
-    def _grids(self, grey: Tensor) -> Tensor:
-        """Turn (batch, frames, height, width) into (batch, time, rows, columns, channels), from a few frames each."""
-        changes = grey[:, 1:] - grey[:, :-1]
-        changes = changes / (changes.abs() + _SOFTNESS)
+    def _grids(self, changes: Tensor) -> Tensor:
+        """Turn (batch, time, height, width) into (batch, time, rows, columns, channels), from a few changes each."""
         planes = torch.stack(_shifted(changes, _CHANGES_AT_ONCE), -1).flatten(0, 1).permute(0, 3, 1, 2)
-        return self.trunk(convolution_layout(planes)).permute(0, 2, 3, 1).unflatten(0, (grey.shape[0], -1))
+        return self.trunk(convolution_layout(planes)).permute(0, 2, 3, 1).unflatten(0, (changes.shape[0], -1))
 
     def _steps(self, grids: Tensor) -> Tensor:
         """Convolve the result of `_grids` over time, which gives (batch, steps, rows, columns, channels)."""
@@ -205,6 +204,12 @@ class _ContactScorer(MapScorer):
         evidence = super().maps(pictures, sounds)
         gathered = _blur(evidence.flatten(0, 1), _MAP_BLUR).view(evidence.shape)
         return gathered * pictures.cells.sum(-1)[:, None]
+
+
+def _changes(grey: Tensor) -> Tensor:
+    """Return the softened differences between successive frames of (batch, frames, height, width)."""
+    changes = grey[:, 1:] - grey[:, :-1]
+    return changes / (changes.abs() + _SOFTNESS)
 
 
 def _presence(grey: Tensor, frames: int, rows: int, columns: int) -> Tensor:

@@ -1,7 +1,7 @@
 """The one loop that turns footage into encoded moments.
 
 `cut_recording` cuts a recording into `MomentInputs`, and `EncodeLoop` runs those through the encoders in batches.
-Training's feature extraction, `index`, `locate`, `match`, `sync`, `embed` and evaluation all use that loop.
+Training's feature extraction, `index`, `locate`, `match`, `sync` and evaluation all use that loop.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -30,6 +30,7 @@ from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows
 from soundsight.progress import count, note
 from soundsight.search.batches import SoundBatch, picture_width, sound_batches
 from soundsight.search.hits import Hit
+from soundsight.search.kinds import TaughtKinds
 from soundsight.search.results import Results
 from soundsight.search.rows import IndexRows, RowNumbers
 from soundsight.search.scan import Query, find_hits
@@ -168,6 +169,20 @@ class Index:
         """Yield the rows of sound of all files, or of those at these rising places in `videos`, a batch at a time."""
         files = np.arange(len(self._listing)) if files is None else files
         return sound_batches(self._snapshot, files[self.sound_counts[files] > 0])
+
+    def kinds_for(self, model: Model) -> TaughtKinds:
+        """Return the taught kinds, to apply to what `model` encodes.
+
+        Raises:
+            SoundsightError: If there are none, or another model made the index.
+        """
+        from soundsight.search.teach import taught_kinds  # which imports this module
+
+        if model.card.fingerprint != self.model.card.fingerprint:
+            raise wrong_model_error(self.folder, model)
+        if not (kinds := taught_kinds(self)):
+            raise SoundsightError(f"{self.folder} has no taught kinds. Teach it some with `soundsight teach`.")
+        return TaughtKinds(kinds)
 
     def vectors(self, name: str, side: Modality) -> Vectors | None:
         """Return the rows of the file `name` in the modality `side`, in order of time, or None if it has none.
