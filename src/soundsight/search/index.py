@@ -365,8 +365,8 @@ class Index:
             what = "picture" if modality == "frames" else "sound"
             raise SoundsightError(f"{name} has no {what} in the index. Search by another file.")
         row = int(nearest(vectors.times.numpy(), time))
-        times, embedding, features = vectors.take(slice(row, row + 1))
-        return float(times), EncoderOutput(embedding, features).map(torch.Tensor.float)
+        own = vectors.take(slice(row, row + 1))
+        return float(own.times), EncoderOutput(own.embeddings, own.features).map(torch.Tensor.float)
 
     def _file_number(self, name: str) -> int:
         if (file := self._listing.find(name)) is None:
