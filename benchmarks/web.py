@@ -32,7 +32,7 @@ SIDES = list(product(("frames", "sounds"), repeat=2))
 def serving(folder):
     """A client, and the seconds from the command to its first answer."""
     began = time.perf_counter()
-    command = [sys.executable, "-m", "soundsight", "serve", folder, "--port", "0", "--no-token"]
+    command = [sys.executable, "-m", "soundsight", "serve", folder, "--port", "0", "--no-token", "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
             address = server.stdout.readline().removeprefix("Open ").strip()

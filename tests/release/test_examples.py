@@ -94,6 +94,7 @@ def servers(monkeypatch):
     """`serve` returns once its page has loaded, and goes on in the background. Gives the ports."""
     ports, run = [], uvicorn.Server.run
     monkeypatch.setenv("SOUNDSIGHT_TOKEN", "secret")
+    monkeypatch.setattr("soundsight.web.server.has_desktop", lambda: False)
 
     def run_aside(server, sockets):
         listener = sockets[0].dup()

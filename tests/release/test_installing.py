@@ -88,7 +88,7 @@ def test_a_git_url_installs_the_same_files_and_the_demo_and_the_page_work(from_g
     assert Path(module).is_relative_to(package)
     assert "<style>" in (tmp_path / json.loads(result)["report"]).read_text("utf-8")
 
-    words = [programs / "soundsight", "serve", "soundsight-demo", "--port", "0"]
+    words = [programs / "soundsight", "serve", "soundsight-demo", "--port", "0", "--no-browser"]
     with subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE, text=True, env=environment()) as server:
         try:
             address = server.stdout.readline().removeprefix("Open ").strip()

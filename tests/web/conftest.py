@@ -2,18 +2,20 @@
 
 import os
 import shutil
-import signal
-import subprocess
+import socket
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Thread
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import uvicorn
 from fastapi.testclient import TestClient
 from media_files import numbered, write_media
 from playwright.sync_api import expect, sync_playwright
+from web.browsing import LOG_PLAYBACK, PATIENCE
 
 import soundsight
 from soundsight.app.scenes import KINDS, SAMPLE_RATE, Scene, voice
@@ -22,7 +24,6 @@ from soundsight.web.guard import Access
 from soundsight.web.library import id_of
 from soundsight.web.server import create_app
 
-PATIENCE = 120  # seconds; only a failure waits this long
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
 
@@ -51,6 +52,7 @@ def archive(scene_model, tmp_path_factory):
         write_media(footage / name)
     (footage / "<b>empty.mp4").touch()
     write_wav(folder / "other.wav", voice(other.kind, rng), SAMPLE_RATE)
+    write_wav(folder / "both.wav", np.concatenate([voice(own.kind, rng, 1.5) for own in (other, heard)]), SAMPLE_RATE)
     write_png(folder / "other.png", solo(other.kind, rng).picture(0))
     store = soundsight.prepare(footage, folder / "out" / "store", recipe="scratch", workers=1)
     index = soundsight.index(store, scene_model, folder / "out" / "index")
@@ -78,27 +80,34 @@ def client(archive, connect):
 
 
 @pytest.fixture(scope="session")
-def start_server():
-    """Runs the real command, and gives its address."""
+def serve():
+    """Serves a folder from a thread of this process. Gives its `address` and the server's `state`."""
 
     @contextmanager
-    def running(folder, *options):
-        command = [sys.executable, "-m", "soundsight", "serve", folder, "--port", "0", *options]
-        environment = os.environ | {"OMP_NUM_THREADS": "1"}
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
+    def running(folder):
+        app = create_app(folder, Access())
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=1))
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+            (thread := Thread(target=server.run, args=([listener],))).start()
             try:
-                yield server.stdout.readline().removeprefix("Open ").strip()
+                yield SimpleNamespace(address=address, state=app.state.soundsight)
             finally:
-                server.send_signal(signal.SIGINT)
-        assert server.returncode == 0
+                server.should_exit = True
+                thread.join()
 
     return running
 
 
 @pytest.fixture(scope="session")
-def address(archive, start_server):
-    with start_server(archive.out, "--no-token") as running:
+def server(archive, serve):
+    with serve(archive.out) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def address(server):
+    return server.address
 
 
 @pytest.fixture(scope="module")
@@ -114,10 +123,11 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """A tab that fails its test if it logs an error, opens a dialog or asks another server for anything."""
+    """A tab that fails its test if it logs an error, opens a dialog or asks another machine for anything."""
     expect.set_options(timeout=PATIENCE * 1000)
     with browser.new_context(viewport={"width": 1100, "height": 700}) as context:
         context.set_default_timeout(PATIENCE * 1000)
+        context.add_init_script(LOG_PLAYBACK)
         tab, requests = context.new_page(), []
         tab.problems = problems = []
         tab.on("console", lambda message: message.type == "error" and problems.append(message.text))
@@ -125,6 +135,5 @@ def page(browser):
         tab.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
         tab.on("request", lambda request: requests.append(request.url))
         yield tab
-        own = tab.url.partition("#")[0]
-        assert [url for url in requests if not url.startswith((own, f"blob:{own}", "data:"))] == []
+        assert [url for url in requests if not url.startswith(("http://127.0.0.1:", "blob:", "data:", "file:"))] == []
         assert problems == []

@@ -83,7 +83,8 @@ def serve(
         str | None, Option(envvar="SOUNDSIGHT_TOKEN", help="The secret that visitors must give; random by default.")
     ] = None,
     no_token: Annotated[bool, Option("--no-token", help="Let in every account on this machine.")] = False,
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
     device: options.Device = "auto",
 ) -> None:
-    """Browse, search and watch footage in a web browser."""
+    """Search, watch and log footage in a web browser."""
     soundsight.serve(**locals())

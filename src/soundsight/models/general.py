@@ -180,6 +180,10 @@ class TextEncoder:
             raise SoundsightError(f'The text is {"too long" if words else "empty"}. Give a few words, such as "dog".')
         return F.normalize(_embed_names(self._tower, [words], _PROMPTS, self._device)[0] - self._mean, dim=0)
 
+    def for_names(self, names: Sequence[str]) -> Tensor:
+        """Return unit vectors (names, width) like those of `for_pictures`, from one prompt each to save time."""
+        return F.normalize(_embed_names(self._tower, names, _PROMPTS[:1], self._device) - self._mean)
+
     def for_tags(self, text: str) -> Tensor:
         """Return a unit vector (tags + 2,) to compare with `tag_features`. Tags named like `text` weigh most."""
         shares = (F.normalize(self.tags) @ self.for_pictures(text) * _TAG_SHARPNESS).softmax(0)

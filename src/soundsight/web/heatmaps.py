@@ -13,15 +13,18 @@ from soundsight.analysis.trail import Trail, locate_in_recording
 from soundsight.data.recording import temporary_recording
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
-from soundsight.media import Clip
+from soundsight.media import SAMPLE_RATE, Clip
 from soundsight.media.display import fit
+from soundsight.media.types import Samples
 from soundsight.models.found import Found
 from soundsight.models.network import EncoderOutput, join
+from soundsight.models.queries import as_windows
 from soundsight.models.tasks import MAPS_PER_SECOND
 from soundsight.web.library import Library, MissingError
 from soundsight.web.playback import divide
 
 _STRETCH_SECONDS = 5.0
+_QUIET = 0.03  # of a sound's overall level, which is 30 dB below it
 
 _OVERLAY_SHORT_SIDE = 72
 
@@ -47,7 +50,18 @@ class Stretch:
 
     def as_json(self, sound: EncoderOutput | None = None) -> dict[str, object]:
         """Return each moment's score and overlay, for the video's own sound or for the encoder output `sound`."""
-        trail = self.trail if sound is None else self._trail_for(sound)
+        return self._describe(self.trail if sound is None else self._trail_for(sound))
+
+    def as_json_under(self, samples: Samples, origin: float) -> dict[str, object]:
+        """Do the same for a sound at `SAMPLE_RATE` that begins at the time `origin` and is played in a loop."""
+        model, times = self.trail.model, (self.trail.times - origin) % (len(samples) / SAMPLE_RATE)
+        windows = [as_windows(samples, model.inputs, SAMPLE_RATE, time) for time in times.tolist()]
+        cells, scores = model.map_pairs(self.pictures, model.encode_sounds(windows))
+        levels = np.array([np.atleast_2d(own[0])[0].std() for own in windows])
+        audible = levels > _QUIET * samples.std()
+        return self._describe(replace(self.trail, cells=cells, scores=scores, audible=audible, contacts=()))
+
+    def _describe(self, trail: Trail) -> dict[str, object]:
         cuts = [*trail.shots.cuts.tolist(), False]
         moments = [
             {"time": round(time, 3), **found.as_json(), "cut": cut, "glow": _overlay(found) if found.present else None}
@@ -62,7 +76,7 @@ class Stretch:
         sound = sound.map(lambda part: part.to(model.device))
         cells, scores = model.scorer.maps(self.pictures, sound)[:, 0], model.scorer(self.pictures, sound)[:, 0]
         audible = np.ones(len(self.trail), bool)
-        return replace(self.trail, cells=cells.cpu().numpy(), scores=scores.cpu().numpy(), audible=audible)
+        return replace(self.trail, cells=cells.cpu().numpy(), scores=scores.cpu().numpy(), audible=audible, contacts=())
 
 
 def locate_in_stretch(library: Library, video: Video, number: int) -> Stretch:

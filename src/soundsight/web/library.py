@@ -7,10 +7,11 @@ import hashlib
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
+from soundsight import folders
 from soundsight.data.entry import is_array_episode
 from soundsight.data.recording import Recording, Sampling, nearest, temporary_recording
 from soundsight.data.store import Store
@@ -18,8 +19,10 @@ from soundsight.data.video import Video, why_unavailable
 from soundsight.errors import SoundsightError
 from soundsight.media import Clip, Source
 from soundsight.media.source import Arrays
+from soundsight.media.types import Modality
 from soundsight.progress import printable
-from soundsight.search.index import open_index
+from soundsight.search.hits import Hit
+from soundsight.search.index import Index, open_index
 from soundsight.spelling import plain_label
 
 VideoList = Literal["indexed", "skipped"]
@@ -58,6 +61,19 @@ def describe_video(video: Video) -> dict[str, object]:
     }
 
 
+def describe_hit(index: Index, hit: Hit) -> dict[str, object]:
+    """Return the JSON object by which the API describes a hit."""
+    return {**hit.as_json(), "time": hit.time, "video": describe_video(index.video(hit.name))}
+
+
+def part_of(video: Video, start: float, end: float) -> tuple[float, float]:
+    """Return the part of `start` to `end` that lies in the video. Raises `SoundsightError` if there is none."""
+    start, end = max(start, video.start), min(end, video.end)
+    if end <= start:
+        raise SoundsightError(f"{video.name} has nothing there. Give a part of {video.start:g} to {video.end:g} s.")
+    return start, end
+
+
 class Library:
     """Opens the index in `folder`, with its model on `device`, and gives access to the footage of its videos.
 
@@ -79,6 +95,32 @@ class Library:
         self._store: Store | None = None
         with suppress(SoundsightError):  # a store is optional, since it only saves decoding
             self._store = Store(self.index.folder.absolute().parent / "store")
+
+    @property
+    def report(self) -> Path | None:
+        """The report of the `run` that made the index, if there is one."""
+        run = self.index.folder.absolute().parent
+        is_run = self.index.folder.absolute().name == "index" and folders.has_header(run / "model", "model")
+        return run / "report.html" if is_run and (run / "report.html").is_file() else None
+
+    @cached_property
+    def searches(self) -> dict[str, list[Modality]]:
+        """The modalities that can be found by "words", by "frames" and by "sounds", given the model and the footage."""
+        model, videos = self.model, self.video_lists["indexed"]
+        has: dict[Modality, bool] = {
+            "frames": any(video.has_picture for video in videos),
+            "sounds": any(video.has_sound for video in videos),
+        }
+        held = [modality for modality in has if has[modality]]
+        pairs = model.architecture.shares_space and (model.is_reliable or model.card.training.verdict != "untrained")
+        hears_words = model.architecture.has_general_part or (model.is_reliable and has["frames"])
+        searches = {
+            "words": [find for find in held if model.architecture.text_trunk and (find == "frames" or hears_words)]
+        }
+        for by in has:
+            distinct = (find for find in held if model.inputs.task.modality_to_search(by, find) == find)
+            searches[by] = [find for find in distinct if find == by or pairs]
+        return searches
 
     def video(self, video_id: str) -> Video:
         """Return the indexed video with this id, or raise `MissingError`."""

@@ -1,6 +1,7 @@
 """Encodes the queries of the web page: an uploaded file, a moment's sound, or an object in a picture.
 
-An uploaded file is deleted as soon as it has been encoded. Only the encoder outputs are kept.
+An uploaded file is deleted as soon as it has been encoded. The encoder outputs are kept in memory, and so is
+the start of its sound, to be played under a video.
 """
 
 import hashlib
@@ -8,6 +9,7 @@ import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from anyio import open_file
 from starlette.requests import Request
@@ -16,7 +18,7 @@ from torch import Tensor
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.media import SAMPLE_RATE, Clip, MediaError, Source
-from soundsight.media.types import Modality
+from soundsight.media.types import Modality, Samples
 from soundsight.models.network import EncoderOutput
 from soundsight.models.queries import as_stack
 from soundsight.progress import format_size
@@ -26,7 +28,23 @@ from soundsight.web.library import Library, TooLargeError
 MAX_UPLOAD_BYTES = 500_000_000
 _LABEL = "The file"  # what messages call an upload, in place of its temporary path
 
+_KEPT_SECONDS = 60.0
+
 Upload = dict[Modality, EncoderOutput]
+
+
+class Encoded(NamedTuple):
+    """What is kept of an uploaded file.
+
+    Attributes:
+        outputs: The encoder output for each modality that it has.
+        samples: The first minute of its sound at `SAMPLE_RATE`, if it has any.
+        is_still: Whether it is a single picture.
+    """
+
+    outputs: Upload
+    samples: Samples | None
+    is_still: bool
 
 
 @asynccontextmanager
@@ -53,25 +71,27 @@ def _check_size(size: int) -> None:
         )
 
 
-def encode(index: Index, path: Path, at: float | None) -> Upload:
+def encode(index: Index, path: Path, at: float | None) -> Encoded:
     """Encode an uploaded file's picture and sound at `at` seconds, as `Index.search` would.
 
-    Returns the encoder output for each modality that the file has. Raises `SoundsightError` if it has none that can be
-    used. The message does not show the temporary path.
+    Raises `SoundsightError` if it has neither in a form that can be used. The message does not show the temporary path.
     """
     outputs: Upload = {}
+    samples, is_still = None, False
     try:
         with Clip(Source(path, find_sidecar=False)) as clip:
+            is_still = clip.is_still
             if clip.has_picture:
                 outputs["frames"] = index.encode_image(clip, at)._replace(cells=None)
             if clip.has_sound:
                 outputs["sounds"] = index.encode_sound(clip, at, SAMPLE_RATE)
+                samples = clip.sound(0, min(clip.duration, _KEPT_SECONDS))
     except MediaError as error:
         raise SoundsightError(f"{_LABEL} cannot be read: {error.reason}. {error.remedy}") from None
     except SoundsightError as error:
         if not outputs:  # a silent video is still a picture
             raise SoundsightError(str(error).replace(str(path), _LABEL)) from None
-    return outputs
+    return Encoded(outputs, samples, is_still)
 
 
 def sound_at(library: Library, video: Video, time: float) -> EncoderOutput:

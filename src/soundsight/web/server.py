@@ -6,7 +6,7 @@ import secrets
 import socket
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -21,7 +21,8 @@ from starlette.requests import ClientDisconnect
 from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.progress import note, printable
-from soundsight.web import routes
+from soundsight.web import event_routes, routes
+from soundsight.web.desktop import has_desktop, opened_in_browser
 from soundsight.web.guard import Access, Guard
 from soundsight.web.playback import Previews
 from soundsight.web.state import ServerState
@@ -39,9 +40,10 @@ def serve(
     host: str = "127.0.0.1",
     token: str | None = None,
     no_token: bool = False,
+    no_browser: bool = False,
     device: str = "auto",
 ) -> None:
-    """Print the address of a web page for browsing and searching an index, and serve it until interrupted.
+    """Serve a web page for searching an index until interrupted. Print its address, and open it if there is a desktop.
 
     Args:
         folder: An index, or the output folder of `run`.
@@ -49,6 +51,7 @@ def serve(
         host: The address to listen on.
         token: A secret that visitors must give. The default is a new random one. The printed address includes it.
         no_token: Whether to let in every account on this machine without a token. It needs a loopback `host`.
+        no_browser: Whether to leave the browser alone.
         device: Where the model runs: "auto", "cpu", "cuda", "cuda:N" or "mps".
 
     Raises:
@@ -67,9 +70,13 @@ def serve(
         )
         if not access.is_local:
             note("Other machines can reach this page. HTTP is not encrypted, so use a network that you trust.")
-        print(printable(f"Open {access.address(listener.getsockname()[1])}"), flush=True)
+        address = access.address(listener.getsockname()[1])
+        print(printable(f"Open {address}"), flush=True)
         note("Ctrl-C stops the server.")
-        with suppress(KeyboardInterrupt):
+        with (
+            suppress(KeyboardInterrupt),
+            nullcontext() if no_browser or not has_desktop() else opened_in_browser(address),
+        ):
             uvicorn.Server(config).run([listener])
 
 
@@ -108,6 +115,7 @@ def create_app(folder: Path, access: Access, device: str = "auto") -> FastAPI:
     )
     app.state.soundsight = state
     app.include_router(routes.router, prefix="/api")
+    app.include_router(event_routes.router, prefix="/api")
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
     for kind in (SoundsightError, RequestValidationError, HTTPException, ClientDisconnect, OSError):
         app.add_exception_handler(kind, _error_response)

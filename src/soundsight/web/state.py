@@ -12,19 +12,24 @@ from fastapi import Depends
 from starlette.requests import ClientDisconnect, Request
 
 from soundsight.errors import SoundsightError
-from soundsight.media.types import Modality
+from soundsight.media.types import Modality, Samples
 from soundsight.models.devices import taking_turns
 from soundsight.models.network import EncoderOutput
+from soundsight.search.teach import list_marks
 from soundsight.web import playback, queries
-from soundsight.web.clusters import find_clusters
+from soundsight.web.clusters import Clusters
 from soundsight.web.dubbed import DubbedScan
+from soundsight.web.event_log import EventLog
 from soundsight.web.heatmaps import locate_in_stretch
 from soundsight.web.library import Library, MissingError
+from soundsight.web.naming import Namer
+from soundsight.web.strength import weak_below
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_UPLOADS_KEPT, _UPLOADS_AT_ONCE = 1000, 4
+_UPLOADS_KEPT, _SOUNDS_KEPT, _UPLOADS_AT_ONCE = 1000, 20, 4
+_FORGOTTEN = "The server no longer remembers that file, and never keeps one. Give it the file again."
 _STRETCHES_KEPT = 48
 
 
@@ -62,6 +67,8 @@ class Limiters:
         self.previews = Limiter(1)
         self.clips = Limiter(1)
         self.maps = Limiter(1)
+        self.events = Limiter(2)
+        self.teaching = Limiter(1)
         self.archive = Limiter(1)  # work on the whole index
 
 
@@ -72,10 +79,24 @@ class IndexCache:
         self.library = library
         self.dubbed = DubbedScan(library)
         self.stretch = cached(LRUCache(_STRETCHES_KEPT), lock=Lock())(partial(locate_in_stretch, library))
-        self.clusters = lru_cache(partial(find_clusters, library.index))
+        self.clusters = lru_cache(partial(Clusters, library.index))
+        self.weak_below = lru_cache(partial(weak_below, library.index))
+        self._namer = Namer(library.index)
+        self.example_queries = lru_cache(self._namer.example_queries)
+        # These two depend on the marks, which `soundsight teach` may change while the server runs.
+        self._named_clusters = lru_cache(2)(lambda side, _marks: self.clusters(side).as_json(self._namer))
+        self._event_log = lru_cache(1)(lambda _marks: EventLog(library.index))
         self.thumbnail = lru_cache(1024)(partial(playback.thumbnail, library))
         self.sound_at = lru_cache(256)(partial(queries.sound_at, library))
         self.object_at = lru_cache(256)(partial(queries.object_at, library))
+
+    def named_clusters(self, side: Modality) -> dict[str, object]:
+        """Return the API's JSON for the clusters of one modality."""
+        return self._named_clusters(side, tuple(list_marks(self.library.index)))
+
+    def event_log(self) -> EventLog:
+        """Return the log of the index, with the kinds that it has been taught by now."""
+        return self._event_log(tuple(list_marks(self.library.index)))
 
 
 class ServerState:
@@ -85,6 +106,7 @@ class ServerState:
         cache: The open index and the results computed from it.
         limiters: The limits on threads.
         uploads: The encoder outputs of recent uploads, by id.
+        upload_sounds: The start of the sound of the latest of them.
         upload_slots: Limits how many uploads are on disk at once.
         previews: The cache of previews. It exists only while the server runs.
     """
@@ -96,6 +118,7 @@ class ServerState:
         self.cache = IndexCache(Library(folder, device))
         self.limiters = Limiters()
         self.uploads = LRUCache[str, queries.Upload](_UPLOADS_KEPT)  # only the event loop's thread uses it
+        self.upload_sounds = LRUCache[str, Samples](_SOUNDS_KEPT)
         self.upload_slots = Semaphore(_UPLOADS_AT_ONCE)
 
     @property
@@ -111,10 +134,17 @@ class ServerState:
             SoundsightError: The file did not have that modality.
         """
         if (upload := self.uploads.get(upload_id)) is None:
-            raise MissingError("The server no longer remembers that file, and never keeps one. Give it the file again.")
+            raise MissingError(_FORGOTTEN)
         if modality not in upload:
             raise SoundsightError(f"That file has no {'picture' if modality == 'frames' else 'sound'}. Give another.")
         return upload[modality]
+
+    def uploaded_sound(self, upload_id: str) -> Samples:
+        """Return the start of an upload's sound, at `SAMPLE_RATE`. It raises what `uploaded` does."""
+        self.uploaded(upload_id, "sounds")
+        if (samples := self.upload_sounds.get(upload_id)) is None:
+            raise MissingError(_FORGOTTEN)
+        return samples
 
     def reopen(self) -> None:
         """Open the index again and drop the cached results. Uploads are dropped too if the model has changed."""

@@ -1,4 +1,5 @@
 // The address holds the state, as #/view?name=value, so that Back and bookmarks work.
+import { throttled } from "./throttle.js";
 
 export function queryString(params) {
   const given = Object.entries(params).filter(([, value]) => value != null && value !== "");
@@ -10,12 +11,19 @@ export const link = (view, params = {}) => `#/${view}${queryString(params)}`;
 
 export function current() {
   const [, view, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
-  return { view: view || "browse", params: Object.fromEntries(new URLSearchParams(query)) };
+  return { view: view || "search", params: Object.fromEntries(new URLSearchParams(query)) };
 }
 
+/** Going to the address that is open shows it afresh. */
 export function go(view, params) {
-  location.hash = link(view, params);
+  const address = link(view, params);
+  if (address !== location.hash) return void (location.hash = address);
+  history.replaceState(null, "");
+  dispatchEvent(new Event("hashchange"));
 }
+
+/** Keep something with this step of the history, where Back and a reload find it. */
+export const remember = (facts) => history.replaceState({ ...history.state, ...facts }, "");
 
 /** Change the address with no new step for Back, and without showing it again. */
 export function amend(changes) {
@@ -27,5 +35,7 @@ export function onChange(show) {
   addEventListener("hashchange", show);
   // A view fills after the browser has tried to scroll it back, so the place is kept here.
   history.scrollRestoration = "manual";
-  addEventListener("click", () => history.replaceState({ top: scrollY }, ""), { capture: true });
+  const keepPlace = () => history.state?.isVisited && remember({ top: scrollY });
+  addEventListener("scroll", throttled(keepPlace));
+  addEventListener("click", keepPlace, { capture: true });
 }

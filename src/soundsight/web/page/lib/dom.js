@@ -20,6 +20,12 @@ export const h = (tag, attributes = {}, ...children) => fill(document.createElem
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+export const setText = (element, text) => element.textContent === text || (element.textContent = text);
+
+/** Whether a key was pressed by itself, and not to type. */
+export const isShortcut = ({ target, ctrlKey, metaKey, altKey }) =>
+  !ctrlKey && !metaKey && !altKey && !target.matches("input:not([type=range])");
+
 export function setTitle(text) {
   document.title = `${text} · soundsight`;
 }

@@ -6,6 +6,13 @@ export function clock(seconds) {
   return `${hours ? `${hours}:${two(minutes)}` : minutes}:${two(whole % 60)}`;
 }
 
+/** A span as "0:08–0:10", with tenths where an end is not a whole second. */
+export function range({ start, end }) {
+  const tenths = [start, end].map((seconds) => Math.round(seconds * 10));
+  const isWhole = tenths.every((value) => value % 10 === 0);
+  return tenths.map((value) => clock(value / 10) + (isWhole ? "" : `.${value % 10}`)).join("–");
+}
+
 export function length(seconds) {
   if (seconds < 90) return `${Math.round(seconds)} s`;
   return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${number(+(seconds / 3600).toFixed(1))} h`;

@@ -1,4 +1,6 @@
-import { h } from "../lib/dom.js";
+// Small controls that several views share.
+import { h, put } from "../lib/dom.js";
+import { icon } from "../lib/icons.js";
 
 /** A row of links, one of which is the present choice. `set` takes it, and options as [value, text, href or null]. */
 export function choice(label) {
@@ -13,4 +15,18 @@ export function choice(label) {
     if (hadFocus) element.querySelector("[aria-current]")?.focus();
   }
   return { element, set };
+}
+
+export const backLink = (text, href) => h("a", { class: "button quiet", href }, icon("left"), text);
+
+/** A button for what cannot be undone. The first press only asks `question`. */
+export function askTwice(text, question, act) {
+  const reset = () => put(button, text).classList.remove("caution");
+  function onclick() {
+    if (!button.classList.contains("caution")) return put(button, question).classList.add("caution");
+    reset();
+    act();
+  }
+  const button = h("button", { type: "button", class: "button quiet", onclick, onblur: reset }, text);
+  return button;
 }

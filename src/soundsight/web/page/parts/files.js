@@ -1,51 +1,63 @@
-// Files that a visitor drops or chooses. The server keeps only their embeddings, so the page plays its own copy.
+// Files that a visitor drops or chooses. The server keeps no file, so the page shows its own copy.
 import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
-import { toast } from "./states.js";
+import { library } from "../lib/library.js";
+import { toast, working } from "./states.js";
 
 const copies = new Map();
 
-/** The address of an upload in this tab's memory, until the page is loaded again. */
+/** The address of an upload in this tab's memory, until the page is loaded again. It is new each time it is given. */
 export const copyOf = (id) => copies.get(id);
 
-async function send(library, file, use) {
-  if (file.size > library.upload_limit) return toast(`${file.name} is over the limit of ${limit(library)}.`);
-  toast(`Reading ${file.name}…`, { busy: true });
-  try {
-    const upload = await post("uploads", file);
-    if (!copies.has(upload.id)) copies.set(upload.id, URL.createObjectURL(file));
-    toast(null);
-    use({ ...upload, name: file.name });
-  } catch (error) {
-    toast(`${file.name}: ${error.message}`);
-  }
+export const limit = () => `${library.upload_limit / 1e6} MB`;
+
+/** Leaving the view, which ends `life`, calls the upload off. */
+async function send(file, use, life) {
+  if (file.size > library.upload_limit) return toast(`${file.name} is over the limit of ${limit()}.`);
+  const upload = await working(`Reading ${file.name}…`, () => post("uploads", file, life), `${file.name}: `);
+  if (!upload) return;
+  URL.revokeObjectURL(copies.get(upload.id));
+  copies.set(upload.id, URL.createObjectURL(file));
+  use({ ...upload, name: file.name });
 }
 
-export const limit = (library) => `${library.upload_limit / 1e6} MB`;
-
-export function fileButton(library, label, use, kind = "button") {
+export function fileButton(label, use, life, kind = "button") {
   const input = h("input", { type: "file", hidden: true });
   input.addEventListener("change", () => {
-    if (input.files.length) send(library, input.files[0], use);
+    if (input.files.length) send(input.files[0], use, life);
     input.value = "";
   });
-  return [h("button", { class: kind, onclick: () => input.click() }, icon("upload"), label), input];
+  return [h("button", { type: "button", class: kind, onclick: () => input.click() }, icon("upload"), label), input];
 }
 
-/** A file may be dropped anywhere. `taker` gives the function that takes it now, whose `label` says what for. */
-export function acceptDrops(library, taker) {
+/** A file may be dropped anywhere. `taker` gives what `use`s it now, whose `label` says what for, and its `life`. */
+export function acceptDrops(taker) {
   const veil = document.querySelector("#drop");
+  const hasFiles = (event) => event.dataTransfer.types.includes("Files");
   addEventListener("dragover", (event) => {
-    if (!event.dataTransfer.types.includes("Files")) return;
+    if (!hasFiles(event)) return;
     event.preventDefault();
-    veil.firstChild.textContent = taker().label;
+    veil.firstChild.textContent = taker().use.label;
     veil.classList.add("shown");
   });
   veil.addEventListener("dragleave", () => veil.classList.remove("shown"));
   addEventListener("drop", (event) => {
+    if (!hasFiles(event)) return;
     event.preventDefault();
     veil.classList.remove("shown");
-    if (event.dataTransfer.files.length) send(library, event.dataTransfer.files[0], taker());
+    const { files, items } = event.dataTransfer;
+    const { use, life } = taker();
+    if (files.length > 1) toast(`That was ${files.length} files. Drop one at a time.`);
+    else if ([...items].some((item) => item.webkitGetAsEntry()?.isDirectory))
+      toast("That is a folder. Drop one file from it.");
+    else send(files[0], use, life);
   });
+}
+
+/** Hand the visitor the body of a response, as a file called `name`. */
+export async function save(response, name) {
+  const href = URL.createObjectURL(await response.blob());
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -1,22 +1,23 @@
 // What is being served, and anything about it that a visitor must know.
-import { post } from "../lib/api.js";
+import { post, url } from "../lib/api.js";
 import { h, put } from "../lib/dom.js";
-import { count, length } from "../lib/format.js";
-import { icon } from "../lib/icons.js";
-import { toast } from "./states.js";
-
-const notice = (...content) => h("div", { class: "notice" }, icon("alert"), h("p", {}, content));
+import { count, length, number } from "../lib/format.js";
+import { library } from "../lib/library.js";
+import { gathered } from "./selects.js";
+import { notice, working } from "./states.js";
 
 async function reopen() {
-  toast("Opening the index…", { busy: true });
-  await post("library/reopen").then(
-    () => location.reload(),
-    (error) => toast(error.message),
-  );
+  if (await working("Opening the index…", () => post("library/reopen"))) location.reload();
 }
 
-export function showLibrary({ name, indexed, seconds, stale, unfinished, model }) {
-  put(document.querySelector("#library"), h("b", {}, name), `${count(indexed, "file")} · ${length(seconds)}`);
+export function showLibrary() {
+  const { name, indexed, seconds, stale, unfinished, has_report, model } = library;
+  put(
+    document.querySelector("#library"),
+    h("b", {}, name),
+    `${count(indexed, "file")} · ${length(seconds)}`,
+    has_report && h("a", { class: "text", href: url("report") }, "Report"),
+  );
   put(
     document.querySelector("#notices"),
     !model.reliable && notice(model.summary),
@@ -24,4 +25,5 @@ export function showLibrary({ name, indexed, seconds, stale, unfinished, model }
       notice("The index has been updated. ", h("button", { class: "text", onclick: reopen }, "Show the new one")),
     unfinished > 0 && notice(`The index is not finished: ${count(unfinished, "more file")} to go.`),
   );
+  gathered.watch((all) => put(document.querySelector("#gathered"), all.length > 0 && number(all.length)));
 }

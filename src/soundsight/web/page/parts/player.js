@@ -3,6 +3,8 @@ import { request, url, videoPath } from "../lib/api.js";
 import { h, put } from "../lib/dom.js";
 import { clamp } from "../lib/format.js";
 
+const CHECK_MS = 15; // a video's own "timeupdate" comes only four times a second
+
 /** Fires "change" when `playing`, `waiting` or `error` changes, or after a seek. */
 export class Player extends EventTarget {
   element = h("div", { class: "player" });
@@ -14,6 +16,7 @@ export class Player extends EventTarget {
   #wanted = 0;
   #turn = 0;
   #muted = false;
+  #part = null; // the span at whose end it is to pause
 
   constructor(video, life) {
     super();
@@ -21,6 +24,7 @@ export class Player extends EventTarget {
     this.isPreview = !video.original;
     life.addEventListener("abort", () => {
       this.#turn++;
+      this.#part = null;
       this.#keepOnly([]);
     });
   }
@@ -46,13 +50,24 @@ export class Player extends EventTarget {
     else this.seek(from ?? this.time);
   }
 
+  /** Play from `start` to `end`, unless it is paused or moved elsewhere first. */
+  playPart({ start, end }) {
+    const part = { start, end };
+    this.play(start);
+    this.#part = part;
+    const check = () => this.#part === part && (this.time >= end ? this.pause() : setTimeout(check, CHECK_MS));
+    check();
+  }
+
   pause() {
+    this.#part = null;
     this.playing = false;
     this.#obey();
   }
 
   async seek(time) {
     const turn = ++this.#turn;
+    if (time < this.#part?.start || time > this.#part?.end) this.#part = null;
     this.#wanted = time = clamp(time, this.video.start, this.video.end);
     const number = Math.min(Math.floor((time - this.video.start) / this.#pieceLength + 1e-6), this.#count - 1);
     this.#keepOnly([number, number + 1, this.#shown?.number]);

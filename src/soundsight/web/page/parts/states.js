@@ -24,13 +24,26 @@ export const skeletons = (count) =>
     Array.from({ length: count }, () => h("div")),
   );
 
-export function toast(text, { busy = false } = {}) {
-  const element = put(
-    document.querySelector("#toast"),
-    text && [busy ? spinner() : icon("alert"), h("span", {}, text)],
-  );
+export const notice = (...content) => h("div", { class: "notice" }, icon("alert"), h("p", {}, content));
+
+export function toast(text, symbol = "alert") {
+  const element = put(document.querySelector("#toast"), icon(symbol), h("span", {}, text));
   clearTimeout(toastTimer);
-  if (!busy) toastTimer = setTimeout(() => put(element), TOAST_MS);
+  toastTimer = setTimeout(() => put(element), TOAST_MS);
+}
+
+/** Show `text` while `work` runs, and give its result. If it fails, say why after `prefix`, and give nothing. */
+export async function working(text, work, prefix = "") {
+  const words = h("span", {}, text);
+  const element = put(document.querySelector("#toast"), spinner(), words);
+  clearTimeout(toastTimer);
+  try {
+    return await work();
+  } catch (error) {
+    if (error.name !== "AbortError") toast(prefix + error.message);
+  } finally {
+    if (words.isConnected) put(element);
+  }
 }
 
 /** A place that is filled from the server. A newer filling, or the end of the view, calls off the one before. */

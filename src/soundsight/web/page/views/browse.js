@@ -2,12 +2,14 @@
 import { amend, current, link } from "../lib/address.js";
 import { get } from "../lib/api.js";
 import { h, setTitle } from "../lib/dom.js";
-import { number, sentence } from "../lib/format.js";
+import { count, number, sentence } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
+import { library } from "../lib/library.js";
 import { videoCard } from "../parts/cards.js";
 import { choice } from "../parts/choice.js";
 import { skeletons, slot, state } from "../parts/states.js";
 
+const SHELVES = { indexed: "Indexed", skipped: "Skipped" };
 const PAGE = 60;
 const TYPING_MS = 200;
 
@@ -60,7 +62,8 @@ const skippedTable = (videos) =>
     ),
   );
 
-function nothing({ show, name }, total) {
+/** `elsewhere` is the number of files of that name in the other list. */
+function nothing({ show, name }, total, elsewhere) {
   if (total)
     return state(
       "search",
@@ -68,6 +71,11 @@ function nothing({ show, name }, total) {
       "The list ends before it.",
       h("a", { class: "button", href: link("browse", { show, name }) }, "First page"),
     );
+  if (name && elsewhere) {
+    const [other, title] = show === "skipped" ? ["indexed", "That is in the index"] : ["skipped", "That was skipped"];
+    const button = h("a", { class: "button", href: link("browse", { show: other, name }) }, `Show the ${other} files`);
+    return state("search", title, `${count(elsewhere, `${other} file`)} named like “${name}”.`, button);
+  }
   if (name) return state("search", "No file has that in its name", `Nothing here is named like “${name}”.`);
   if (show === "skipped") return state("check", "Nothing was skipped", "Every file of the footage is in the index.");
   return state(
@@ -77,7 +85,7 @@ function nothing({ show, name }, total) {
   );
 }
 
-export function browse(library, life) {
+export function browse(life) {
   const shelves = choice("Files to show");
   const results = slot(life, () => skeletons(15));
   let timer;
@@ -94,21 +102,26 @@ export function browse(library, life) {
   function show(params) {
     const { show: shelf = "indexed", name = "" } = params;
     const page = Math.max(Math.floor(params.page) || 1, 1);
-    const option = (value, text) => [
-      value,
-      [text, h("small", {}, number(library[value]))],
-      link("browse", { show: value, name }),
-    ];
+    const showShelves = (totals) =>
+      shelves.set(
+        shelf,
+        Object.entries(SHELVES).map(([value, text]) => [
+          value,
+          [text, h("small", {}, number(totals[value]))],
+          link("browse", { show: value, name }),
+        ]),
+      );
     setTitle("Browse");
     filter.value = name;
-    shelves.set(shelf, [option("indexed", "Indexed"), option("skipped", "Skipped")]);
+    if (!name) showShelves(library);
     return results.fill(async (signal) => {
-      const { total, videos } = await get(
-        "videos",
-        { show: shelf, name, offset: (page - 1) * PAGE, limit: PAGE },
-        signal,
-      );
-      if (!videos.length) return nothing(params, total);
+      const other = shelf === "skipped" ? "indexed" : "skipped";
+      const [{ total, videos }, elsewhere] = await Promise.all([
+        get("videos", { show: shelf, name, offset: (page - 1) * PAGE, limit: PAGE }, signal),
+        get("videos", { show: other, name, limit: 1 }, signal),
+      ]);
+      if (name) showShelves({ [shelf]: total, [other]: elsewhere.total });
+      if (!videos.length) return nothing(params, total, elsewhere.total);
       const list = shelf === "skipped" ? skippedTable(videos) : h("div", { class: "grid" }, videos.map(videoCard));
       return [list, pager(params, page, total)];
     });

@@ -3,8 +3,10 @@ import { link } from "../lib/address.js";
 import { get } from "../lib/api.js";
 import { h, put, setTitle } from "../lib/dom.js";
 import { count, number, percent } from "../lib/format.js";
+import { library } from "../lib/library.js";
 import { momentCard } from "../parts/cards.js";
-import { choice } from "../parts/choice.js";
+import { backLink, choice } from "../parts/choice.js";
+import { growingGrid } from "../parts/pages.js";
 import { failure, loading, slot, state } from "../parts/states.js";
 
 const TABS = { sounds: "Sounds", frames: "Pictures", dubbed: "Likely dubbed" };
@@ -14,16 +16,21 @@ async function clusterList(side, signal) {
   const { clusters, sampled } = await get(`clusters/${side}`, {}, signal);
   const what = TABS[side].toLowerCase();
   if (!clusters.length) return state("search", `The index holds no ${what}`, "So there is nothing to group.");
-  const row = ({ share, videos, examples }, place) =>
+  const row = ({ name, share, videos, examples }, group) =>
     h(
       "section",
       { class: "cluster" },
       h(
         "header",
         {},
-        h("h2", {}, `Group ${place + 1}`),
+        h("h2", {}, name),
         h("p", {}, `${percent(share)} of ${what} · ${count(videos, "video")}`),
         h("span", { class: "meter", "--share": share / clusters[0].share }),
+        h(
+          "a",
+          { class: "text", href: link("discover", { show: side, group }), "aria-label": `Show all: ${name}` },
+          "Show all",
+        ),
       ),
       h(
         "div",
@@ -32,7 +39,21 @@ async function clusterList(side, signal) {
       ),
     );
   const intro = `${count(sampled, "moment")} from across the footage, grouped by how they ${side === "sounds" ? "sound" : "look"}.`;
-  return [h("p", { class: "intro" }, `${intro} Play an example to learn what a group is.`), clusters.map(row)];
+  return [h("p", { class: "intro" }, `${intro} A name is the model's guess, so play an example.`), clusters.map(row)];
+}
+
+async function memberList(side, group, signal) {
+  const { clusters } = await get(`clusters/${side}`, {}, signal);
+  const name = clusters[group]?.name;
+  let file = 0;
+  const grid = await growingGrid(signal, "More members", async () => {
+    const { members, next } = await get(`clusters/${side}/${encodeURIComponent(group)}`, { file }, signal);
+    file = next;
+    return { cards: members.map((moment) => momentCard(moment, signal, { label: name })), isLast: next === null };
+  });
+  setTitle(name);
+  const back = backLink("All groups", link("discover", { show: side }));
+  return [h("div", { class: "bar" }, back, h("h2", {}, name), h("p", {}, "Every member, in order of file")), grid];
 }
 
 function dubbedStatus({ done, candidates, screened, shortlisted, scored, unsure, failed, problem }) {
@@ -56,7 +77,7 @@ function dubbedStatus({ done, candidates, screened, shortlisted, scored, unsure,
   ];
 }
 
-async function dubbedList(library, signal) {
+async function dubbedList(signal) {
   if (!library.model.reliable) {
     return state("alert", "This model cannot tell", "It has not learned which sounds go with which pictures.");
   }
@@ -86,7 +107,7 @@ async function dubbedList(library, signal) {
   return [status, grid, ending];
 }
 
-export function discover(library, life) {
+export function discover(life) {
   const tabs = choice("What to discover");
   const results = slot(life, () => loading("Looking through the footage…"));
   function show(params) {
@@ -94,9 +115,12 @@ export function discover(library, life) {
     setTitle(TABS[tab]);
     tabs.set(
       tab,
-      Object.entries(TABS).map(([value, text]) => [value, text, link("discover", { show: value })]),
+      Object.entries(TABS)
+        .filter(([value]) => (value === "dubbed" ? library.model.reliable : library.searches[value].includes(value)))
+        .map(([value, text]) => [value, text, link("discover", { show: value })]),
     );
-    return results.fill((signal) => (tab === "dubbed" ? dubbedList(library, signal) : clusterList(tab, signal)));
+    if (tab === "dubbed") return results.fill(dubbedList);
+    return results.fill((signal) => (params.group ? memberList(tab, params.group, signal) : clusterList(tab, signal)));
   }
   const element = h("section", {}, h("div", { class: "bar" }, h("h1", {}, "Discover"), tabs.element), results.element);
   return { element, show };

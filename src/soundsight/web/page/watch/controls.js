@@ -1,9 +1,12 @@
-// The row of buttons under the video, and the match at the playhead.
-import { h, put } from "../lib/dom.js";
-import { clock, percent } from "../lib/format.js";
+// The row of buttons under the video, and their keys.
+import { h, isShortcut, put, setText } from "../lib/dom.js";
+import { clock } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 
-const setText = (element, text) => element.textContent === text || (element.textContent = text);
+// Space presses a button that was reached by Tab. After a click, the visitor means the video.
+let isTabbing = false;
+addEventListener("pointerdown", () => (isTabbing = false), { capture: true });
+addEventListener("keydown", ({ key }) => (isTabbing ||= key === "Tab" || key === "t"), { capture: true });
 
 function toggle(label, key, symbols, onchange) {
   function onclick() {
@@ -16,11 +19,13 @@ function toggle(label, key, symbols, onchange) {
   return button;
 }
 
-export function controls(player, life, { onsound, onheatmap }) {
+/** `marks` are the buttons that tick and cross the playhead's moment, if there are any. */
+export function controls(player, life, { onsound, onheatmap, marks }) {
   const play = h("button", { class: "play", onclick: () => (player.playing ? player.pause() : player.play()) });
-  const [time, score, verdict] = [h("span", { class: "clock" }), h("b"), h("span")];
+  const time = h("span", { class: "clock" });
   const sound = toggle("Sound", "m", ["muted", "speaker"], onsound);
-  const heatmap = onheatmap && toggle("Heatmap", "h", ["eye", "eye"], onheatmap);
+  const heatmap = onheatmap && toggle("Heatmap", "h", ["eye-shut", "eye"], onheatmap);
+  const keys = new Map(Object.entries({ " ": play, k: play, m: sound, h: heatmap, y: marks?.tick, n: marks?.cross }));
 
   player.addEventListener("change", () => {
     const label = player.playing ? "Pause" : "Play";
@@ -30,21 +35,16 @@ export function controls(player, life, { onsound, onheatmap }) {
   addEventListener(
     "keydown",
     (event) => {
-      const isTaken = event.key === " " && event.target.closest("button");
-      const button = { " ": play, k: play, m: sound, h: heatmap }[event.key];
-      if (!button || isTaken || event.ctrlKey || event.metaKey || event.altKey) return;
+      const isTaken = event.key === " " && isTabbing && event.target.closest("button");
+      if (!keys.get(event.key) || isTaken || !isShortcut(event)) return;
       event.preventDefault();
-      button.click();
+      keys.get(event.key).click();
     },
     { signal: life },
   );
 
   return {
-    element: h("div", { class: "controls" }, play, time, h("p", { class: "match" }, score, verdict), heatmap, sound),
-    show(now, moment) {
-      setText(time, `${clock(now)} / ${clock(player.video.end)}`);
-      setText(score, moment?.score ? `${percent(moment.score)} match` : "");
-      setText(verdict, !moment ? "" : moment.box ? "source in view" : moment.score ? "no source in view" : "Quiet");
-    },
+    element: h("div", { class: "controls" }, play, time, marks?.element, heatmap, sound),
+    show: (now) => setText(time, `${clock(now)} / ${clock(player.video.end)}`),
   };
 }

@@ -4,6 +4,7 @@ import { clamp } from "../lib/format.js";
 
 const AHEAD = 2; // stretches
 const WHOLE = 6; // a video of so few stretches is fetched whole
+const RETRY_MS = 3000;
 const KEPT = 12; // further than this from the playhead, a stretch keeps only its scores
 
 async function withPicture(moment) {
@@ -21,6 +22,11 @@ export class Maps {
   constructor(video, sound, signal, onload) {
     Object.assign(this, { video, sound, signal, onload });
     this.isWhole = video.stretches <= WHOLE;
+  }
+
+  /** Whether no stretch has failed. */
+  get isWell() {
+    return [...this.#stretches.values()].every(Array.isArray);
   }
 
   /** The two moments around `time` and the second's share; or the stretch's error; or null while it is fetched. */
@@ -54,6 +60,7 @@ export class Maps {
       this.scores.set(number, inside.length ? [[start, inside[0][1]], ...inside, [end, inside.at(-1)[1]]] : []);
     } catch (error) {
       this.#stretches.set(number, error);
+      if (!error.isRefusal) setTimeout(() => this.#stretches.delete(number), RETRY_MS);
     }
     for (const other of this.#stretches.keys()) if (Math.abs(other - here) > KEPT) this.#stretches.delete(other);
     this.#isFetching = this.signal.aborted;

@@ -1,35 +1,65 @@
 // Plays the video's own sound, or loops another in its place.
-import { url, videoPath } from "../lib/api.js";
-import { copyOf } from "../parts/files.js";
+import { request, url, videoPath } from "../lib/api.js";
+
+const TASTE_MS = 2000; // of a sound that is chosen under a paused video
+const MOST_DRIFT = 0.3; // seconds
 
 export function speaker(player, life) {
-  let [other, isSwapped, isMuted, wasPlaying] = [null, false, false, false];
+  let [other, isSwapped, isMuted, wasRunning, taste] = [null, false, false, false, null];
+  let seconds = null; // the length of a dropped sound, which keeps in step with the video and so with its heatmap
+
+  const position = () => seconds && (player.time - player.video.start) % seconds;
+  const isRunning = () => player.playing && !player.waiting;
 
   function sound(shouldPlay) {
+    clearTimeout(taste);
     player.muted = isMuted || isSwapped;
     if (!other) return;
-    Object.assign(other, { muted: isMuted, loop: player.playing });
-    if (shouldPlay)
-      other.play().catch(() => {}); // the heatmap does not depend on this browser playing it
-    else other.pause();
+    other.muted = isMuted;
+    if (!shouldPlay) return other.pause();
+    other.currentTime = position() ?? 0;
+    other.play().catch(() => player.pause()); // a browser may refuse sound until the page has been touched
+    if (!isRunning()) taste = setTimeout(() => other.pause(), TASTE_MS);
   }
 
-  player.addEventListener("change", () => {
-    if (player.playing !== wasPlaying) sound((wasPlaying = player.playing));
-  });
-  life.addEventListener("abort", () => other?.pause());
+  function drop() {
+    clearTimeout(taste);
+    other?.pause();
+    URL.revokeObjectURL(other?.src);
+    [other, seconds] = [null, null];
+  }
+
+  function keepInStep() {
+    const drift = Math.abs(other.currentTime - position());
+    if (isRunning() && Math.min(drift, seconds - drift) > MOST_DRIFT) other.currentTime = position();
+  }
+
+  player.addEventListener("change", () => isRunning() !== wasRunning && sound((wasRunning = isRunning())));
+  life.addEventListener("abort", drop);
 
   return {
-    /** Under a paused video, the new sound is heard once. */
-    swap({ sound: id, sound_time: time, upload }) {
-      const src = id ? url(videoPath(id, "/sound"), { time }) : copyOf(upload);
-      other?.pause();
-      [other, isSwapped] = [src ? new Audio(src) : null, Boolean(id || upload)];
-      sound(true);
+    /** Where a dropped sound has got to, in seconds. */
+    position,
+    /** Fetch a sound and put it under the video. With `isChosen`, it is heard for a moment even if that is paused. */
+    async swap({ sound: id, sound_time: time, upload }, isChosen, signal) {
+      drop();
+      isSwapped = Boolean(id || upload);
+      sound(false);
+      if (!isSwapped) return;
+      const path = upload ? `uploads/${encodeURIComponent(upload)}/sound` : videoPath(id, "/sound");
+      const response = await request(url(path, { time }), { signal });
+      const src = URL.createObjectURL(await response.blob());
+      signal.throwIfAborted();
+      other = Object.assign(new Audio(src), { loop: true });
+      seconds = upload ? Number(response.headers.get("Sound-Seconds")) : null;
+      if (upload) other.addEventListener("timeupdate", ({ target }) => target === other && keepInStep());
+      sound(isChosen || isRunning());
     },
+    replay: () => sound(true),
     mute(muted) {
       isMuted = muted;
-      sound(player.playing);
+      player.muted = isMuted || isSwapped;
+      if (other) other.muted = isMuted;
     },
   };
 }
