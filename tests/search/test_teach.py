@@ -88,13 +88,14 @@ def test_marks_are_listed_replaced_and_removed(index, tmp_path):
         ("video,time,label,present\nVIDEO,1,a,maybe", "neither yes nor no"),
         ("video,time,label,present\nVIDEO,1,a,1\nVIDEO,1,A,no", "both as"),
         ("video,time,label\n", "no marks"),
+        ("video,time,label\nVIDEO,1,T\udcfcr", "row 2.*save a table as CSV UTF-8"),
     ],
 )
 def test_a_bad_table_names_its_fault_and_changes_nothing(index, tmp_path, table, message):
     kept = f"video,time,label\n{videos_of(STAR)[0]},1,star\n"
     (index.folder / "marks.csv").write_text(kept)
     write_wav(tmp_path / "silent.wav", np.zeros(SAMPLE_RATE, np.float32), SAMPLE_RATE)
-    (tmp_path / "marks.csv").write_text(table.replace("VIDEO", videos_of(BALL)[0]))
+    (tmp_path / "marks.csv").write_text(table.replace("VIDEO", videos_of(BALL)[0]), errors="surrogateescape")
     with pytest.raises(SoundsightError, match=message):
         soundsight.teach(index, tmp_path / "marks.csv")
     assert (index.folder / "marks.csv").read_text() == kept
@@ -114,6 +115,27 @@ def test_marks_outlast_a_renaming_a_new_model_a_lost_example_and_a_damaged_cache
     assert set(found(folder, "ball")) >= set(expected) and "is not used for now" in capsys.readouterr().err
     (folder / "taught.cache").write_bytes((folder / "taught.cache").read_bytes()[:-9] + bytes(9))
     assert set(found(folder, "ball")) >= set(expected) and len(soundsight.list_marks(folder)) == 3
+
+
+def test_marks_of_renamed_and_departed_files_can_be_given_again_replaced_and_removed(index, tmp_path):
+    name, other = videos_of(BALL)[:2]
+    header = "video,time,label,content\n"
+    renamed, departed = f"old.mp4,1.5,ball,{index.video(name).content}\n", "gone.mp4,1,ball,0123\n"
+    (index.folder / "marks.csv").write_text(f"{header}{renamed}{departed}{index.video(other).path},1.5,ball,\n")
+    (tmp_path / "departed.csv").write_text(header + departed)
+    later = [Mark(name, "ball", np.float32(1.5), present=False), Mark(other, "ball", 1.5)]
+    soundsight.teach(index, later, remove=tmp_path / "departed.csv")
+    assert [(mark.video, mark.present) for mark in soundsight.list_marks(index)] == [(name, False), (other, True)]
+    (tmp_path / "copy.csv").write_text(header + renamed)
+    soundsight.teach(index, tmp_path / "copy.csv")
+    assert [(mark.video, mark.present) for mark in soundsight.list_marks(index)] == [(name, True), (other, True)]
+
+
+def test_a_column_that_the_user_added_to_the_kept_marks_is_not_lost(index):
+    (index.folder / "marks.csv").write_text(kept := f"video,time,label,notes\n{videos_of(STAR)[0]},1,star,take 2\n")
+    with pytest.raises(SoundsightError, match="would be lost: notes"):
+        soundsight.teach(index, forget="star")
+    assert (index.folder / "marks.csv").read_text() == kept
 
 
 def test_examples_that_only_give_away_their_recording_are_warned_of(untaught, tmp_path):

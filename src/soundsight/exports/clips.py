@@ -107,6 +107,8 @@ def check_clips(index: Index, out: PathLike, longest: float, handles: float) -> 
     if not longest > 0:
         raise SoundsightError(f"--longest is {longest:g}. Give a number of seconds above 0.")
     check_handles(handles)
+    if Path(out).is_file():
+        raise SoundsightError(f"{out} is a file. Give --clips a folder.")
     index.refuse_output(out)
 
 

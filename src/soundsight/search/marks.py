@@ -12,6 +12,7 @@ from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.folders import MARKS, PathLike
 from soundsight.media import Source
+from soundsight.progress import is_printable
 from soundsight.search.index import Index
 from soundsight.spelling import on_disk, plain_label
 
@@ -43,6 +44,12 @@ class Mark:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "label", " ".join(self.label.split()))
+        for name in ("time", "start", "end"):  # a number of NumPy's, or a whole one, must come back equal from the file
+            object.__setattr__(self, name, None if (given := getattr(self, name)) is None else float(given))
+        object.__setattr__(self, "present", bool(self.present))
+        if not is_printable(self.label):
+            problem = f"The label {self.label!a} is not UTF-8, or has control characters in it."
+            raise SoundsightError(f"{problem} Give plain words, and save a table as CSV UTF-8.")
         if not 0 < len(self.label) <= LONGEST_LABEL:
             raise SoundsightError(f"A label must have 1 to {LONGEST_LABEL} characters. Give a short name.")
         if (self.start is None) != (self.end is None):
@@ -77,28 +84,32 @@ class Mark:
         return {name: getattr(self, name) for name in _COLUMNS} | {"video": str(self.video)}
 
 
-def read_marks(path: Path, index: Index, must_exist: bool = True) -> list[Mark]:
+def read_marks(path: Path, index: Index) -> list[Mark]:
     """Read a user's table of marks, whose paths are relative to its own folder. See `settle` for the result.
 
     Raises:
         SoundsightError: If the table or one of its rows is invalid, or names a file that does not exist.
     """
     marks = []
-    for row in _rows(path):
+    for row in _given_rows(path):
         mark = _parse(row)
         try:
-            marks.append(settle(mark, index, path.parent, must_exist))
+            marks.append(settle(mark, index, path.parent))
         except SoundsightError as error:
             raise row.error("video", str(error)) from None
-    if not marks:
-        raise SoundsightError(f"{path} has no marks. Add a row of video, time and label for each example.")
     return marks
+
+
+def marks_as_written(path: Path) -> list[Mark]:
+    """Read a user's table of marks without looking for their files."""
+    return [_parse(row) for row in _given_rows(path)]
 
 
 def settle(mark: Mark, index: Index, folder: Path = Path(), must_exist: bool = True) -> Mark:
     """Return `mark` with its file's name in the index if it has one, and otherwise with its absolute path.
 
-    A relative path is taken from `folder`, and failing that as a name in the index or from the working folder.
+    A relative path is taken from `folder`, and failing that as a name in the index or from the working folder. A file
+    that is in none of those places is sought by the mark's `content`.
     """
     path = (folder / on_disk(Path(mark.video), folder)).resolve()
     with suppress(SoundsightError):
@@ -109,6 +120,8 @@ def settle(mark: Mark, index: Index, folder: Path = Path(), must_exist: bool = T
             return replace(mark, video=video.name, content=video.content)
     if not path.exists() and Path(mark.video).exists():
         path = Path(mark.video).resolve()
+    if not path.exists() and (renamed := _only_holder(mark.content, index)):
+        return replace(mark, video=renamed.name)
     if must_exist and not path.exists():
         raise SoundsightError(f"{path} does not exist, and the index has no file called {mark.video}.")
     return replace(mark, video=path, content="")
@@ -122,6 +135,21 @@ def indexed_video(mark: Mark, index: Index) -> Video | None:
     return next((video for video in index.videos if video.content == mark.content), None) if mark.content else None
 
 
+def up_to_date(marks: Iterable[Mark], index: Index) -> list[Mark]:
+    """Return kept marks under the names that their files have now, which may have been renamed or indexed since."""
+
+    def follow(mark: Mark) -> Mark:
+        if not mark.content:  # an example file, or a row that was added by hand
+            path = index.folder / mark.video
+            return settle(mark, index, index.folder) if path.exists() and not indexed_video(mark, index) else mark
+        with suppress(SoundsightError):
+            index.video(str(mark.video))
+            return mark
+        return replace(mark, video=video.name) if (video := _only_holder(mark.content, index)) else mark
+
+    return [follow(mark) for mark in marks]
+
+
 def source_of(mark: Mark, video: Video | None) -> Source | None:
     """Return where the sound of a kept mark is, given its `indexed_video`, or None if its file has left the index."""
     return video.source if video else Source(Path(mark.video)) if Path(mark.video).is_absolute() else None
@@ -133,8 +161,11 @@ def kept_marks(index: Index) -> list[Mark]:
 
 
 def keep_marks(index: Index, marks: Sequence[Mark]) -> None:
-    """Replace the marks that an index keeps."""
-    with folders.atomic(index.folder / MARKS) as partial:
+    """Replace the marks that an index keeps. Raises `SoundsightError` if that would lose a column of the user's."""
+    if (path := index.folder / MARKS).exists() and (rows := _rows(path)) and rows[0].unused:
+        problem = f"{path} has columns that would be lost: {', '.join(rows[0].unused)}."
+        raise SoundsightError(f"{problem} Keep a copy elsewhere, and take them out of this one.")
+    with folders.atomic(path) as partial:
         partial.write_text(marks_csv(marks), encoding="utf-8-sig")  # without the mark, Excel misreads accents
 
 
@@ -162,6 +193,17 @@ def merge(earlier: Sequence[Mark], later: Sequence[Mark]) -> list[Mark]:
         limits = f"An index keeps at most {MOST_MARKS:,} marks of {MOST_KINDS} kinds."
         raise SoundsightError(f"{limits} Give fewer: some tens of each kind are enough.")
     return list(merged.values())
+
+
+def _only_holder(content: str, index: Index) -> Video | None:
+    holders = [video for video in index.videos if video.readable and video.content == content] if content else []
+    return holders[0] if len(holders) == 1 else None
+
+
+def _given_rows(path: Path) -> list[Row]:
+    if not (rows := _rows(path)):
+        raise SoundsightError(f"{path} has no marks. Add a row of video, time and label for each example.")
+    return rows
 
 
 def _rows(path: Path) -> list[Row]:

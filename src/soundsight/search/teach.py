@@ -12,7 +12,17 @@ from soundsight.models.devices import taking_turns
 from soundsight.search.classifier import Kind
 from soundsight.search.index import Index, open_index
 from soundsight.search.lessons import Lessons
-from soundsight.search.marks import Mark, keep_marks, kept_marks, merge, read_marks, settle
+from soundsight.search.marks import (
+    Mark,
+    keep_marks,
+    kept_marks,
+    marks_as_written,
+    marks_csv,
+    merge,
+    read_marks,
+    settle,
+    up_to_date,
+)
 from soundsight.search.taught import Taught, describe
 from soundsight.spelling import plain_label
 
@@ -50,7 +60,7 @@ def teach(
         after = merge(_without(before, remove, [forget] if isinstance(forget, str) else forget, index), added)
         lessons = Lessons(index, after, required=added)
         fitted = lessons.fit()
-        if after != before:
+        if marks_csv(after) != marks_csv(before):
             keep_marks(index, after)
         lessons.save(fitted)
     return describe(index, lessons, fitted)
@@ -60,7 +70,7 @@ def teach(
 def try_marks(index: Index, marks: Iterable[Mark]) -> dict[str, Kind]:
     """Return the kinds that `teach` would make of `marks` and the kept ones of the same labels. Nothing is written."""
     added = _given(marks, index)
-    lessons = Lessons(index, merge(kept_marks(index), added), required=added)
+    lessons = Lessons(index, merge(up_to_date(kept_marks(index), index), added), required=added)
     return {label: own.kind for label, own in lessons.fit({plain_label(mark.label) for mark in added}).items()}
 
 
@@ -87,16 +97,21 @@ def _given(marks: PathLike | Iterable[Mark], index: Index) -> list[Mark]:
 
 
 def _without(kept: list[Mark], remove: PathLike | Iterable[Mark], forget: Sequence[str], index: Index) -> list[Mark]:
+    """Return the `kept` marks that stay, brought up to date."""
     known = {plain_label(mark.label): mark.label for mark in kept}
     if unknown := [label for label in forget if plain_label(label) not in known]:
         raise SoundsightError(f"No kind is called {unknown[0]!r}. Taught: {', '.join(known.values()) or 'none'}.")
-    marks = read_marks(Path(remove), index, must_exist=False) if isinstance(remove, str | os.PathLike) else remove
-    keys, gone = {mark.key for mark in kept}, set()
-    for mark in marks:
-        if (key := mark.key if mark.key in keys else settle(mark, index, must_exist=False).key) not in keys:
+    folder = Path()
+    if isinstance(remove, str | os.PathLike):
+        folder, remove = Path(remove).parent, marks_as_written(Path(remove))
+    current, gone = up_to_date(kept, index), set()
+    # A mark may be given as it is listed, even if its file has gone, or by the path that its file has now.
+    keys = {mark.key: mark.key for mark in current} | {old.key: new.key for old, new in zip(kept, current, strict=True)}
+    for mark in remove:
+        if (key := keys.get(settle(mark, index, folder, must_exist=False).key) or keys.get(mark.key)) is None:
             raise SoundsightError(
                 f"The index has no such mark of {mark.label!r} in {mark.video}. List them with --list."
             )
         gone.add(key)
     labels = set(map(plain_label, forget))
-    return [mark for mark in kept if mark.key not in gone and plain_label(mark.label) not in labels]
+    return [mark for mark in current if mark.key not in gone and plain_label(mark.label) not in labels]
