@@ -1,22 +1,26 @@
 """Following the source of a sound through a video."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from soundsight import progress
-from soundsight.data.recording import Recording
+from soundsight.data.onsets import SoundEvent
+from soundsight.data.recording import Recording, nearest
 from soundsight.data.shots import Shots, thumbnail
 from soundsight.media.types import Pixels, Times
+from soundsight.models.contact_point import find_contact
 from soundsight.models.encode import cut_recording, encode_moments
-from soundsight.models.found import Found, Map, to_relief
+from soundsight.models.found import ContactPoint, Found, Map, to_relief
 from soundsight.models.model import Model
 from soundsight.models.network import EncoderOutput
 
 _NEIGHBOUR_WEIGHT = 0.5  # against 1 for a moment's own map
+_SHOWN_BEFORE, _SHOWN_AFTER = 0.04, 0.2  # seconds around a contact for which its point is the peak
 
 
 class TimedFound(NamedTuple):
@@ -40,7 +44,9 @@ class Trail:
         scores: (moments,): the uncalibrated score of each whole picture.
         audible: (moments,): whether there is enough sound to locate.
         shots: Where the video cuts from one shot to another.
-        onsets: The times at which impacts begin, for an event model. Otherwise None.
+        onsets: The times at which the `events` begin, for an event model. Otherwise None.
+        ends: The times at which they end.
+        contacts: For each of them, the time at which its point of contact was looked for, and that point.
     """
 
     model: Model
@@ -51,6 +57,8 @@ class Trail:
     audible: NDArray[np.bool_]
     shots: Shots
     onsets: Times | None = None
+    ends: Times | None = None
+    contacts: Sequence[tuple[float, ContactPoint | None]] = ()
 
     def __repr__(self) -> str:
         return f"<Trail of {progress.count(len(self), 'moment')}>"
@@ -88,8 +96,10 @@ class Trail:
 
     @property
     def events(self) -> list[TimedFound]:
-        """The source of each impact, at the time that its sound begins. It is empty except for an event model."""
-        return [] if self.onsets is None else [TimedFound(time, self.at(time)) for time in self.onsets.tolist()]
+        """The start of each hit, scrape or pour, and its point of contact. It is empty except for an event model."""
+        starts = [] if self.onsets is None else self.onsets.tolist()
+        found = (replace(self.at(time), contact=contact) for time, contact in self.contacts)
+        return list(map(TimedFound, starts, found))
 
     @property
     def heatmaps(self) -> Map:
@@ -98,12 +108,23 @@ class Trail:
 
     def as_json(self) -> dict[str, object]:
         """Return the moments, and the events of an event model, as plain values."""
-        lists = {"moments": self} | ({} if self.onsets is None else {"events": self.events})
-        return {name: [{"time": round(t, 3), **found.as_json()} for t, found in own] for name, own in lists.items()}
+        moments = [{"time": round(time, 3), **found.as_json()} for time, found in self]
+        if self.ends is None:
+            return {"moments": moments}
+        events = [
+            {"time": round(start, 3), "start": round(start, 3), "end": round(end, 3), **found.as_json()}
+            for (start, found), end in zip(self.events, self.ends.tolist(), strict=True)
+        ]
+        return {"moments": moments, "events": events}
 
     def _blend(self, first: int, second: int, share: float) -> Found:
         cells, score = ((1 - share) * values[first] + share * values[second] for values in (self.cells, self.scores))
-        return self.model.found(cells, float(score), bool(self.audible[first]), self.size)
+        found = self.model.found(cells, float(score), bool(self.audible[first]), self.size)
+        time = (1 - share) * self.times[first] + share * self.times[second]
+        begun = bisect_right(self.contacts, time + _SHOWN_BEFORE, key=lambda contact: contact[0])
+        if begun and time < self.contacts[begun - 1][0] + _SHOWN_AFTER:
+            return replace(found, contact=self.contacts[begun - 1][1])
+        return found
 
 
 def locate_in_recording(
@@ -122,7 +143,7 @@ def locate_in_recording(
         keep: A list to append the picture encoder's outputs to, for a caller that will try other sounds on them.
         query: One encoded sound or text to look for throughout, in place of the recording's own sound.
     """
-    times, sound_times, sounding, shots, onsets, run = model.inputs.task.map_schedule(recording)
+    times, sound_times, sounding, shots, events, run = model.inputs.task.map_schedule(recording)
     moments = cut_recording(model.inputs, recording, times, () if query else sound_times, keep_shape=True, run=run)
     maps, audible = [], []
     with progress.track("Locating", len(times)) as advance:
@@ -137,7 +158,20 @@ def locate_in_recording(
     loud = np.ones(len(times), bool) if query else np.logical_and(audible, sounding)
     joined = ~shots.cuts & (loud[:-1] == loud[1:])
     cells, scores = (_smooth(np.concatenate(parts), joined) for parts in zip(*maps, strict=True))
-    return Trail(model, size, times, cells, scores, loud, shots, onsets)
+    trail = Trail(model, size, times, cells, scores, loud, shots)
+    if events is None:
+        return trail
+    starts, ends, _ = np.reshape(events, (-1, 3)).T
+    return replace(trail, onsets=starts, ends=ends, contacts=[_contact(recording, trail, event) for event in events])
+
+
+def _contact(recording: Recording, trail: Trail, event: SoundEvent) -> tuple[float, ContactPoint | None]:
+    """Look closely at an event's onset, or if it has none, at the moment that best matches its sound."""
+    time = event.start
+    if not event.is_sudden:
+        first, last = nearest(trail.times, np.array([event.start, event.end]))
+        time = float(np.clip(trail.times[first + trail.scores[first : last + 1].argmax()], event.start, event.end))
+    return time, find_contact(trail.model.inputs.stack_at(recording, time), trail.at(time).relief)
 
 
 def _smooth(values: Map, joined: NDArray[np.bool_]) -> Map:

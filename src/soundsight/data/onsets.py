@@ -69,6 +69,11 @@ class SoundEvent(NamedTuple):
     end: float
     is_sudden: bool
 
+    @property
+    def moments(self) -> Times:
+        """The times that stand for the event: its start, and each whole second after that."""
+        return self.start + np.arange(math.ceil(self.end - self.start), dtype=float)
+
 
 class Detected(NamedTuple):
     """The onsets that have become certain, and the events that have ended, each in order of time."""
@@ -240,10 +245,6 @@ class Onsets:
         starts, ends, _ = np.reshape(self.events, (-1, 3)).T
         at_hit = np.searchsorted(self.times, times + _LEAD) > np.searchsorted(self.times, times - _RING)
         return at_hit | (np.searchsorted(starts, times, "right") > np.searchsorted(ends, times))
-
-    def merged_with(self, times: Times, reach: float) -> Times:
-        """Return the sorted onsets, together with those of `times` that have no onset within `reach` seconds."""
-        return np.sort([*self.times, *(time for time in times if self.nearest(time, reach) is None)])
 
 
 def _decibels_over(powers: Powers, reference: Powers) -> float:

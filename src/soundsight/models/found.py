@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,15 @@ PRESENCE_THRESHOLD = 0.5  # the score from which a sound counts as having its so
 _UPSAMPLING = 8  # a peak and a box are found on a grid this many times finer than the network's
 _BORDER_FALLOFF = 0.25  # the share of its height that the map loses just outside the picture
 _BOX_THRESHOLD = 0.4  # an object ends where the map has fallen to this share of its peak's height
+_SPOT, _STRIKER = 0.07, 0.35  # a contact's spread, as a share of the short side; the height of the rest of the map
+
+
+class ContactPoint(NamedTuple):
+    """Where one thing touches another, and the (x0, y0, x1, y1) of the one struck. All are fractions of the picture."""
+
+    x: float
+    y: float
+    box: tuple[float, float, float, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +42,7 @@ class Found:
         is_reliable: Whether the model can tell at all. It cannot if it has neither learned nor a sound model.
         cells: The network's raw scores on its own coarse grid, (rows, columns).
         picture: A small copy of the image, which a notebook shows. It is None for the moments of a `Trail`.
+        contact: For an event model, the point of contact. It is then the `peak`, and `box` is the struck object's.
     """
 
     size: tuple[int, int]
@@ -39,6 +50,7 @@ class Found:
     is_reliable: bool = field(repr=False)
     cells: Map = field(repr=False)
     picture: Pixels | None = field(default=None, repr=False, kw_only=True)
+    contact: ContactPoint | None = field(default=None, repr=False, kw_only=True)
 
     @property
     def present(self) -> bool:
@@ -53,6 +65,8 @@ class Found:
     @property
     def peak(self) -> tuple[int, int]:
         """The (x, y) of the pixel that is likeliest to make the sound."""
+        if self.contact:
+            return int(self.contact.x * self.size[0]), int(self.contact.y * self.size[1])
         (row, column), (rows, columns) = self._peak_cell, self._upsampled.shape
         return int((column + 0.5) / columns * self.size[0]), int((row + 0.5) / rows * self.size[1])
 
@@ -61,6 +75,9 @@ class Found:
         """The box (x0, y0, x1, y1) around the object at the peak, or None if the source is not `present`."""
         if not self.present:
             return None
+        if self.contact:
+            left, top, right, bottom = np.multiply(self.contact.box, 2 * self.size).tolist()
+            return int(left), int(top), math.ceil(right), math.ceil(bottom)
         from scipy import ndimage
 
         regions, _ = ndimage.label(self.relief >= _BOX_THRESHOLD)
@@ -72,7 +89,17 @@ class Found:
     @cached_property
     def relief(self) -> Map:
         """The map on a finer grid than `cells`, rescaled to be 0 on the background and 1 at the peak."""
-        return to_relief(self._upsampled, self.cells)
+        relief = to_relief(self._upsampled, self.cells)
+        if self.contact is None:
+            return relief
+        down, across = (
+            ((np.arange(cells) + 0.5) / cells - place) * pixels / (_SPOT * min(self.size))
+            for cells, place, pixels in zip(
+                relief.shape, (self.contact.y, self.contact.x), self.size[::-1], strict=True
+            )
+        )
+        spot = np.exp(-(down[:, None] ** 2 + across**2) / 2)
+        return np.maximum(spot / spot.max(), _STRIKER * relief, dtype=np.float32)
 
     def as_json(self) -> dict[str, object]:
         """Return a dict with the keys "peak", "box" and "score", ready to be written as JSON."""

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soundsight.data.moments import EventMoments, Moments, middle_of_frame, moment_times
-from soundsight.data.onsets import SHORTEST_GAP, Onsets, Reader
+from soundsight.data.onsets import SHORTEST_GAP, Onsets, Reader, SoundEvent
 from soundsight.data.recording import Recording, Sampling, nearest
 from soundsight.data.shots import Shots, thumbnail
 from soundsight.data.split import Segment, Split
@@ -31,6 +31,14 @@ Mask = NDArray[np.bool_]
 MAPS_PER_SECOND = 4
 _MOST_MARKED, _LOUD_SHARE = 8, 0.2  # windows for one mark, and their least level as a share of the loudest
 _HIT_REACH = 0.3  # seconds by which a typed time may miss its hit
+_BACKGROUND_HEARD = 5.0  # seconds before a mark from which its events are looked for
+
+
+class IndexSchedule(NamedTuple):
+    """The moments of a recording for which an index holds a row."""
+
+    times: Times
+    ends: Times | None = None  # for an event model: of the event that each row stands for, or else minus infinity
 
 
 class MapSchedule(NamedTuple):
@@ -40,7 +48,7 @@ class MapSchedule(NamedTuple):
     sound_times: Times  # of the middles of their windows
     sounding: Mask  # False in a pause
     shots: Shots
-    onsets: Times | None = None  # the times of the hits, for an event model
+    events: list[SoundEvent] | None = None  # for an event model
     run: int = 1  # how many successive stacks are encoded as one longer stack
 
 
@@ -128,9 +136,9 @@ class SceneTask:
         margin = self.inputs.window / 2 if self.inputs.frames > 1 else 0.0
         return Moments(store, split, segments, per_second, quiet, margin)
 
-    def index_times(self, recording: Recording) -> Times:
-        """Return the times for which an index holds a row: the middle of each second."""
-        return moment_times(recording.start, recording.end)
+    def index_schedule(self, recording: Recording) -> IndexSchedule:
+        """Return the moments for which an index holds a row: the middle of each second."""
+        return IndexSchedule(moment_times(recording.start, recording.end))
 
     def scoring_times(self, recording: Recording, seconds: Times) -> tuple[Times, Mask]:
         """Return the time at which `match` scores each of `seconds`, and whether it is loud enough to count."""
@@ -156,7 +164,6 @@ class EventTask(SceneTask):
     videos_for_negatives_across = math.inf  # episodes can be told apart by their hum alone
     max_embedding_share = 0.0  # the embedding says when a hit comes, and not what it sounds like
     row_reach = 1.02  # an onset stands in for the row of its second
-    event_gap = 0.0  # each hit is an event of its own
 
     @property
     def row_span(self) -> float:
@@ -198,11 +205,20 @@ class EventTask(SceneTask):
         return duration / 2 if at is None else at
 
     def marked_times(self, read: Reader, start: float, end: float) -> list[float]:
-        """A moment is moved to its hit, and a stretch stands for its loudest hits."""
+        """A moment is moved to the start of its event. A stretch stands for the loudest moments of its events."""
+        # Begun early, so that a sound trimmed to its hit has an onset.
+        events = Onsets(read, max(math.floor(start - _BACKGROUND_HEARD), -_HIT_REACH), end + _HIT_REACH).events
         if start == end:
-            return [self.query_time(read, math.inf, start, find_hit=True)]
-        onsets = Onsets(read, start - _HIT_REACH, end)
-        return onsets.times[np.argsort(-onsets.powers)[:_MOST_MARKED]].tolist() or [(start + end) / 2]
+            near = [event.start for event in events if abs(event.start - start) <= _HIT_REACH]
+            if not near and not any(event.start <= start <= event.end for event in events):
+                note(
+                    f"No sound stands out at {start:g} s, so the mark is whatever is heard then."
+                )
+            return [min(near, key=lambda time: abs(time - start), default=start)]
+        times = [time for event in events for time in event.moments.tolist() if start - SHORTEST_GAP <= time < end]
+        times = times or moment_times(start, end).tolist()
+        loudness = [read(time, time + SHORTEST_GAP, self.inputs.sample_rate).std() for time in times]
+        return [times[at] for at in np.argsort(loudness)[::-1][:_MOST_MARKED]]
 
     def modality_to_search(self, by: Modality, find: Modality) -> Modality:
         """A sound is always compared with sounds. Pictures say when a hit comes, and have rows at the same times."""
@@ -214,9 +230,15 @@ class EventTask(SceneTask):
         """Moments are drawn to the onsets."""
         return EventMoments(store, split, segments, per_second, self.inputs.window, self.inputs.frame_rate, run)
 
-    def index_times(self, recording: Recording) -> Times:
-        """Each onset has a row, and so has each second without one."""
-        return Onsets.of(recording).merged_with(super().index_times(recording), 0.5)
+    def index_schedule(self, recording: Recording) -> IndexSchedule:
+        """An event has a row for each of its seconds. So has every other onset, and each second without a row."""
+        onsets, seconds = Onsets.of(recording), moment_times(recording.start, recording.end)
+        ends = {time: event.end for event in onsets.events for time in event.moments.tolist()}
+        times = np.array(list(ends))
+        for others, reach in ((onsets.times, 0.0), (seconds, 0.5)):
+            distances = np.abs(times[nearest(times, others)] - others) if len(times) else np.full(len(others), np.inf)
+            times = np.sort([*times, *others[distances > reach]])
+        return IndexSchedule(times, np.array([ends.get(time, -np.inf) for time in times.tolist()]))
 
     def scoring_times(self, recording: Recording, seconds: Times) -> tuple[Times, Mask]:
         """Each second is scored at its hit."""
@@ -234,7 +256,7 @@ class EventTask(SceneTask):
         """Every frame has a heatmap. Successive stacks share all but one frame, so they are encoded in runs."""
         rate, onsets = self.inputs.frame_rate, Onsets.of(recording)
         times = moment_times(math.floor(recording.start * rate) / rate, recording.end, rate)
-        return MapSchedule(times, times, onsets.is_sounding(times), Shots.unbroken(len(times)), onsets.times, run=64)
+        return MapSchedule(times, times, onsets.is_sounding(times), Shots.unbroken(len(times)), onsets.events, run=64)
 
 
 def _frames_per_batch(device_type: str) -> int:

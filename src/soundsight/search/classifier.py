@@ -16,15 +16,16 @@ from torch import Tensor
 
 from soundsight.metrics import share_below
 from soundsight.models.heads import whitening
+from soundsight.models.network import EncoderOutput
 from soundsight.search.batches import SoundBatch
 from soundsight.search.runs import Runs
 
 VERSIONS = 3  # successive rows of an example: a window itself, and two that are shifted, sped up or down, and noisy
 _SEEMS_THE_KIND = 0.5  # as a share of the examples' mean log odds
-_SOUND_AXES, _PICTURE_AXES, _WHITENING = 96, 32, 0.25
+_SOUND_AXES, _PICTURE_AXES = 96, 32
 _PICTURE_WEIGHT = 0.7
-_PENALTY, _NEWTON_STEPS = 0.01, 6
-_OTHER_KINDS_WEIGHT, _COUNTER_WEIGHT, _MOST_COUNTER_WEIGHT = 0.25, 0.1, 1.0  # the last two are for each, and for all
+_NEWTON_STEPS = 6
+_COUNTER_WEIGHT, _MOST_COUNTER_WEIGHT = 0.4, 4.0  # for each and for all, as shares of the other kinds' weight
 # The threshold, as shares of the examples' mean log odds when they are fitted on and when they are held out.
 _OF_FITTED, _OF_HELD_OUT, _HELD_OUT_IF_UNKNOWN = 0.14, 0.45, -1.0
 _LEAST_LEAD = 1.0  # in log odds, of the threshold over the typical row
@@ -40,6 +41,20 @@ _MOST_FOLDS = 5
 _PICTURE_GAIN = 0.03  # in held-out AUC, which the picture must add to be used
 
 
+class Method(NamedTuple):
+    """The settings of a fit."""
+
+    whitening: float
+    penalty: float
+    other_kinds: float  # their weight, against 1 for the sample
+    threshold: float | None = None  # in log odds; by default it follows from the examples
+
+
+RARE_SOUNDS = Method(whitening=0.25, penalty=0.01, other_kinds=0.25)
+# The kinds of an event model fill most of its index, so they are learned mainly against each other.
+RIVAL_EVENTS = Method(whitening=0.0, penalty=0.02, other_kinds=4.0, threshold=-0.15)
+
+
 class Rows(NamedTuple):
     """Some moments as a classifier sees them: (rows, width) sounds, and their pictures, which are NaN where unknown."""
 
@@ -50,6 +65,12 @@ class Rows(NamedTuple):
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
         """Put one or more together."""
         return cls(*(torch.cat(column) for column in zip(*parts, strict=True)))
+
+
+def as_row(output: EncoderOutput, with_timing: bool = False) -> Tensor:
+    """Return an encoder's output as one half of `Rows`. `with_timing` is as for a `SoundBatch`."""
+    parts = [output.embedding if output.features is None else output.features, *[output.embedding] * with_timing]
+    return torch.cat([F.normalize(part.float()) for part in parts], 1).cpu()
 
 
 class Example(NamedTuple):
@@ -116,13 +137,15 @@ class Learner:
     Args:
         sample: Rows drawn evenly from the index.
         examples: Those of all kinds, since a small index may lack the directions in which they differ.
+        method: The settings.
     """
 
-    def __init__(self, sample: Rows, examples: Sequence[Example]) -> None:
+    def __init__(self, sample: Rows, examples: Sequence[Example], method: Method = RARE_SOUNDS) -> None:
+        self._method = method
         self._sample, every = sample, Rows.join([sample, *(example.rows for example in examples)])
-        self._sounds = _Space(every.sounds, _SOUND_AXES, 1.0)
+        self._sounds = _Space(every.sounds, _SOUND_AXES, 1.0, method.whitening)
         seen = every.pictures[every.pictures.isfinite().all(1)]
-        self._pictures = _Space(seen, _PICTURE_AXES, _PICTURE_WEIGHT) if seen.numel() else None
+        self._pictures = _Space(seen, _PICTURE_AXES, _PICTURE_WEIGHT, method.whitening) if seen.numel() else None
 
     def learn(
         self, own: Sequence[Example], counter: Sequence[Example], others: Sequence[Example], around: Sequence[Example]
@@ -145,7 +168,7 @@ class Learner:
             seeing = self._check(own, counter, others, around, sees=True)
             if sees := seeing[0].auc >= check.auc + _PICTURE_GAIN:
                 check, held_out = seeing
-        return _with_threshold(self._fit(own, counter, others, sees), own, held_out, self._sample), check
+        return self._finish(self._fit(own, counter, others, sees), own, held_out), check
 
     def _check(
         self,
@@ -171,7 +194,7 @@ class Learner:
         hits, alarms, aucs = list[bool](), list[bool](), list[float]()
         for fold, kind in enumerate(kinds):
             elsewhere = [odds for one, odds in zip(own, held_out, strict=True) if fold_of[one.recording] != fold]
-            threshold = _with_threshold(kind, part(own, fold, False), elsewhere, self._sample).threshold
+            threshold = self._finish(kind, part(own, fold, False), elsewhere).threshold
             true, false, near = (
                 [kind.odds(one.rows) for one in part(some, fold, True)] for some in (own, [*counter, *others], around)
             )
@@ -181,6 +204,11 @@ class Learner:
             groups = [kind.odds(self._sample), *(torch.cat(some) for some in (false, near) if some)]
             aucs += [fmean(share_below(group.numpy(), odds.numpy()).mean() for group in groups) for odds in true]
         return Check(sum(hits), len(hits), sum(alarms), len(alarms), fmean(aucs)), held_out
+
+    def _finish(self, kind: Kind, own: Sequence[Example], held_out: Sequence[float]) -> Kind:
+        if self._method.threshold is None:
+            return _with_threshold(kind, own, held_out, self._sample)
+        return replace(kind, threshold=torch.tensor(self._method.threshold))
 
     def _fit(self, own: Sequence[Example], counter: Sequence[Example], others: Sequence[Example], sees: bool) -> Kind:
         """Fit twice. The second time, the sample is without the rows that seem to be of the kind themselves."""
@@ -192,8 +220,9 @@ class Learner:
     def _fit_against(
         self, sample: Rows, own: Sequence[Example], counter: Sequence[Example], others: Sequence[Example], sees: bool
     ) -> Kind:
-        against = min(_COUNTER_WEIGHT * len(counter), _MOST_COUNTER_WEIGHT)
-        groups = [(own, 1.0), ([Example(sample, -1)], 1.0), (counter, against), (others, _OTHER_KINDS_WEIGHT)]
+        rivals = self._method.other_kinds
+        against = rivals * min(_COUNTER_WEIGHT * len(counter), _MOST_COUNTER_WEIGHT)
+        groups = [(own, 1.0), ([Example(sample, -1)], 1.0), (counter, against), (others, rivals)]
         rows = Rows.join([one.rows for part, _ in groups for one in part])
         sizes = [(len(one.rows.sounds), weight / len(part)) for part, weight in groups for one in part]
         weights = torch.cat([torch.full((size,), weight / size) for size, weight in sizes])
@@ -201,7 +230,7 @@ class Learner:
         weights[~truth] /= weights[~truth].sum()
         spaces = [self._sounds, self._pictures] if sees and self._pictures else [self._sounds]
         values = torch.cat([space(part) for space, part in zip(spaces, rows, strict=False)], 1)
-        slopes, bias = _logistic_regression(values, truth.float(), weights)
+        slopes, bias = _logistic_regression(values, truth.float(), weights, self._method.penalty)
         parts = slopes.split([space.matrix.shape[1] for space in spaces])
         sound, *picture = (space.weights(part) for space, part in zip(spaces, parts, strict=True))
         sound[-1] += bias
@@ -228,9 +257,9 @@ def _with_threshold(kind: Kind, own: Sequence[Example], held_out: Sequence[float
 class _Space:
     """The leading principal axes of some rows, partly whitened, and scaled so that a row has a mean `length`."""
 
-    def __init__(self, rows: Tensor, axes: int, length: float) -> None:
+    def __init__(self, rows: Tensor, axes: int, length: float, power: float) -> None:
         self.mean = rows.mean(0)
-        self.matrix = whitening(rows - self.mean, axes, _WHITENING)
+        self.matrix = whitening(rows - self.mean, axes, power)
         self.matrix *= length / self(rows).norm(dim=1).mean().clamp(min=1e-3)
 
     def __call__(self, rows: Tensor) -> Tensor:
@@ -242,11 +271,11 @@ class _Space:
         return torch.cat([weights, -(self.mean @ weights)[None]])
 
 
-def _logistic_regression(values: Tensor, truth: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+def _logistic_regression(values: Tensor, truth: Tensor, weights: Tensor, decay: float) -> tuple[Tensor, Tensor]:
     """Return the slopes and the bias that minimise the weighted, penalised loss, by Newton's method."""
     constant = 3.0  # a large one is hardly penalised
     values = F.pad(values, (0, 1), value=constant)
-    solution, penalty = torch.zeros(values.shape[1]), _PENALTY * torch.eye(values.shape[1])
+    solution, penalty = torch.zeros(values.shape[1]), decay * torch.eye(values.shape[1])
     for _ in range(_NEWTON_STEPS):
         guess = (values @ solution).sigmoid()
         gradient = values.T @ (weights * (guess - truth)) + penalty @ solution

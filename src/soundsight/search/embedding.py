@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load, save
@@ -23,6 +24,7 @@ from soundsight.models.encode import (
 )
 from soundsight.models.model import Model
 from soundsight.models.network import EncoderOutput, join
+from soundsight.models.tasks import IndexSchedule
 from soundsight.search.shards import MODALITIES, Vectors, concatenate
 from soundsight.search.sketch import SKETCH_BYTES_PER_ROW
 
@@ -81,16 +83,17 @@ class Embedder(AbstractContextManager["Embedder"]):
 
         `recording` is None for a file that could not be read. It may be deleted once this returns.
         """
-        times = self._model.inputs.task.index_times(recording).tolist() if recording else []
+        schedule = self._model.inputs.task.index_schedule(recording) if recording else IndexSchedule(np.empty(0))
+        times = schedule.times.tolist()
 
         def step(moments: float) -> None:
             advance(moments / len(times))
 
         if recording and len(times) > _MOMENTS_PER_PIECE:
             self._finish()
-            self._deliver(video, self._embed_in_pieces(video, recording, times, step))
+            self._deliver(video, _with_ends(self._embed_in_pieces(video, recording, times, step), schedule))
             return
-        self._waiting.append((video, self._feed(video, recording, times, step) if recording else {}))
+        self._waiting.append((video, self._feed(video, recording, times, step) if recording else {}, schedule))
         if max(len(self._waiting), *self._counts.values()) >= _BATCHES_TO_GATHER * self._model.batch_size:
             self._finish()
 
@@ -116,7 +119,7 @@ class Embedder(AbstractContextManager["Embedder"]):
     def _begin(self) -> None:
         model = self._model
         self._loop = EncodeLoop(model.encode_stacks, model.encode_sounds, model.batch_size)
-        self._waiting: list[tuple[Video, _Rows]] = []
+        self._waiting: list[tuple[Video, _Rows, IndexSchedule]] = []
         self._counts = dict.fromkeys(MODALITIES, 0)
         self._outputs: dict[Modality, list[EncoderOutput]] = {modality: [] for modality in MODALITIES}
 
@@ -145,8 +148,8 @@ class Embedder(AbstractContextManager["Embedder"]):
         """Encode what is left, deliver every waiting file, and start afresh."""
         if waiting := self._waiting:
             outputs = self._flush()
-            for video, rows in waiting:
-                self._deliver(video, _vectors(rows, outputs))
+            for video, rows, schedule in waiting:
+                self._deliver(video, _with_ends(_vectors(rows, outputs), schedule))
 
     def _flush(self) -> dict[Modality, EncoderOutput]:
         """Encode what is left, start afresh, and return all the outputs since the last start."""
@@ -170,6 +173,14 @@ def _vectors(rows: _Rows, outputs: dict[Modality, EncoderOutput]) -> FileVectors
         own = outputs[modality].take(list(positions))
         vectors[modality] = Vectors(torch.tensor(times, dtype=torch.float64), own.embedding, own.features)
     return vectors
+
+
+def _with_ends(vectors: FileVectors, schedule: IndexSchedule) -> FileVectors:
+    """Add the ends of any events to the rows of sound."""
+    if schedule.ends is None or (sounds := vectors.get("sounds")) is None:
+        return vectors
+    ends = torch.from_numpy(schedule.ends[schedule.times.searchsorted(sounds.times.numpy())])
+    return {**vectors, "sounds": sounds._replace(ends=ends)}
 
 
 def _to_bytes(vectors: FileVectors) -> bytes:

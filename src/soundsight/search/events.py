@@ -15,6 +15,7 @@ from soundsight.models.card import SOUND_MODEL_REMEDY
 from soundsight.models.trunks.audioset import Tag
 from soundsight.search.batches import SoundBatch
 from soundsight.search.classifier import Kind
+from soundsight.search.contacts import CONTACT, contact_runs, occurrences
 from soundsight.search.hits import Hit
 from soundsight.search.in_view import InViewJudge
 from soundsight.search.index import Index, open_index
@@ -63,7 +64,8 @@ def events(
     """List what is heard in an index, without reading the footage again.
 
     The names are the tags of the index's sound model, and the kinds that `teach` has taught it. A sound gets its most
-    specific name, and noise and silence are left out.
+    specific name, and noise and silence are left out. A `contact` index lists each hit, scrape or pour, as "contact"
+    if it is of no taught kind.
 
     Args:
         index: An index, its folder, or the output folder of `run`.
@@ -101,7 +103,7 @@ def iter_events_of(index: Index, kinds: dict[str, Kind]) -> Iterator[Event]:
 
 def can_name_sounds(index: Index) -> bool:
     """Return whether `events` has any names for `index`."""
-    return bool(index.model.tags or taught_kinds(index))
+    return bool(index.model.tags or index.model.inputs.task.compares_timing or taught_kinds(index))
 
 
 class _Log:
@@ -110,14 +112,15 @@ class _Log:
     def __init__(self, index: Index, labels: Sequence[str], kinds: dict[str, Kind]) -> None:
         self._index, self._task = index, index.model.inputs.task
         tags = index.model.tags
-        if not tags and not kinds:
+        general_names = [CONTACT] * self._task.compares_timing
+        if not (tags or kinds or general_names):
             raise SoundsightError(NEEDS_NAMES)
         self._tree = tree = TagTree(tags)
         self._judge = InViewJudge(index.model, tree)
         taught, asked = [plain_label(kind) for kind in kinds], [plain_label(label) for label in labels]
         for given, name in zip(labels, asked, strict=True):
-            if name not in taught and not _tags_called(name, tags):
-                raise _unknown_label(given, [*kinds, *(tag.name for tag in tags)])
+            if name not in taught + general_names and not _tags_called(name, tags):
+                raise _unknown_label(given, [*kinds, *general_names, *(tag.name for tag in tags)])
         named = [number for name in asked if name not in taught for number in _tags_called(name, tags)]
         self._is_like_room_tone = np.array([tag.is_like_room_tone for tag in tags], bool)
         self._is_background = np.array([tag.is_background for tag in tags], bool)
@@ -128,6 +131,10 @@ class _Log:
         replaced = tree.under([number for name in taught for number in _tags_called(name, tags)]) & ~tree.under(named)
         self._is_listed = self._is_logged & ~replaced
         self._kinds = {name: kind for name, kind in kinds.items() if not asked or plain_label(name) in asked}
+        # Every kind of a `contact` index is a kind of contact, unless the user has taught that very name.
+        self._lists_contacts = bool(general_names) and CONTACT not in taught and (not asked or CONTACT in asked)
+        if self._lists_contacts:
+            self._kinds = kinds
 
     def events_of(self, batch: SoundBatch) -> list[Event]:
         """Return the events of one batch, in order of file and then of time."""
@@ -138,8 +145,13 @@ class _Log:
             tags = [self._tree.tags[number] for number in labels.tolist()]
             found += self._events(batch, runs, tags, self._judge.of_tags(batch, runs, labels))
         for name, kind in self._kinds.items():
-            runs = kind.runs(batch, kind.scores(batch), self._task.event_gap)
+            runs = occurrences(kind, batch, kind.scores(batch), self._task)
             found += self._events(batch, runs, [Tag(name, name)] * len(runs.firsts), self._judge.of_sounds(batch, runs))
+        if self._lists_contacts:
+            runs = contact_runs(batch)
+            runs = runs.keep(~np.isin(runs.rows[runs.firsts], [row for row, _ in found]))
+            names = [Tag(CONTACT, CONTACT)] * len(runs.firsts)
+            found += self._events(batch, runs, names, self._judge.of_sounds(batch, runs))
         return [event for _, event in sorted(found, key=lambda pair: pair[0])]
 
     def _tag_runs(self, batch: SoundBatch) -> Runs:
@@ -162,6 +174,8 @@ class _Log:
             batch.times[runs.rows[runs.lasts]] + half,
             batch.times[runs.rows[runs.peaks]],
         )
+        if self._task.compares_timing:
+            times = batch.times[firsts], batch.ends[firsts], times[2]
         columns = (column.tolist() for column in (firsts, batch.files[firsts], *np.round(times, 3), runs.tops))
         for row, file, start, end, time, score, tag, is_seen in zip(*columns, tags, in_view, strict=True):
             video = self._index.video_numbered(file)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from soundsight.data.video import Video, why_unavailable
@@ -15,7 +14,7 @@ from soundsight.media.types import Samples
 from soundsight.models.encode import batched
 from soundsight.models.inputs import Inputs, is_silent
 from soundsight.models.model import Model
-from soundsight.search.classifier import VERSIONS, Rows
+from soundsight.search.classifier import VERSIONS, Rows, as_row
 from soundsight.search.index import Index
 from soundsight.search.marks import Mark, source_of
 from soundsight.training.augment import noise_negatives, resample_to
@@ -116,4 +115,4 @@ def _versions(clip: Clip, inputs: Inputs, times: Sequence[float]) -> Iterator[Sa
 
 def _encode(model: Model, windows: list[Samples]) -> Tensor:
     outputs = (model.encode_windows(some) for some in batched(windows, 4 * model.batch_size))
-    return F.normalize(torch.cat([out.embedding if out.features is None else out.features for out in outputs])).cpu()
+    return torch.cat([as_row(output, model.inputs.task.compares_timing) for output in outputs])

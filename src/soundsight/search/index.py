@@ -168,7 +168,8 @@ class Index:
     def sound_batches(self, files: RowNumbers | None = None) -> Iterator[SoundBatch]:
         """Yield the rows of sound of all files, or of those at these rising places in `videos`, a batch at a time."""
         files = np.arange(len(self._listing)) if files is None else files
-        return sound_batches(self._snapshot, files[self.sound_counts[files] > 0])
+        with_timing = self.model.inputs.task.compares_timing
+        return sound_batches(self._snapshot, files[self.sound_counts[files] > 0], with_timing)
 
     def kinds_for(self, model: Model) -> TaughtKinds:
         """Return the taught kinds, to apply to what `model` encodes.
@@ -182,7 +183,7 @@ class Index:
             raise wrong_model_error(self.folder, model)
         if not (kinds := taught_kinds(self)):
             raise SoundsightError(f"{self.folder} has no taught kinds. Teach it some with `soundsight teach`.")
-        return TaughtKinds(kinds)
+        return TaughtKinds(kinds, model.inputs.task.compares_timing)
 
     def vectors(self, name: str, side: Modality) -> Vectors | None:
         """Return the rows of the file `name` in the modality `side`, in order of time, or None if it has none.

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from soundsight.models.network import EncoderOutput
-from soundsight.search.classifier import Kind, Rows
+from soundsight.search.classifier import Kind, Rows, as_row
 
 
 class TaughtKinds:
@@ -19,7 +18,8 @@ class TaughtKinds:
         use_pictures: Whether any of them looks at the picture too.
     """
 
-    def __init__(self, kinds: Mapping[str, Kind]) -> None:
+    def __init__(self, kinds: Mapping[str, Kind], with_timing: bool) -> None:
+        self._with_timing = with_timing
         self.labels, self._kinds = list(kinds), list(kinds.values())
         self._picture_width = max(len(kind.picture) - 1 for kind in self._kinds)
         self.use_pictures = self._picture_width > 0
@@ -27,9 +27,5 @@ class TaughtKinds:
     def probabilities(self, sounds: EncoderOutput, pictures: EncoderOutput | None) -> NDArray[np.float32]:
         """Return the (moments, kinds) probabilities of some encoded moments, whose pictures may be unknown."""
         unknown = torch.full((len(sounds.embedding), max(self._picture_width, 0)), torch.nan)
-        rows = Rows(_frozen(sounds), unknown if pictures is None else _frozen(pictures))
+        rows = Rows(as_row(sounds, self._with_timing), unknown if pictures is None else as_row(pictures))
         return torch.stack([kind.probabilities(kind.odds(rows)) for kind in self._kinds], 1).numpy()
-
-
-def _frozen(output: EncoderOutput) -> torch.Tensor:
-    return F.normalize((output.embedding if output.features is None else output.features).float()).cpu()

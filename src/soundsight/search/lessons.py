@@ -24,7 +24,7 @@ from soundsight.errors import SoundsightError
 from soundsight.folders import MARKS
 from soundsight.models.saved import under
 from soundsight.progress import note, track
-from soundsight.search.classifier import Check, Example, Kind, Learner, Rows
+from soundsight.search.classifier import RARE_SOUNDS, RIVAL_EVENTS, Check, Example, Kind, Learner, Rows
 from soundsight.search.examples import encode_mark, lasts_for_seconds, rows_around, sample_rows
 from soundsight.search.index import Index
 from soundsight.search.marks import Mark, indexed_video
@@ -81,7 +81,9 @@ class Lessons:
                 advance(1)
         if not examples:
             return {}
-        fitted, learner = {}, Learner(sample_rows(index), list(examples.values()))
+        has_rivals = index.model.inputs.task.compares_timing and len({m.label for m in examples if m.present}) > 1
+        method = RIVAL_EVENTS if has_rivals else RARE_SOUNDS
+        fitted, learner = {}, Learner(sample_rows(index), list(examples.values()), method)
         for label in (label for label in self._labels if only is None or plain_label(label) in only):
             own = [mark for mark in examples if mark.label == label and mark.present]
             if not own:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from soundsight.media.types import Modality
 from soundsight.models.network import EMBEDDING_SIZE
-from soundsight.search.shards import Snapshot, Vectors, damaged_shard
+from soundsight.search.shards import Snapshot, Vectors, damaged_shard, ends_of_hits
 from soundsight.search.sketch import Sketches
 
 RowNumbers = NDArray[np.int64]
@@ -27,7 +27,7 @@ class IndexRows:
         parts: This modality's part of each shard that has one.
         offsets: (parts + 1,): the number of each part's first row, and then the total.
         count: The number of live rows.
-        arrays: For each field of `Vectors`, its array in each part.
+        arrays: For each field of `Vectors` but `ends`, its array in each part.
         sketches: For each field that has any, the sketches of the parts.
     """
 
@@ -48,7 +48,7 @@ class IndexRows:
         self.arrays = {
             field: [getattr(part.vectors, field).numpy() for part in self.parts]
             for field in Vectors._fields
-            if self.parts and getattr(self.parts[0].vectors, field) is not None
+            if field != "ends" and self.parts and getattr(self.parts[0].vectors, field) is not None
         }
         sketches = {
             field: {at: part.sketches[field] for at, part in enumerate(self.parts) if field in part.sketches}
@@ -110,6 +110,14 @@ class IndexRows:
         for array, (first, stop) in zip(arrays, pairwise(edges.tolist()), strict=True):
             array.take(within[first:stop], 0, out[first:stop], "clip")  # "raise" would copy twice
         return torch.from_numpy(out)
+
+    def ends(self, rows: RowNumbers) -> NDArray[np.float64]:
+        """Return `Vectors.ends` for `rows` of an event model's sounds, which may be in any order."""
+        ends, numbers = np.empty(len(rows)), self.offsets.searchsorted(rows, "right") - 1
+        for number in np.unique(numbers):
+            vectors, own = self.parts[number].vectors, rows[numbers == number] - self.offsets[number]
+            ends[numbers == number] = ends_of_hits(vectors.times[own]) if vectors.ends is None else vectors.ends[own]
+        return ends
 
     def vectors(self, rows: RowNumbers) -> Vectors:
         """Return the vectors of `rows`, which may be in any order. Damage raises a `SoundsightError`."""

@@ -30,6 +30,7 @@ from torch import Tensor
 
 from soundsight import folders
 from soundsight.data.catalogue import Catalogue, decode_row, key_of, read_fact
+from soundsight.data.onsets import SHORTEST_GAP
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
 from soundsight.media.types import Modality
@@ -64,11 +65,14 @@ class Vectors(NamedTuple):
         times: float64 (rows,): the time of each moment in seconds.
         embeddings: float16 (rows, 128), of unit length.
         features: float16 (rows, width), of unit length: the frozen features, if the encoder has any.
+        ends: float64 (rows,): for the sounds of an event model, the end of the event that each row stands for, or
+            minus infinity. An event's first row is at its start.
     """
 
     times: Tensor
     embeddings: Tensor
     features: Tensor | None = None
+    ends: Tensor | None = None
 
     @property
     def rows(self) -> int:
@@ -90,8 +94,15 @@ class Vectors(NamedTuple):
         return Vectors._make(None if part is None else part[rows] for part in self)
 
 
+def ends_of_hits(times: Tensor) -> Tensor:
+    """Stand in for the `ends` that an earlier release did not store. Its rows are at hits, or else at half seconds."""
+    return torch.where(times % 1 == 0.5, -torch.inf, times + SHORTEST_GAP)
+
+
 def concatenate(pieces: Sequence[Vectors]) -> Vectors:
     """Join the rows of `pieces`, in order."""
+    if any(piece.ends is not None for piece in pieces):
+        pieces = [own._replace(ends=ends_of_hits(own.times)) if own.ends is None else own for own in pieces]
     return Vectors._make(None if parts[0] is None else torch.cat(parts) for parts in zip(*pieces, strict=True))
 
 
@@ -184,8 +195,8 @@ class ShardPart(NamedTuple):
 
 
 def _row_checksum(vectors: Vectors) -> Callable[[int], int]:
-    """Return a function that gives the CRC-32 of a row's time, embedding and features."""
-    arrays = [own.numpy() for own in (vectors.times[:, None], *vectors[1:]) if own is not None]
+    """Return a function that gives the CRC-32 of a row's fields."""
+    arrays = [(own[:, None] if own.ndim == 1 else own).numpy() for own in vectors if own is not None]
 
     def checksum(row: int) -> int:
         crc = 0
@@ -409,9 +420,8 @@ def _part(tensors: dict[str, Tensor], modality: Modality, path: Path) -> ShardPa
             sketch = Sketch._make(own[f"{field}.{name}"] for name in Sketch._fields)
             if sketch.fits(own[field]):
                 sketches[field] = sketch
-    return ShardPart(
-        Vectors(own["times"], own["embeddings"], own.get("features")), sketches, own.get("checksums"), path
-    )
+    vectors = Vectors(own["times"], own["embeddings"], own.get("features"), own.get("ends"))
+    return ShardPart(vectors, sketches, own.get("checksums"), path)
 
 
 def _has_rows(part: ShardPart | None, ranges: NDArray[np.int64]) -> bool:

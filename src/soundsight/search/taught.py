@@ -8,6 +8,7 @@ import numpy as np
 
 from soundsight.progress import count, printable
 from soundsight.search.classifier import Check
+from soundsight.search.contacts import occurrences
 from soundsight.search.examples import is_marked
 from soundsight.search.hits import Hit
 from soundsight.search.index import Index
@@ -88,7 +89,7 @@ def describe(index: Index, lessons: Lessons, fitted: dict[str, Fitted]) -> list[
             for file in [file for name, file in marked if name == label and batch.files[0] <= file <= batch.files[-1]]:
                 rows = np.flatnonzero(batch.files == file)
                 doubt[rows[is_marked(batch.times[rows], marked[label, file])]], is_elsewhere[rows] = np.inf, False
-            events[label] += len(own.kind.runs(batch, scores, task.event_gap).firsts)
+            events[label] += len(occurrences(own.kind, batch, scores, task).firsts)
             heard[label] += int((scores >= 0.5).sum())
             elsewhere[label] += int((scores[is_elsewhere] >= 0.5).sum())
             rows_elsewhere[label] += int(is_elsewhere.sum())

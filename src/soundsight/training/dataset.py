@@ -87,7 +87,7 @@ class Dataset(torch.utils.data.Dataset[Item]):
     def _times_of(self, number: int, rate: float | None) -> Times:
         video = self.videos[number]
         if rate is None:
-            return self.inputs.task.index_times(self.store.open(video))
+            return self.inputs.task.index_schedule(self.store.open(video)).times
         return moment_times(video.start, video.end, rate)
 
     def _within(self, part: Part, times: list[Times]) -> list[Times]:
