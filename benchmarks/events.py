@@ -11,9 +11,13 @@ counts as wrong. The baseline gives the kind's name to every recording.
 
 With --hours, the file's rows are repeated into an index of that length, in files of a minute with random pictures, and
 each command is timed as a whole process.
+
+With --wild-index, `in_view` is counted for the longest sound other than speech in each clip that has a model-labelled
+source in view, and again with the pictures of a clip that has another source.
 """
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -92,6 +96,25 @@ def enlarge(small, folder, hours):
             writer.add(video, {"frames": Vectors(times, *pictures), "sounds": heard})
 
 
+def score_in_view(folder, data, work):
+    """Print how `in_view` answers for each clip's main sound, with its own pictures and with those of other clips."""
+    index, rows = soundsight.open_index(folder), json.loads((data / "wild/objects.json").read_bytes())
+    sources = {Path(row["video"]).name: row["source"] for row in rows}
+    videos, rng = [video for video in index.videos if video.path.name in sources], np.random.default_rng(0)
+    shutil.rmtree(swapped := work / "swapped", ignore_errors=True)
+    with folders.claim(swapped, "index"), ShardWriter(open_or_create_index(swapped, index.model, False)) as writer:
+        for video in videos:
+            other = rng.choice([own for own in videos if sources[own.path.name] != sources[video.path.name]])
+            writer.add(
+                video, {"frames": index.vectors(other.name, "frames"), "sounds": index.vectors(video.name, "sounds")}
+            )
+    for title, opened in (("own pictures", index), ("other pictures", swapped)):
+        events = [one for one in soundsight.events(opened) if one.video.name in sources and one.label != "Speech"]
+        main = {one.name: one.in_view for one in sorted(events, key=lambda one: (one.end - one.start) * one.score)}
+        shares = (f"{answer} {[*main.values()].count(answer) / len(main):.2f}" for answer in (True, None, False))
+        print(f"in view, {title}, {len(main)} clips:", ", ".join(shares), flush=True)
+
+
 def time_command(*words):
     """Return the seconds and the peak MB, mapped pages included, of the faster of two runs."""
     results = []
@@ -133,6 +156,7 @@ def main():
     parser.add_argument("--split", choices=("train", "test"), default="test")
     parser.add_argument("--draws", type=int, default=8, help="each has its own layout and examples")
     parser.add_argument("--hours", type=float, help="also time the commands on an index of this length")
+    parser.add_argument("--wild-index", type=Path, help="also score `in_view` on wild.py's untrained index")
     options = parser.parse_args()
     os.environ.pop("SOUNDSIGHT_SOUND_MODEL", None)  # only the option decides what is measured
     work = options.work.resolve() / f"{options.split}-{'tags' if options.sound_model else 'default'}"
@@ -164,6 +188,8 @@ def main():
         report("nothing taught", tagged)
         print("{} events for {} recordings, {} of them in the noise between".format(*counts))
     report("taught", taught)
+    if options.wild_index:
+        score_in_view(options.wild_index, options.data, work)
     if options.hours:
         time_commands(index, marks, work, options.hours)
 

@@ -9,7 +9,7 @@ from soundsight.search.batches import SoundBatch
 from soundsight.search.runs import Numbers, Runs, TagTree
 
 # Of the cosine between a frame and a tag's name. Between the two, the answer is "unsure".
-_SEEN_FROM, _UNSEEN_UP_TO = 0.08, 0.0
+_SEEN_FROM, _UNSEEN_UP_TO = 0.12, 0.015
 _SEEN_BY_EMBEDDINGS = 0.4  # of the cosine between the embeddings of a frame and its sound
 
 
