@@ -35,7 +35,7 @@ SPEECH, LOUD, FAINT = {"Speech": 0.9}, -20, -60
 def heard(model, tmp_path):
     """Writes an index. A file is a list of seconds: None for silence, or the tags and perhaps "dB" and "seen"."""
 
-    def write(**files):
+    def write(pictures_go_on=0, **files):
         folder, names = tmp_path / "index", F.normalize(model.text_encoder.tags)
         with folders.claim(folder, "index"), ShardWriter(open_or_create_index(folder, model, False)) as writer:
             for name, seconds in files.items():
@@ -48,6 +48,9 @@ def heard(model, tmp_path):
                 vectors = {"sounds": Vectors(*blank, F.normalize(tag_features(tags, levels)).half())}
                 if frames := [second["seen"] * names[0] for second in own if "seen" in second]:
                     vectors["frames"] = Vectors(*blank, F.normalize(torch.stack(frames) + 1e-3).half())
+                    rows = torch.arange(len(frames) + pictures_go_on)
+                    held = vectors["frames"].take(rows.clamp(max=len(frames) - 1))
+                    vectors["frames"] = held._replace(times=held.times + (rows - len(frames) + 1).relu())
                 facts = {"end": len(seconds), "frame_count": len(frames), "has_sound": True}
                 writer.add(Video(name, Source(tmp_path / name), name, "ok", **facts), vectors)
         return soundsight.open_index(folder)
@@ -98,6 +101,12 @@ def test_in_view_is_yes_no_or_unsure_and_the_report_adds_it_up(heard):
     opened = heard(a=[SPEECH | {"seen": 1}] * 3, b=[SPEECH | {"seen": -1}], c=[SPEECH] * 2)
     assert [event.in_view for event in soundsight.events(opened)] == [True, False, None]
     assert commonest_sounds(opened) == [("Speech", 3, 6, 3, 1)]
+
+
+def test_pictures_that_go_on_long_after_the_last_sound_are_not_taken_for_those_of_the_next_file(heard):
+    seen = [1, -1, 1, -1, -1, 1]
+    opened = heard(400, **{f"file {number}": [SPEECH | {"seen": own}] for number, own in enumerate(seen)})
+    assert [event.in_view for event in soundsight.events(opened)] == [own > 0 for own in seen]
 
 
 def test_every_format_holds_the_same_events_whatever_the_size_of_a_batch(heard, tmp_path, monkeypatch):
