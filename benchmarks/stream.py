@@ -35,15 +35,10 @@ ABLATIONS = {
 }
 
 
-def measure(name, stream, frames, pieces):
-    costs, events = [], 0
-    for number, samples in enumerate(pieces):
-        began = time.process_time()
-        events += len(stream.push(frames[number % len(frames)], samples).events)
-        costs.append(time.process_time() - began)
-    mean, slow, worst = 1000 * np.array([np.mean(costs), np.quantile(costs, 0.99), max(costs)])
-    pushes = f"ms a push: {mean:.1f}, 99th percentile {slow:.1f}, most {worst:.1f}"
-    print(f"{name:16} {mean * FPS / 1000:6.1%} of a core; {pushes}; {events} events")
+def cost_of_push(stream, frame, samples):
+    began = time.process_time()
+    stream.push(frame, samples)
+    return time.process_time() - began
 
 
 def main():
@@ -61,9 +56,16 @@ def main():
     index, size = options.index and soundsight.open_index(options.index), tuple(map(int, options.size.split("x")))
     frames = [np.array(Image.fromarray(clip.frame_at(n / FPS)).resize(size)) for n in range(DISTINCT_FRAMES)]
     pieces = np.split(clip.sound(0, options.seconds, SAMPLE_RATE)[:, None].repeat(2, 1), options.seconds * FPS)
-    for name, change in ({"stream": nullcontext()} | (ABLATIONS if options.ablate else {})).items():
-        with change:
-            measure(name, model.stream(FPS, SAMPLE_RATE, rate=options.rate, index=index), frames, pieces)
+    changes = {"stream": nullcontext()} | (ABLATIONS if options.ablate else {})
+    streams = {name: model.stream(FPS, SAMPLE_RATE, rate=options.rate, index=index) for name in changes}
+    costs = {name: [] for name in changes}
+    for second in np.arange(len(pieces)).reshape(-1, FPS):
+        for name, change in changes.items():  # in turns, so that other work on the machine slows all alike
+            with change:
+                costs[name] += [cost_of_push(streams[name], frames[n % len(frames)], pieces[n]) for n in second]
+    for name, own in costs.items():
+        pushes = f"ms a push: {1000 * np.mean(own):.1f}, 99th percentile {1000 * np.quantile(own, 0.99):.1f}"
+        print(f"{name:16} {np.mean(own) * FPS:6.1%} of a core; {pushes}")
 
 
 if __name__ == "__main__":

@@ -116,6 +116,7 @@ class _MotionEncoder(Encoder):
             cells = cells + _presence(grey, self.frames, *cells.shape[1:3])[..., None] / EMBEDDING_SIZE
         return EncoderOutput(embedding, cells=cells)
 
+    @torch.inference_mode()
     def forward_overlapping(self, frames: Mapping[int, Tensor], stacks: Sequence[Stack], kept: Kept) -> EncoderOutput:
         """A stack's grids and time steps each depend on a few frames alone, so most were computed for earlier ones."""
         kept.update({stage: {run: own[run] for run in own if run[0] >= stacks[0][0]} for stage, own in kept.items()})
@@ -138,7 +139,7 @@ class _MotionEncoder(Encoder):
         def steps(runs: list[Stack]) -> Tensor:
             return self._steps(parts_of(runs, _CHANGES_AT_ONCE + 1, grids))
 
-        with full_precision(frames[stacks[0][0]]):  # for so little work, casting to bfloat16 costs more than it saves
+        with full_precision(frames[stacks[0][0]]):  # bfloat16 is no quicker here, and rounds each batch differently
             return EncoderOutput(self._pool(parts_of(stacks, self.frames - _STEPS + 1, steps))[0])
 
     def _grids(self, changes: Tensor) -> Tensor:
@@ -181,6 +182,7 @@ class _ContactSoundEncoder(Encoder):
         steps = self.trunk(changes[:, :, None])[:, :, 0].transpose(1, 2)
         return EncoderOutput(_unit_length(self.head(steps)), self.standardise(_timbre(extracted)))
 
+    @torch.inference_mode()
     def forward_at_end(self, raw: Tensor) -> EncoderOutput:
         """The features are the timbre of the window's last 0.14 s, so that a hit shows at once."""
         with full_precision(raw):

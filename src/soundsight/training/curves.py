@@ -30,7 +30,8 @@ class Curves(AbstractContextManager["Curves"]):
 
     def update(self, history: Sequence[Point]) -> None:
         """Bring the files up to date with `history`, which holds the points of the last call and any new ones."""
-        with folders.atomic(self._folder / CURVES) as partial, partial.open("w", newline="") as file:
+        # A spreadsheet that holds the file open must not stop training. The next update writes all of it again.
+        with suppress(OSError), (self._folder / CURVES).open("w", newline="") as file:
             writer = csv.DictWriter(file, list(Point.model_fields))
             writer.writeheader()
             writer.writerows(point.model_dump() for point in history)
