@@ -111,16 +111,12 @@ def test_events_and_kinds_are_those_of_the_index_and_come_on_time(model, index, 
         ended |= {event.start: now for event in parts[-1].events}
     live = Timesteps.join([*parts, stream.finish()])
     logged = soundsight.events(index, video="0.mp4")
-    named = [event for event in live.events if event.label]
-    assert [event.label for event in named] == [event.label for event in logged] and len(named) > 3
-    for event, same in zip(named, logged, strict=True):
-        assert (event.start, event.end, event.kinds[event.label]) == pytest.approx(
-            (same.start, same.end, same.score), abs=0.02
-        )
-        assert (
-            SCENES[0].pitches[np.abs(SCENES[0].times - event.start).argmin()]
-            == PITCHES[list(LABELS.values()).index(event.label)]
-        )
+    named = [event for event in live.events if event.label in event.kinds]
+    assert [(*event[:2], event.label) for event in live.events] == [(own.start, own.end, own.label) for own in logged]
+    assert len(named) > 3
+    for event, same in zip(named, (own for own in logged if own.label != "contact"), strict=True):
+        assert event.kinds[event.label] == pytest.approx(same.score, abs=0.02)
+        assert event.label == LABELS[SCENES[0].pitches[np.abs(SCENES[0].times - event.start).argmin()]]
     for event in named[:-1]:
         assert begun[event.start] - event.start < 0.27 + 1 / FRAME_RATE
         assert ended[event.start] - event.end < 0.77 + 1 / FRAME_RATE

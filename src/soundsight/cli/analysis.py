@@ -58,7 +58,7 @@ def _describe_located(result: "Found | Trail", source: str) -> str:
         return f"{source[0].upper()}{source[1:]} {where} (score {result.score:.2f})."
     if result.onsets is not None:
         seen = sum(found.present for _, found in result.events)
-        return f"{count(len(result.onsets), 'hit')} heard, and the source of {seen} is in view."
+        return f"{count(len(result.onsets), 'contact')} heard, and the source of {seen} is in view."
     share = sum(found.present for found in moments) / len(moments)
     return f"{source[0].upper()}{source[1:]} is in view for {share:.0%} of the video."
 
@@ -120,9 +120,18 @@ def sync(
 
 
 def embed(
-    video: options.Video,
-    model: options.ModelName,
-    out: Annotated[Path, Option(help="The .npz file to write.")],
+    video: Annotated[
+        Path,
+        Argument(help="A video, a folder of numbered images, a folder of episodes or a manifest.", show_default=False),
+    ],
+    out: Annotated[Path, Option(help="An .npz file for one recording, or a .parquet file for any number.")],
+    model: Annotated[
+        str | None,
+        Option(help="A model's folder, the output of `run`, or a Hugging Face id. The default is the index's."),
+    ] = None,
+    index: Annotated[
+        Path | None, Option(help="An index whose taught kinds each get a column of probabilities.")
+    ] = None,
     rate: Annotated[float | None, Option(help="Steps a second. The default is the frame rate.")] = None,
     sound: options.OtherSound = None,
     track: options.Track = None,
@@ -132,7 +141,10 @@ def embed(
     device: options.Device = "auto",
     as_json: options.Json = False,
 ) -> None:
-    """Write an embedding for each step of an episode, from windows that end at its timestamp."""
+    """Write an embedding for each step of each episode, from windows that end at its timestamp."""
     steps = soundsight.embed(**without_format(locals()))
+    if isinstance(steps, soundsight.StepTable):
+        print_result(as_json, steps.as_json(), steps.summary())
+        return
     shapes = {name: values.shape for name, values in steps.arrays().items()}
     print_result(as_json, {"out": str(out), "arrays": shapes}, f"Wrote {count(len(steps.times), 'step')} to {out}.")

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Probabilities = NDArray[np.float32]
 
+CONTACT = "contact"  # the label of an event that is of no taught kind
 _HOLD = SHORTEST_GAP  # seconds for which a kind outlasts its event, so that no step of a slow policy misses a tap
 
 
@@ -38,9 +39,10 @@ class HeardEvent(NamedTuple):
     kinds: dict[str, float]
 
     @property
-    def label(self) -> str | None:
-        """The likeliest taught kind, or None if none reaches 0.5."""
-        return max((label for label, own in self.kinds.items() if own >= 0.5), key=self.kinds.__getitem__, default=None)
+    def label(self) -> str:
+        """The likeliest taught kind, or "contact" if none reaches 0.5."""
+        likely = (label for label, own in self.kinds.items() if own >= 0.5)
+        return max(likely, key=self.kinds.__getitem__, default=CONTACT)
 
 
 @dataclass
@@ -124,7 +126,7 @@ class EventFollower:
         if self._kinds is None:
             return
         inputs, frames = self._model.inputs, self._frames
-        for time in own.event.start + np.arange(own.rows, math.ceil(own.event.end - own.event.start)):
+        for time in own.event.moments[own.rows :].tolist():
             if time > self._time - self.delay:
                 break
             window = self._sound.read(round((time - inputs.window / 2) * inputs.sample_rate), inputs.window_samples)

@@ -22,6 +22,7 @@ from soundsight.media import SAMPLE_RATE
 from soundsight.media.types import Pixels, Samples
 from soundsight.models import hub, preview, saved
 from soundsight.models.card import CANNOT_PAIR, TEXT_CALIBRATION
+from soundsight.models.contact_point import find_contact
 from soundsight.models.devices import choose_device, fast_precision, taking_turns
 from soundsight.models.embedders import PictureEmbedder, SoundEmbedder
 from soundsight.models.encode import MomentInputs, batched, encode_moments
@@ -30,6 +31,7 @@ from soundsight.models.general import TextEncoder
 from soundsight.models.inputs import is_silent
 from soundsight.models.network import EMBEDDING_SIZE, Encoder, EncoderOutput, Scorer, join, weighted_mean
 from soundsight.models.queries import ImageLike, SoundLike, as_stack, as_windows, require_list
+from soundsight.models.stream import Stream, TaughtIndex
 from soundsight.models.trunks.audioset import Tag, describe_tags
 from soundsight.progress import note
 
@@ -252,6 +254,31 @@ class Model:
         return model.locate_encoded(stack, query)
 
     @taking_turns()
+    def stream(
+        self,
+        fps: float | None = None,
+        sample_rate: int | None = None,
+        *,
+        rate: float | None = None,
+        index: TaughtIndex | None = None,
+    ) -> Stream:
+        """Begin a live recording, which gives what `soundsight.embed` would as its frames and samples arrive.
+
+        Args:
+            fps: The camera's frames a second, or None for sound alone.
+            sample_rate: The microphone's rate in Hz, or None for pictures alone.
+            rate: Steps per second. The default is one for each frame, or ten without frames.
+            index: An opened index that this model made. Steps and events get a probability for each of its kinds.
+
+        Returns:
+            The stream to `push` to. Its memory does not grow with the recording.
+
+        Raises:
+            SoundsightError: If a rate is invalid, or the index has no kinds or is another model's.
+        """
+        return Stream(self, fps, sample_rate, rate, index)
+
+    @taking_turns()
     def locate_windows(self, stack: Pixels, windows: Samples) -> Found:
         """Do what `locate` does, for a (frames, height, width, 3) stack and a sound as `encode_sounds` takes it."""
         return self.locate_encoded(stack, self.encode_sounds([windows]), not is_silent(windows[0]))
@@ -262,7 +289,8 @@ class Model:
         self.require_maps()
         (cells,), (score,) = self.map_pairs(self.encode_stacks([self.inputs.fit(stack, keep_shape=True)]), query)
         found = self.found(cells, float(score), audible, (stack.shape[2], stack.shape[1]))
-        return replace(found, picture=preview.small_copy(stack[len(stack) // 2]))
+        contact = find_contact(stack, found.relief) if self.inputs.task.compares_timing else None
+        return replace(found, picture=preview.small_copy(stack[len(stack) // 2]), contact=contact)
 
     @taking_turns()
     def for_text(self, text: str) -> tuple["Model", EncoderOutput]:

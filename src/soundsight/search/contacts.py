@@ -8,8 +8,6 @@ from soundsight.search.batches import SoundBatch
 from soundsight.search.classifier import Kind
 from soundsight.search.runs import Runs
 
-CONTACT = "contact"  # the label of an event that is of no taught kind
-
 
 def contact_runs(batch: SoundBatch, scores: NDArray[np.float32] | None = None) -> Runs:
     """Return a run for every event in a batch. `scores` has a value for each row, which is 1 by default."""

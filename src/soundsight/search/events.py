@@ -12,10 +12,11 @@ from soundsight.errors import SoundsightError
 from soundsight.folders import PathLike
 from soundsight.models import general
 from soundsight.models.card import SOUND_MODEL_REMEDY
+from soundsight.models.follower import CONTACT
 from soundsight.models.trunks.audioset import Tag
 from soundsight.search.batches import SoundBatch
 from soundsight.search.classifier import Kind
-from soundsight.search.contacts import CONTACT, contact_runs, occurrences
+from soundsight.search.contacts import contact_runs, occurrences
 from soundsight.search.hits import Hit
 from soundsight.search.in_view import InViewJudge
 from soundsight.search.index import Index, open_index
