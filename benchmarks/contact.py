@@ -1,26 +1,32 @@
-"""Train on impacts and score when and where: two-way choice, side by side, planted offsets and generated scenes.
+"""Train on impacts and score when, where and what: events, points of contact, taught kinds, offsets and more.
 
     python benchmarks/contact.py DATA WORK [--recipe contact] [--minutes 10] [--seed 0] [--train-on impacts|scenes]
 
 With `--split dev`, every fourth training recording is scored in place of the test set. Choose settings there.
-With `--model`, that model is scored and none is trained.
+With `--model`, that model is scored and none is trained. `--measures` chooses some of the measures.
 """
 
 import argparse
 import csv
+import functools
 import itertools
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 import soundsight
 from quality import model_name
-from soundsight.app.strikes import FRAME_RATE, SAMPLE_RATE, SIZE, Strikes, write_episodes
+from soundsight.app.strikes import FRAME_RATE, SAMPLE_RATE, SIZE, Strikes, Taps, write_episodes
 from soundsight.data.onsets import Onsets
 from soundsight.models.found import contains
+from soundsight.search.marks import Mark
 
 OFFSETS_EACH, SCENES, HALF_WIDTH = 4, 40, 384
+IN_TIME, IN_PLACE = 0.1, 0.1  # seconds; a share of the picture's width
+ACTIONS, MARKS_EACH, LESSONS = ("hit", "scratch"), 20, 3
+MEASURES = ("points", "events", "taught", "taps", "pointing", "choice", "side", "offsets")
 
 
 def split_impacts(data, work, split):
@@ -68,6 +74,7 @@ def two_way_choice(model, shown, hits, rng):
 
 
 def side_by_side(model, shown, hits, rng):
+    """Also by the network's map alone, whose peak is on the thing that strikes."""
     right = []
     for heard, other in itertools.permutations(hits, 2):
         for time in hits[heard]:
@@ -77,8 +84,8 @@ def side_by_side(model, shown, hits, rng):
             )
             middles = [half[:, :, (half.shape[2] - HALF_WIDTH) // 2 :][:, :, :HALF_WIDTH] for half in halves]
             found = model.locate(np.concatenate(middles[:: 1 - 2 * side], 2), shown[heard].window(model, time))
-            right.append(found.peak[0] // HALF_WIDTH == side)
-    return np.mean(right)
+            right.append([own.peak[0] // HALF_WIDTH == side for own in (found, replace(found, contact=None))])
+    return dict(zip(("side by side", "side by side, map alone"), np.mean(right, 0), strict=True))
 
 
 def offsets(model, hits, rng):
@@ -111,6 +118,91 @@ def pointing(model):
     return dict(zip(("pointing", "pointing, picture's centre"), np.mean(inside, 0), strict=True))
 
 
+def labelled(data, name):
+    """The rows of one of the impacts' tables, each with its video's path and its time."""
+    with (data / "impacts" / name).open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    return [row | {"video": (data / "impacts" / row["video"]).resolve(), "time": float(row["time"])} for row in rows]
+
+
+def near_point(found, point):
+    """Whether the point of contact, the peak of the map alone and the picture's centre are each near `point`."""
+    guesses = found.peak, replace(found, contact=None).peak, np.divide(found.size, 2)
+    return np.linalg.norm(np.subtract(guesses, point), axis=1) <= IN_PLACE * found.size[0]
+
+
+def with_baselines(name, right):
+    return dict(zip((name, f"{name}, map alone", f"{name}, picture's centre"), np.mean(right, 0), strict=True))
+
+
+def points(model, data, scored):
+    """A point with no event that starts in time counts as wrong, for the baselines too."""
+    right, rows = [], labelled(data, "points.csv")
+    for path in scored:
+        own = [row for row in rows if row["video"] == path]
+        events = soundsight.locate(path, model).events if own else []
+        for row in own:
+            time, found = min(events, key=lambda event: abs(event.time - row["time"]))
+            point = np.multiply([float(row["x"]), float(row["y"])], found.size)
+            right.append(near_point(found, point) & (abs(time - row["time"]) <= IN_TIME))
+    return with_baselines("point of contact", right)
+
+
+def events_found(data, scored):
+    """The baseline is as many events at even intervals."""
+    found, rows, events = defaultdict(list), labelled(data, "labels.csv"), 0
+    for path in scored:
+        clip = soundsight.read(path)
+        starts, ends, _ = np.transpose(Onsets(clip.sound, 0, clip.duration).events)
+        events += len(starts)
+        for time in (row["time"] for row in rows if row["video"] == path and row["action"]):
+            found["an event starts in time"].append(np.abs(starts - time).min() <= IN_TIME)
+            found["an event is under way in time"].append(np.maximum(starts - time, time - ends).min() <= IN_TIME)
+            even = np.linspace(0, clip.duration, len(starts))
+            found["an event starts in time, evenly spaced"].append(np.abs(even - time).min() <= IN_TIME)
+    ratio = events / sum(row["video"] in scored for row in rows)
+    return {name: np.mean(own) for name, own in found.items()} | {"events for each label": ratio}
+
+
+def taught(model, data, scored, work, rng):
+    """The mean recall of two kinds, by each event's best label. Each of several lessons draws its own marks."""
+    store = soundsight.prepare(data / "impacts", work / "store-all", recipe="contact")
+    index = soundsight.index(store, model, work / f"index-{model.card.fingerprint[:8]}")
+    rows, recalls, with_picture = labelled(data, "labels.csv"), defaultdict(list), []
+    known = [row for row in rows if row["video"].parent.name == "train" and row["video"] not in scored]
+    for _ in range(LESSONS):
+        drawn = (rng.choice([row for row in known if row["action"] == kind], MARKS_EACH, False) for kind in ACTIONS)
+        marks = [Mark(str(row["video"]), row["action"], row["time"]) for some in drawn for row in some]
+        kinds = soundsight.teach(index, marks)
+        with_picture += [kind.uses_picture for kind in kinds]
+        events = {path: soundsight.events(index, video=path) for path in scored}
+        soundsight.teach(index, forget=ACTIONS)
+        for row in (row for row in rows if row["video"] in scored and row["action"]):
+            near = [event for event in events[row["video"]] if abs(event.start - row["time"]) <= IN_TIME]
+            best = min(near, key=lambda event: (abs(event.start - row["time"]), -event.score), default=None)
+            recalls[f"taught, recall of {row['action']}"].append(bool(best) and best.label == row["action"])
+    each = {name: np.mean(own) for name, own in recalls.items()}
+    return {"taught": np.mean(list(each.values())), **each, "taught, kinds that use motion": np.mean(with_picture)}
+
+
+def taps(model):
+    """Generated scenes in which the tool enters from any side. The box must have an IoU of 0.5 with the block's."""
+    right, boxed, half = [], [], model.inputs.window / 2
+    for number in range(SCENES):
+        scene = Taps(np.random.default_rng([1, number]), 3)
+        clip = soundsight.read(scene.frames(), scene.sound, fps=FRAME_RATE, sample_rate=SAMPLE_RATE)
+        for time, point, box in zip(scene.times, scene.points, scene.boxes, strict=True):
+            found = model.locate(list(model.inputs.stack_at(clip, time)), clip.sound(time - half, time + half))
+            right.append(near_point(found, point))
+            boxed.append(bool(found.box) and overlap(found.box, box) >= 0.5)
+    return with_baselines("taps", right) | {"taps, box": np.mean(boxed)}
+
+
+def overlap(first, second):
+    shared = (np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2])).clip(0).prod()
+    return shared / (sum(np.subtract(box[2:], box[:2]).prod() for box in (first, second)) - shared)
+
+
 def train(footage, options):
     work, recipe = options.work / f"impacts-{options.split}", options.recipe
     if options.train_on == "scenes":
@@ -131,19 +223,30 @@ def main():
     parser.add_argument("--split", choices=("test", "dev"), default="test")
     parser.add_argument("--train-on", choices=("impacts", "scenes"), default="impacts")
     parser.add_argument("--model", type=Path)
+    parser.add_argument("--measures", nargs="+", choices=MEASURES, default=MEASURES)
     options = parser.parse_args()
     footage, hits = split_impacts(options.data, options.work, options.split)
     model = soundsight.load(options.model) if options.model else train(footage, options)
-    figures, rng = {"training seconds": model.card.training.seconds} | pointing(model), np.random.default_rng(0)
+    data, scored = options.data, [path.resolve() for path in hits]
+    shown = functools.cache(lambda: {path: Shown(path) for path in hits})
+    measures = {"pointing": lambda rng: pointing(model)}
     if options.train_on == "impacts":
-        shown = {path: Shown(path) for path in hits}
-        figures["two-way choice"] = two_way_choice(model, shown, hits, rng)
-        figures["side by side"] = side_by_side(model, shown, hits, rng)
-        figures |= offsets(model, hits, rng) if model.inputs.task.compares_timing else {}
-    print(f"{model.folder.name}: {model.card.training.verdict}.")
-    print("Chance is .5 for a choice or a side, and for an offset .08 within 80 ms and .04 within 40 ms.")
-    for name, value in figures.items():
-        print(f"{name:32} {value:.3f}")
+        measures["choice"] = lambda rng: {"two-way choice": two_way_choice(model, shown(), hits, rng)}
+        measures["side"] = lambda rng: side_by_side(model, shown(), hits, rng)
+    if model.inputs.task.compares_timing:
+        measures["taps"] = lambda rng: taps(model)
+    if model.inputs.task.compares_timing and options.train_on == "impacts":
+        measures["points"] = lambda rng: points(model, data, scored)
+        measures["events"] = lambda rng: events_found(data, scored)
+        measures["taught"] = lambda rng: taught(model, data, scored, options.work, rng)
+        measures["offsets"] = lambda rng: offsets(model, hits, rng)
+    print(f"{model.folder.name}: {model.card.training.verdict}, in {model.card.training.seconds:.0f} s.")
+    print(
+        "Chance is .5 for a choice, a side or a taught kind, and for an offset .08 within 80 ms and .04 within 40 ms."
+    )
+    for measure in filter(measures.get, options.measures):
+        for name, value in measures[measure](np.random.default_rng([options.seed, MEASURES.index(measure)])).items():
+            print(f"{name:40} {value:.3f}", flush=True)
 
 
 if __name__ == "__main__":

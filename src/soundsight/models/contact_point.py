@@ -19,10 +19,12 @@ _SIDE, _LONGEST_SIDE = 128, 768  # pixels: the size at which all lengths below a
 _FAINT, _RESTLESS = 8.0, 3.0  # a change counts from these grey levels, plus this many times the place's usual change
 _SWEPT, _SOLID = 0.2, 0.3  # shares of the strongest change: of the thing's path, and of the thing at the contact
 _RIM, _STILL = 4, 0.05  # pixels; the strongest change in a picture where nothing moves
-_LEAST_HEAT, _HEAT_POWER = 0.1, 2
-# A place's merit is 1 for the whole way from where the thing enters. These weigh, in turn: not having been covered in
-# the frames before, being covered in the later frame, lying at the picture's rim, and lying far from the map's peak.
-_LEADING, _LATER, _NEAR_RIM, _STRAYING = 1.0, 0.2, 0.5, 0.5
+_LEAST_HEAT = 0.1  # so that where the map says little, the motion decides
+# A place's merit is 1 at the thing's far end. To that are added:
+_LEADING, _LATER = 1.0, 0.2  # for not being covered in the frames before, and for being covered in the later frame
+_HEAT, _STRAYING = 0.6, 0.5  # for the network's map there, and against the squared distance from the map's choice
+_LINGERING = 1.5  # against changing in many frames, as does a place where the thing rests
+_NEAR_RIM = 0.5  # against lying where the thing leaves the picture again
 _SOFTNESS = 0.2  # of merit, within which places share the vote
 _ALIKE, _FARTHEST = 22.0, 56  # a struck object's colours, in grey levels, and its reach from the contact
 
@@ -42,12 +44,13 @@ def find_contact(stack: Pixels, relief: Map) -> ContactPoint | None:
     if now.max() < _STILL:
         return None
     path = _blur(moving[middle - 2 : middle + 3].max(0), 3)
-    regions, _ = scipy.ndimage.label(path > _SWEPT * path.max())
-    heard = np.unravel_index((_blur(now, 4) * (heat + _LEAST_HEAT) ** _HEAT_POWER * (regions > 0)).argmax(), now.shape)
+    heard = np.unravel_index((_blur(now, 4) * (heat + _LEAST_HEAT) ** 2).argmax(), now.shape)
+    regions, _ = scipy.ndimage.label(path >= min(_SWEPT * path.max(), path[heard] / 2))
     thing, (rows, columns) = regions == regions[heard], np.ogrid[:height, :width]
     solid = thing & (now >= _SOLID * now[thing].max())
     merit = _reach(moving, thing, solid) - _LEADING * _blur(moving[middle - 4 : middle].max(0), 4)
     merit += _LATER * _blur(moving[middle + 1] - moving[middle], 3)
+    merit += _HEAT * heat - _LINGERING * _blur(moving.mean(0), 3)
     merit -= _STRAYING * ((rows - heard[0]) ** 2 + (columns - heard[1]) ** 2) / _SIDE**2
     votes = np.exp((merit - merit[solid].max()).clip(max=0) / _SOFTNESS) * solid
     row, column = divmod(int(scipy.ndimage.gaussian_filter(votes, 5, mode="constant").argmax()), width)
