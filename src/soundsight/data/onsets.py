@@ -4,7 +4,6 @@ Levels are relative to the recording's own background, so a quiet microphone giv
 """
 
 import math
-from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -103,7 +102,8 @@ class EventDetector:
         self._samples = np.zeros(_WINDOW // 2, np.float32)  # so that each window is centred on its step
         self._powers: Powers = np.zeros((_LOUDEST_BEFORE + _GAP, len(_BAND_EDGES)))  # the past, then steps to judge
         self._block, self._last_onset = 0, -math.inf
-        self._history = deque[Powers](maxlen=_BACKGROUND_BLOCKS)
+        # A ring in one array. Many small ones would fragment the heap between the tensors of a stream.
+        self._history, self._remembered = np.zeros((_BACKGROUND_BLOCKS, len(_BAND_EDGES))), 0
         self._background: Powers = np.zeros(len(_BAND_EDGES))
         self._event: SoundEvent | None = None
         self._is_settling = True  # the noise of the first instant may take longer to die away
@@ -165,10 +165,12 @@ class EventDetector:
             age = (self._block + ahead) * _BLOCK_SECONDS
             is_padding = (age < _PADDING and not means[ahead].any()) or age + _BLOCK_SECONDS > self._received / _RATE
             if age >= FIRST_INSTANT and not is_padding:
-                self._history.append(means[ahead].copy())
-        if self._history and (self._block % _BACKGROUND_EVERY == 0 or len(self._history) < 4 * _BACKGROUND_EVERY):
-            rank = int(_BACKGROUND_SHARE * len(self._history))
-            self._background = np.partition(np.array(self._history), rank, axis=0)[rank]
+                self._history[self._remembered % _BACKGROUND_BLOCKS] = means[ahead]
+                self._remembered += 1
+        history = self._history[: self._remembered]
+        if len(history) and (self._block % _BACKGROUND_EVERY == 0 or len(history) < 4 * _BACKGROUND_EVERY):
+            rank = int(_BACKGROUND_SHARE * len(history))
+            self._background = np.partition(history, rank, axis=0)[rank]
 
     def _judge_rise(self, time: float, rise: float, powers: Powers, found: Detected) -> None:
         """Decide whether a peak of the rise is an onset, and begins an event. `powers` start `_GAP` steps before it."""
