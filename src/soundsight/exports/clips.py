@@ -25,6 +25,7 @@ from soundsight.media import (
     write_wav,
 )
 from soundsight.media.display import fit
+from soundsight.media.errors import MediaError
 from soundsight.media.frame_choice import ROUNDING
 from soundsight.media.types import Pixels
 from soundsight.media.unmixed import UnmixedSound
@@ -59,8 +60,8 @@ def cut_clips(
         it was indexed.
 
     Raises:
-        SoundsightError: `longest` is not positive, `handles` is negative, `out` is inside the footage, or a file that
-            soundsight did not write would be replaced.
+        SoundsightError: `longest` is not positive, `handles` is negative, `out` is inside the footage or cannot be
+            written, or a file that soundsight did not write would be replaced.
     """
     index, folder, hits = index if isinstance(index, Index) else open_index(index), Path(out), list(hits)
     check_clips(index, folder, longest, handles)
@@ -74,16 +75,17 @@ def cut_clips(
     written: dict[Path, Hit] = {}
     with progress.track("Cutting", len(hits)) as advance:
         for hit, video, (start, end), path in zip(hits, videos, spans, paths, strict=True):
-            try:
-                if problem := why_unavailable(video):
-                    raise SoundsightError(problem)
-                start, end = _with_handles(video, start, end, handles)
-                if video.has_picture and _needs_pcm(video.source, start):
-                    path = path.with_suffix(".mov")
-                cut_clip(video.source, start, end, path)
-                written[path] = hit
-            except SoundsightError as error:
-                progress.note(f"Left out {path.name}: {error}")
+            if not (problem := why_unavailable(video)):
+                try:
+                    start, end = _with_handles(video, start, end, handles)
+                    if video.has_picture and _needs_pcm(video.source, start):
+                        path = path.with_suffix(".mov")
+                    cut_clip(video.source, start, end, path)
+                    written[path] = hit
+                except MediaError as error:  # a fault in writing, such as a full disk, is no reason to go on
+                    problem = str(error)
+            if problem:
+                progress.note(f"Left out {path.name}: {problem}")
             advance(1)
     if shortened := sum(hit.end - hit.start > longest for hit in written.values()):
         progress.note(f"Cut {progress.count(shortened, 'long hit')} to the best {longest:g} s. --longest sets that.")

@@ -128,9 +128,8 @@ class _Log:
         self._is_background[named] = False
         # The other tags must not take a sound away from one that is asked for.
         self._is_logged = tree.under(named if asked else range(len(tags)))
-        # A taught kind takes the place of the tag of the same name, or each sound would be listed twice.
-        replaced = tree.under([number for name in taught for number in _tags_called(name, tags)]) & ~tree.under(named)
-        self._is_listed = self._is_logged & ~replaced
+        # A taught kind takes the place of the tag of the same name, since the two could not be told apart.
+        self._is_listed = self._is_logged & np.array([plain_label(tag.name) not in taught for tag in tags], bool)
         self._kinds = {name: kind for name, kind in kinds.items() if not asked or plain_label(name) in asked}
         # Every kind of a `contact` index is a kind of contact, unless the user has taught that very name.
         self._lists_contacts = bool(general_names) and CONTACT not in taught and (not asked or CONTACT in asked)
