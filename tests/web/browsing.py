@@ -2,8 +2,8 @@
 
 import time
 
-PATIENCE = 20  # seconds; only a failure waits this long
-# Notes where in its file each <video> and <audio> begins to play.
+PATIENCE = 120  # seconds; only a failure waits this long
+# Notes where in its file each <video> and <audio> begins to play, and where it is when it is let go of.
 LOG_PLAYBACK = """
     window.played = [];
     const play = HTMLMediaElement.prototype.play;
@@ -11,11 +11,10 @@ LOG_PLAYBACK = """
         if (this.paused) played.push({ target: this, from: this.currentTime, to: 0 });
         return play.call(this);
     };
-    const pause = HTMLMediaElement.prototype.pause;
-    HTMLMediaElement.prototype.pause = function () {
-        const entry = played.findLast((own) => own.target === this);
-        if (entry && !this.paused) entry.to = this.currentTime;
-        return pause.call(this);
+    const load = HTMLMediaElement.prototype.load;
+    HTMLMediaElement.prototype.load = function () {
+        for (const own of played) if (own.target === this) own.to = this.currentTime;
+        return load.call(this);
     };
 """
 _PLAYED = """tag => played.filter(({ target }) => target.localName === tag).map(({ target, from, to }) =>

@@ -43,9 +43,9 @@ def test_a_dropped_sound_finds_hits_that_lead_on_and_back_and_survive_a_restart(
     forgive(page, "404")
 
 
-@pytest.mark.parametrize(("name", "moment"), [("duet.mp4", 1.5), ("long.avi", 10.5)])
+@pytest.mark.parametrize(("name", "moment"), [("duet.mp4", 1.5), ("long.avi", 1.1)])
 def test_a_card_shows_plays_and_saves_one_span(page, address, archive, name, moment):
-    page.goto(f"{address}#/search?video={archive.id(name)}&time={moment}")
+    page.goto(f"{address}#/search?video={archive.id(name)}&time={moment}&by=sounds&find=sounds")
     card = page.locator(".hits .card").first
     start, end = seconds(card.locator(".chip.time").inner_text())
     assert start <= moment <= end
@@ -54,8 +54,8 @@ def test_a_card_shows_plays_and_saves_one_span(page, address, archive, name, mom
     expect(card.locator("button.frame")).to_have_attribute("aria-pressed", "false")
     clip = soundsight.read(downloaded(page, card.get_by_label("Save as a clip")))
     assert clip.duration == pytest.approx(end - start, abs=0.15)
-    assert played(page)[0]["from"] == pytest.approx(start % 8, abs=0.06)
-    assert sum(own["to"] - own["from"] for own in played(page)) == pytest.approx(end - start, abs=0.5)
+    ((began, stopped),) = [(own["from"], own["to"]) for own in played(page)]
+    assert (began, stopped) == (pytest.approx(start, abs=0.06), pytest.approx(end, abs=0.5))
 
 
 def test_more_hits_go_at_the_end_and_none_twice_and_a_reload_keeps_the_place(page, address, archive, monkeypatch):
@@ -103,7 +103,7 @@ def test_odd_drops_are_explained_and_a_dropped_video_stops_with_its_view(page, a
     drop(page, archive.folder / "other.wav", archive.folder / "other.png")
     expect(page.locator("#toast")).to_contain_text("That was 2 files")
     session, data = page.context.new_cdp_session(page), {"items": [], "files": [str(tmp_path)], "dragOperationsMask": 1}
-    for step in ("dragEnter", "dragOver", "drop"):
+    for step in ("dragEnter", "dragOver", "dragOver", "dragOver", "drop"):
         session.send("Input.dispatchDragEvent", {"type": step, "x": 300, "y": 300, "data": data})
     expect(page.locator("#toast")).to_contain_text("That is a folder")
     drop(page, write_media(tmp_path / "silent.mp4", 9, audio=None))

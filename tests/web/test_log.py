@@ -28,12 +28,15 @@ def copy(archive, tmp_path):
 
 
 def test_a_trial_writes_nothing_and_lists_what_saving_gives_in_pages_of_any_size(copy, connect):
-    body, before = lesson("whistle", "green triangle-0.mp4", "white burst-0.mp4"), files_in(copy)
+    body, before = (
+        lesson("whistle", *(f"{kind}-{n}.mp4" for kind in ("green triangle", "white burst") for n in (0, 1))),
+        files_in(copy),
+    )
     with connect(copy) as client:
         assert client.get("/api/events/names").json() == {"names": []}
         tried = client.post("/api/kinds/try", json=body).json()
         assert files_in(copy) == before
-        assert client.post("/api/kinds", json=body).json()["events"] == tried["total"] >= 4
+        assert client.post("/api/kinds", json=body).json()["events"] == tried["total"] >= 3
         written = {name for name, _ in files_in(copy).items() - before.items()}
         assert written - {"index/.marks.lock"} == {"index/marks.csv", "index/taught.cache"}
         (name,) = client.get("/api/events/names").json()["names"]

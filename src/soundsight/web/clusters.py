@@ -26,7 +26,8 @@ _SAMPLE_ROWS = 5000
 _EXAMPLES = 6
 _MEMBERS_AT_ONCE = 40
 _TOUCHING = 1e-3  # seconds; a smaller gap is rounding
-_VOTERS, _LEAST_VOTES = 24, 0.3  # the moments that name a cluster, and the share of them that a word must suit
+_VOTERS = 24  # the moments that name a cluster
+_CLEAR, _PARTLY = 0.3, 0.1  # the share of them that a word must suit
 
 _CLUSTER_COUNTS = (6, 8, 10, 12, 16, 20, 24)  # fewer would say little, and more would not be read
 _MIN_ROWS_PER_CLUSTER = 5
@@ -130,14 +131,18 @@ class Clusters:
     def _names(self, namer: Namer) -> list[str]:
         """Name sounds by their events, or else by what is seen with them. Failing words, a file stands for a group."""
         voters = [moments[:_VOTERS] for moments in self._groups]
-        is_sound, everyone = self._modality == "sounds", [moment for own in voters for moment in own]
-        heard = _winners(voters, namer.heard(everyone)) if is_sound else [""] * len(voters)
-        seen = heard if all(heard) else _winners(voters, namer.seen(everyone))
+        everyone = [moment for own in voters for moment in own]
+        if self._modality == "sounds":
+            heard, noun = namer.heard(everyone), "sounds"
+            ways = [("", heard, _CLEAR), ("partly ", heard, _PARTLY), ("heard with ", namer.seen(everyone), _CLEAR)]
+        else:
+            seen, noun = namer.seen(everyone), "pictures"
+            ways = [("", seen, _CLEAR), ("partly ", seen, _PARTLY)]
+        options = [[own and prefix + own for own in _winners(voters, words, least)] for prefix, words, least in ways]
         names: list[str] = []
-        for sound, picture, ((video, _), *_) in zip(heard, seen, voters, strict=True):
-            words = sound or (picture and f"heard with {picture}" if is_sound else picture)
-            like = f"{words or ('sounds' if is_sound else 'pictures')} like {printable(video.rpartition('/')[2])}"
-            names.append(_capitalised(words if words and _capitalised(words) not in names else like))
+        for ((video, _), *_), *own in zip(voters, *options, strict=True):
+            unused = (name for name in map(_capitalised, filter(None, own)) if name not in names)
+            names.append(next(unused, _capitalised(f"{noun} like {printable(video.rpartition('/')[2])}")))
         return names
 
 
@@ -149,13 +154,13 @@ def _each_video_first(moments: list[Moment]) -> list[Moment]:
     return list(dict.fromkeys([*firsts.values(), *moments]))
 
 
-def _winners(groups: list[list[Moment]], words: list[list[str]]) -> list[str]:
+def _winners(groups: list[list[Moment]], words: list[list[str]], least: float) -> list[str]:
     """Return up to two words that set each group apart. `words` has those of each moment of each group, in turn."""
     ballots, winners = iter(words), []
     votes = [Counter(word for _ in group for word in dict.fromkeys(next(ballots))) for group in groups]
     totals = sum(votes, Counter[str]())
     for group, own in zip(groups, votes, strict=True):
-        merits = Counter({word: n**2 / totals[word] for word, n in own.items() if n >= _LEAST_VOTES * len(group)})
+        merits = Counter({word: n**2 / totals[word] for word, n in own.items() if n >= least * len(group)})
         winners.append(" and ".join(word for word, _ in merits.most_common(2)))
     return winners
 

@@ -13,7 +13,7 @@ from soundsight.analysis.trail import Trail, locate_in_recording
 from soundsight.data.recording import temporary_recording
 from soundsight.data.video import Video
 from soundsight.errors import SoundsightError
-from soundsight.media import SAMPLE_RATE, Clip
+from soundsight.media import SAMPLE_RATE, Clip, to_mono
 from soundsight.media.display import fit
 from soundsight.media.types import Samples
 from soundsight.models.found import Found
@@ -55,7 +55,8 @@ class Stretch:
     def as_json_under(self, samples: Samples, origin: float) -> dict[str, object]:
         """Do the same for a sound at `SAMPLE_RATE` that begins at the time `origin` and is played in a loop."""
         model, times = self.trail.model, (self.trail.times - origin) % (len(samples) / SAMPLE_RATE)
-        windows = [as_windows(samples, model.inputs, SAMPLE_RATE, time) for time in times.tolist()]
+        samples = to_mono(samples, SAMPLE_RATE, rate := model.inputs.sample_rate)
+        windows = [as_windows(samples, model.inputs, rate, time) for time in times.tolist()]
         cells, scores = model.map_pairs(self.pictures, model.encode_sounds(windows))
         levels = np.array([np.atleast_2d(own[0])[0].std() for own in windows])
         audible = levels > _QUIET * samples.std()

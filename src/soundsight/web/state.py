@@ -12,6 +12,7 @@ from fastapi import Depends
 from starlette.requests import ClientDisconnect, Request
 
 from soundsight.errors import SoundsightError
+from soundsight.media import SAMPLE_RATE
 from soundsight.media.types import Modality, Samples
 from soundsight.models.devices import taking_turns
 from soundsight.models.network import EncoderOutput
@@ -28,7 +29,8 @@ from soundsight.web.strength import weak_below
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_UPLOADS_KEPT, _SOUNDS_KEPT, _UPLOADS_AT_ONCE = 1000, 20, 4
+_UPLOADS_KEPT, _UPLOADS_AT_ONCE = 1000, 4
+_UPLOADED_SAMPLES_KEPT = 600 * SAMPLE_RATE
 _FORGOTTEN = "The server no longer remembers that file, and never keeps one. Give it the file again."
 _STRETCHES_KEPT = 48
 
@@ -118,7 +120,7 @@ class ServerState:
         self.cache = IndexCache(Library(folder, device))
         self.limiters = Limiters()
         self.uploads = LRUCache[str, queries.Upload](_UPLOADS_KEPT)  # only the event loop's thread uses it
-        self.upload_sounds = LRUCache[str, Samples](_SOUNDS_KEPT)
+        self.upload_sounds = LRUCache[str, Samples](_UPLOADED_SAMPLES_KEPT, getsizeof=len)
         self.upload_slots = Semaphore(_UPLOADS_AT_ONCE)
 
     @property

@@ -10,8 +10,9 @@ from soundsight.search.index import Index
 
 QueryKind = Literal["words", "object", "frames", "sounds"]
 
-WORDS_WITH_FRAMES, _WORDS_WITH_TAGS = 0.12, 0.2  # cosines
-_LEAD = 0.25  # the share of the way from the score of two random moments to a perfect score
+# On web clips, most of the hits that share a label with their query pass these bars.
+WORDS_WITH_FRAMES, _WORDS_WITH_TAGS = 0.12, 0.15  # cosines
+_LEAD, _LEAD_OF_TAGS = 0.25, 0.65  # shares of the way from the score of two random moments to a perfect score
 _SAMPLE_ROWS = 2048
 
 
@@ -27,7 +28,8 @@ def weak_below(index: Index, query: QueryKind, find: Modality) -> float:
     if query == find and found.features is not None:
         share = model.card.embedding_share
         typical = share * typical + (1 - share) * _mean_cosine(found.features, found.features)
-    return typical + _LEAD * (1 - typical)
+    compares_tags = query == find == "sounds" and model.architecture.has_general_part
+    return typical + (_LEAD_OF_TAGS if compares_tags else _LEAD) * (1 - typical)
 
 
 def _mean_cosine(first: torch.Tensor, second: torch.Tensor) -> float:

@@ -38,7 +38,7 @@ function screen(video, life) {
 
   /** Another sound is a step for Back. A look at an object is not. */
   function swap(sound) {
-    if (keyAndCopy(sound) === soundKey && maps?.isWell) return sounds.replay();
+    if (keyAndCopy(sound) === soundKey && maps?.isWell && sounds.isWell) return sounds.replay();
     soundKey = null;
     go("watch", { ...current().params, time: player.time, ...NO_SOUND, ...sound });
   }

@@ -3,10 +3,10 @@ import { h, isShortcut, put, setText } from "../lib/dom.js";
 import { clock } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 
-// Space presses a button that was reached by Tab. After a click, the visitor means the video.
-let isTabbing = false;
-addEventListener("pointerdown", () => (isTabbing = false), { capture: true });
-addEventListener("keydown", ({ key }) => (isTabbing ||= key === "Tab" || key === "t"), { capture: true });
+// Space presses the button that has the focus, unless a click put it there. Then the visitor means the video.
+let wasClicked = false;
+addEventListener("pointerdown", () => (wasClicked = true), { capture: true });
+addEventListener("keydown", ({ key }) => (wasClicked &&= key !== "Tab" && key !== "t"), { capture: true });
 
 function toggle(label, key, symbols, onchange) {
   function onclick() {
@@ -35,7 +35,7 @@ export function controls(player, life, { onsound, onheatmap, marks }) {
   addEventListener(
     "keydown",
     (event) => {
-      const isTaken = event.key === " " && isTabbing && event.target.closest("button");
+      const isTaken = event.key === " " && !wasClicked && event.target.closest("button");
       if (!keys.get(event.key) || isTaken || !isShortcut(event)) return;
       event.preventDefault();
       keys.get(event.key).click();

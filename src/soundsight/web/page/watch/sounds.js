@@ -2,7 +2,7 @@
 import { link } from "../lib/address.js";
 import { get } from "../lib/api.js";
 import { h, put } from "../lib/dom.js";
-import { clock } from "../lib/format.js";
+import { clock, percent } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { thumbnail, watchLink } from "../parts/cards.js";
 import { fileButton } from "../parts/files.js";
@@ -54,9 +54,9 @@ export function soundPanel(video, life, { swap, swapFile, unpick }) {
   async function typicalSounds(signal) {
     const { clusters } = await get("clusters/sounds", {}, signal);
     if (!clusters.length) return state("wave", "The index holds no sounds", "Use a file instead.");
-    const rows = clusters.map(({ name, examples }) => {
+    const rows = clusters.map(({ name, share, examples }) => {
       const example = examples.find((own) => own.video.id !== video.id) ?? examples[0];
-      return momentRow(example, name, example.video.name);
+      return momentRow(example, name, `${percent(share)} of sounds`);
     });
     return h("ul", { class: "sounds" }, rows);
   }

@@ -55,6 +55,10 @@ export function speaker(player, life) {
       if (upload) other.addEventListener("timeupdate", ({ target }) => target === other && keepInStep());
       sound(isChosen || isRunning());
     },
+    /** Whether the sound that is meant to be on is there. */
+    get isWell() {
+      return !isSwapped || other !== null;
+    },
     replay: () => sound(true),
     mute(muted) {
       isMuted = muted;
