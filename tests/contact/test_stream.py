@@ -186,7 +186,7 @@ def test_a_mistake_is_named_and_loses_nothing(model, index, untrained_model, mon
 
 
 def test_a_folder_becomes_one_table_with_a_row_for_each_frame(index, episodes, tmp_path, monkeypatch):
-    monkeypatch.setattr("soundsight.analysis.step_table._BYTES_AT_ONCE", 50_000)
+    monkeypatch.setattr("soundsight.analysis.step_table._ROWS_AT_ONCE", 37)
     (footage := tmp_path / "footage").mkdir()
     shutil.copy(episodes / "1.mp4", footage)
     write_wav(footage / "mic.wav", SOUND[:SAMPLE_RATE], SAMPLE_RATE)
@@ -211,6 +211,7 @@ def test_a_manifest_gives_its_cuts_and_nothing_else_is_overwritten(model, episod
         written = soundsight.embed(manifest, model, out := tmp_path / "steps.parquet", rate=rate)
         assert pq.read_table(out)["time"].to_pylist() == pytest.approx(1 + np.arange(rows) / rows)
         assert len(written.problems) == 2
+    assert soundsight.embed(soundsight.read(FRAMES[:3], fps=30), model, out).episodes == {"<arrays>": 3}
     pq.write_table(pq.read_table(out).replace_schema_metadata(), mine := tmp_path / "mine.parquet")
     for footage, path, options, why in [
         (manifest, mine, {}, "did not make it"),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -98,10 +99,21 @@ def embed(
         return _write_table([entry], path, model, kinds, rate, None if times is None else steps)
     _warn_unless_reliable(model, clip.frame_rate)
     with progress.track("Embedding", 1) as advance:
-        result = Timesteps.join(_embed(entry, entry.end or clip.duration, model, kinds, steps, advance))
+        result = _collect(_embed(entry, entry.end or clip.duration, model, kinds, steps, advance), len(steps))
     if path:
         write_arrays(path, **result.arrays())
     return result
+
+
+def _collect(parts: Iterator[Timesteps], rows: int) -> Timesteps:
+    first, done = next(parts), 0
+    whole = first.resized(rows)
+    for part in chain([first], parts):
+        for name, column in whole.arrays().items():
+            column[done : done + len(part.times)] = part.arrays()[name]
+        whole.events.extend(part.events)
+        done += len(part.times)
+    return whole
 
 
 def _is_footage(path: Path, fps: float | None) -> bool:
@@ -150,7 +162,7 @@ def _write_table(
             try:
                 if entry.unreachable:
                     problems[entry.name] = entry.unreachable
-                elif not (entry.ignored or why_ignored(entry)):
+                elif entry.source.arrays or not (entry.ignored or why_ignored(entry)):
                     for steps in episode(entry):
                         writer.add(entry, steps)
             except MediaError as error:
@@ -205,7 +217,7 @@ def _steps(clip: Clip, rate: float | None, times: ArrayLike | None, start: float
     """Validate `rate` or `times`, and return the time of each step from `start` to `end`."""
     name = clip.source.path
     if clip.is_still:
-        raise SoundsightError(f"{name} is one picture, with no steps in time. Give a video or a sound.")
+        raise MediaError(name, "it is one picture, with no steps in time", "Give a video or a sound.")
     if times is None:
         rate = (clip.frame_rate or RATE_WITHOUT_FRAMES) if rate is None else rate
         _check_rate(rate, end - start)

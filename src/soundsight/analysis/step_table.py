@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +14,8 @@ from soundsight.media.writing import TAG, new_file
 from soundsight.models.steps import Timesteps
 from soundsight.progress import count
 
-_BYTES_AT_ONCE = 16_000_000
+_ROWS_AT_ONCE = 8192
+_TEXTS = ("episode", "video")
 _COLUMNS = {"times": "time"}  # the others are named as their arrays are
 
 
@@ -49,37 +49,32 @@ class StepTable:
 class TableWriter:
     """Adds rows to `table`. Get one from `writing_table`."""
 
-    def __init__(self, table: StepTable, writer: pq.ParquetWriter) -> None:
-        self.table, self._writer = table, writer
-        self._batches: list[pa.RecordBatch] = []
-        self._bytes = 0
+    def __init__(self, table: StepTable, writer: pq.ParquetWriter, example: Timesteps) -> None:
+        self.table, self._writer, self._rows = table, writer, 0
+        self._columns = {name: np.empty(_ROWS_AT_ONCE, object) for name in _TEXTS}
+        self._columns |= {"step": np.empty(_ROWS_AT_ONCE, np.int64), **_named(example.resized(_ROWS_AT_ONCE))}
 
     def add(self, entry: Entry, steps: Timesteps) -> None:
         """Add the next steps of an episode. The embeddings of a picture or a sound that it lacks are NaN."""
-        if not (rows := len(steps.times)):
-            return
-        first, schema = self.table.episodes.get(entry.name, 0), self._writer.schema
-        texts = {"episode": entry.name, "video": str(entry.path)}
-        columns: dict[str, Any] = {
-            name: [text.encode(errors="backslashreplace").decode()] * rows for name, text in texts.items()
-        }
-        columns |= {"step": np.arange(first, first + rows), **_named(steps)}
-        for column in schema:
-            if pa.types.is_fixed_size_list(column.type):
-                width = column.type.list_size
-                values = columns.get(column.name, np.full((rows, width), np.nan, np.float32))
-                columns[column.name] = pa.FixedSizeListArray.from_arrays(np.ravel(values), width)
-        self.table.episodes[entry.name] = first + rows
-        self._batches.append(pa.RecordBatch.from_pydict(columns, schema))
-        self._bytes += self._batches[-1].nbytes
-        if self._bytes >= _BYTES_AT_ONCE:
-            self.flush()
+        texts = (text.encode(errors="backslashreplace").decode() for text in (entry.name, str(entry.path)))
+        same, arrays, done = dict(zip(_TEXTS, texts, strict=True)), _named(steps), 0
+        first = self.table.episodes.get(entry.name, 0)
+        arrays["step"] = first + np.arange(len(steps.times))
+        while rows := min(len(steps.times) - done, _ROWS_AT_ONCE - self._rows):
+            for name, column in self._columns.items():
+                values = arrays[name][done : done + rows] if name in arrays else same.get(name, np.nan)
+                column[self._rows : self._rows + rows] = values
+            done, self._rows = done + rows, self._rows + rows
+            self.table.episodes[entry.name] = first + done
+            if self._rows == _ROWS_AT_ONCE:
+                self.flush()
 
     def flush(self) -> None:
         """Write the rows that are waiting."""
-        if self._batches:
-            self._writer.write_table(pa.Table.from_batches(self._batches))
-        self._batches, self._bytes = [], 0
+        if self._rows:
+            columns = [_to_arrow(column[: self._rows]) for column in self._columns.values()]
+            self._writer.write_table(pa.table(columns, schema=self._writer.schema))
+        self._rows = 0
 
 
 @contextmanager
@@ -88,7 +83,7 @@ def writing_table(path: Path, example: Timesteps, model: str) -> Iterator[TableW
 
     The file appears only if the block succeeds.
     """
-    types = {"episode": pa.string(), "video": pa.string(), "step": pa.int64()}
+    types = {**dict.fromkeys(_TEXTS, pa.string()), "step": pa.int64()}
     for name, values in _named(example).items():
         number = pa.from_numpy_dtype(values.dtype)
         types[name] = pa.list_(number, values.shape[1]) if values.ndim == 2 else number
@@ -96,10 +91,14 @@ def writing_table(path: Path, example: Timesteps, model: str) -> Iterator[TableW
     with (
         new_file(path) as partial,
         partial.open("wb") as file,
-        pq.ParquetWriter(file, schema, use_dictionary=["episode", "video"]) as parquet,
+        pq.ParquetWriter(file, schema, use_dictionary=list(_TEXTS)) as parquet,
     ):
-        yield (writer := TableWriter(StepTable(path, schema.names), parquet))
+        yield (writer := TableWriter(StepTable(path, schema.names), parquet, example))
         writer.flush()
+
+
+def _to_arrow(column: np.ndarray) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(column.ravel(), column.shape[1]) if column.ndim == 2 else pa.array(column)
 
 
 def _named(steps: Timesteps) -> dict[str, np.ndarray]:

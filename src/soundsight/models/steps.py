@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, takewhile
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -60,6 +60,18 @@ class Timesteps:
         arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         kinds = {label: np.concatenate([part.kinds[label] for part in parts]) for label in first.kinds}
         return replace(first, **arrays, kinds=kinds, events=[event for part in parts for event in part.events])
+
+    def resized(self, rows: int) -> "Timesteps":
+        """Return a result with arrays like these, of `rows` zeros, and no events.
+
+        Filling one takes far less memory than keeping many small results, which fragment the heap between tensors.
+        """
+
+        def zeros(values: np.ndarray) -> Any:
+            return np.zeros((rows, *values.shape[1:]), values.dtype)
+
+        arrays = {name: zeros(own) for name in _ARRAYS if (own := getattr(self, name)) is not None}
+        return replace(self, **arrays, kinds={label: zeros(own) for label, own in self.kinds.items()}, events=[])
 
     def arrays(self) -> dict[str, Times | Embeddings]:
         """Return the arrays that are not None, by name. That of a kind is `p_` and its label."""
@@ -157,9 +169,7 @@ class Stepper:
         black = np.zeros((3, inputs.picture_size, inputs.picture_size), np.uint8)
         silence = np.zeros(inputs.window_samples, np.float32) if self.sound else None
         step = _Step(0, (-1,) * inputs.frames, [black] * inputs.frames, silence, self._heard_kinds())
-        blank = self._encode([step])
-        arrays = {name: own[:0] for name in _ARRAYS if (own := getattr(blank, name)) is not None}
-        return replace(blank, **arrays, kinds={label: own[:0] for label, own in blank.kinds.items()})
+        return self._encode([step]).resized(0)
 
     def _heard_kinds(self) -> Probabilities | None:
         return self.follower.probabilities if self.follower else None
