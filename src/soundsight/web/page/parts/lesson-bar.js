@@ -30,7 +30,7 @@ export function showLessonBar() {
     if (!name.reportValidity()) return;
     const taught = await working("Learning…", async () => (await postJson("kinds", lessonBody())).json());
     if (!taught) return;
-    go("events", { label: taught.label });
+    if (current().view === "teach") go("events", { label: taught.label });
     lesson.clear();
     toast(outcome(taught), "check");
   }

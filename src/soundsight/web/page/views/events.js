@@ -54,8 +54,9 @@ async function nameList({ name = "" }, signal) {
   ];
 }
 
-async function forget(label) {
-  if (await working("Forgetting…", () => request(url("kinds", { label }), { method: "DELETE" }))) go("events");
+async function forget(label, signal) {
+  const isDone = await working("Forgetting…", () => request(url("kinds", { label }), { method: "DELETE" }));
+  if (isDone && !signal.aborted) go("events");
 }
 
 async function occurrences({ label, in_view }, signal) {
@@ -80,7 +81,7 @@ async function occurrences({ label, in_view }, signal) {
         "span",
         { class: "buttons" },
         first.total > 0 && h("button", { class: "button quiet", onclick: selectAll }, icon("star"), "Select all"),
-        first.taught && askTwice("Forget this sound", "Delete its marks?", () => forget(label)),
+        first.taught && askTwice("Forget this sound", "Delete its marks?", () => forget(label, signal)),
       ),
     ),
     grid,
