@@ -61,6 +61,13 @@ def test_a_lasting_sound_is_one_event(kind):
     assert (start, end) == pytest.approx((8.1, 20), abs=0.2)
 
 
+def test_a_strike_ends_long_before_the_next_begins():
+    for seed in (77, 1, 2):
+        assert (
+            max(end - start for start, end, _ in onsets_in(Strikes(np.random.default_rng(seed), 8).sound).events) < 0.2
+        )
+
+
 def test_each_strike_is_an_event_even_during_a_pour():
     scene = Strikes(np.random.default_rng(3), 8)
     samples = scene.sound.copy()

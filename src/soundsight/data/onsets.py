@@ -19,7 +19,7 @@ Reader = Callable[[float, float, int], Samples]  # from a start, an end and a sa
 Powers = NDArray[np.float64]  # the last axis is the frequency band
 
 SHORTEST_GAP = 0.15  # seconds between two hits; a closer onset is the rattle of the first
-FIRST_INSTANT = 0.15  # seconds in which a recorder settles, and nothing counts
+FIRST_INSTANT = 0.15  # seconds in which a recorder settles, and no event begins
 _RATE, _WINDOW, _HOP = 16_000, 256, 80
 _STEP = _HOP / _RATE
 _BAND_EDGES = (1, 3, 6, 12, 24, 48, 88)  # in bins of 62.5 Hz
@@ -94,7 +94,7 @@ class EventDetector:
 
     SAMPLE_RATE = _RATE
     LOOK_AHEAD = (_BLOCKS_AHEAD + 1) * _BLOCK_SECONDS + _WINDOW / 2 / _RATE
-    END_DELAY = LOOK_AHEAD + _LONGEST_PAUSE
+    END_DELAY = LOOK_AHEAD + _LONGEST_PAUSE + SHORTEST_GAP
     LOOK_BACK = _BACKGROUND_BLOCKS * _BLOCK_SECONDS
 
     def __init__(self, start: float = 0.0) -> None:
@@ -106,6 +106,7 @@ class EventDetector:
         self._history, self._remembered = np.zeros((_BACKGROUND_BLOCKS, len(_BAND_EDGES))), 0
         self._background: Powers = np.zeros(len(_BAND_EDGES))
         self._event: SoundEvent | None = None
+        self._pause = (-math.inf, -math.inf)  # the start and end of the latest one within an event
         self._is_settling = True  # the noise of the first instant may take longer to die away
 
     @property
@@ -143,7 +144,8 @@ class EventDetector:
         size = _LOUDEST_BEFORE + 1 + _LOUDEST_AFTER
         loudest = scipy.ndimage.maximum_filter1d(powers, size, axis=0, origin=_LOUDEST_BEFORE - size // 2)
         rises = np.pad(_rises(powers, _RANGE * loudest + _SILENCE, past - _GAP), (past - _GAP, 0))
-        rises[: max(past + round(FIRST_INSTANT / _STEP) - self._block * _BLOCK, 0)] = 0
+        # The first steps would look back over the start, where any sound seems to begin.
+        rises[: max(past + _FURTHEST_BEFORE - self._block * _BLOCK, 0)] = 0
         is_peak = (rises == scipy.ndimage.maximum_filter1d(rises, 2 * _GAP + 1)) & (rises >= _LEAST_RISE)
         blocks = powers[past - _BLOCK : past + (count + _BLOCKS_AHEAD) * _BLOCK].reshape(-1, _BLOCK, powers.shape[1])
         means = blocks.mean(1)
@@ -181,6 +183,8 @@ class EventDetector:
             return
         self._last_onset = time
         found.onsets.append(Onset(time, float(rise), float(powers[_GAP // 2 : _GAP + _GAP // 2].sum(1).max())))
+        if time < self._start + FIRST_INSTANT:
+            return
         before = sliding_window_view(powers[: _GAP - _NEAREST_BEFORE], _BLOCK, axis=0).mean(2).min(0)
         after = sliding_window_view(powers[_GAP : 2 * _GAP], _BLOCK, axis=0).mean(2).max(0)
         event, is_noisy = self._event, self._is_settling
@@ -189,7 +193,9 @@ class EventDetector:
         elif event:
             is_noisy = time - event.end < _PAUSE
         if not is_noisy or _decibels_over(after, before) >= _STANDS_OUT:
-            found.events.extend(self._close(time))
+            paused, resumed = self._pause
+            # What seemed to prolong the last event after a pause was this onset's own approach.
+            found.events.extend(self._close(paused if time - resumed <= SHORTEST_GAP else time))
             self._event, self._is_settling = SoundEvent(time, round(time + _SHORTEST_EVENT, 6), True), False
 
     def _judge_level(self, time: float, excess: Powers, found: Detected) -> None:
@@ -198,6 +204,8 @@ class EventDetector:
         if self._is_settling:
             self._is_settling = time < self._start + FIRST_INSTANT + _PAUSE or bool((excess >= _GOES_ON).any())
         elif event and (excess >= (_GOES_ON if time <= event.end + _PAUSE else _BEGINS)).any():
+            if time > event.end + _STEP:
+                self._pause = event.end, time
             self._event = event._replace(end=max(event.end, end))
         elif event and end - event.end >= _LONGEST_PAUSE - _STEP / 2:
             found.events.extend(self._close(end))
@@ -205,7 +213,7 @@ class EventDetector:
             self._event = SoundEvent(time, end, False)
 
     def _close(self, latest: float) -> list[SoundEvent]:
-        event, self._event = self._event, None
+        event, self._event, self._pause = self._event, None, (-math.inf, -math.inf)
         return [event._replace(end=min(event.end, latest, self._end_of_sound))] if event else []
 
     @property
@@ -245,7 +253,8 @@ class Onsets:
     def is_sounding(self, times: Times) -> NDArray[np.bool_]:
         """Return whether each time is at a hit, or within an event."""
         starts, ends, _ = np.reshape(self.events, (-1, 3)).T
-        at_hit = np.searchsorted(self.times, times + _LEAD) > np.searchsorted(self.times, times - _RING)
+        hits = self.times[self.times >= starts[0]] if len(starts) else starts  # those of the first instant are noise
+        at_hit = np.searchsorted(hits, times + _LEAD) > np.searchsorted(hits, times - _RING)
         return at_hit | (np.searchsorted(starts, times, "right") > np.searchsorted(ends, times))
 
 
