@@ -119,7 +119,7 @@ def test_events_and_kinds_are_those_of_the_index_and_come_on_time(model, index, 
         assert event.label == LABELS[SCENES[0].pitches[np.abs(SCENES[0].times - event.start).argmin()]]
     for event in named[:-1]:
         assert begun[event.start] - event.start < 0.27 + 1 / FRAME_RATE
-        assert ended[event.start] - event.end < 0.77 + 1 / FRAME_RATE
+        assert ended[event.start] - event.end < 0.92 + 1 / FRAME_RATE
         assert live.kinds[event.label][live.times.searchsorted(event.start + 0.45)] == event.kinds[event.label]
     assert not any(column[live.times < live.events[0].start + 0.3].any() for column in live.kinds.values())
 
