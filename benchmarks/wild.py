@@ -371,7 +371,7 @@ def print_table(columns, rows):
     print(f"\n| {'':22} |", *(f"{column:>9} |" for column in columns), "without a model |")
     print("|---" * (len(columns) + 2) + "|")
     for row, baseline in rows.items():
-        cells = (f"{np.mean(results[row]):.3f}" if row in results else "-" for results in columns.values())
+        cells = (f"{np.mean(results[row]):.3f}" if results.get(row) else "-" for results in columns.values())
         print(f"| {row:22} |", *(f"{cell:>9} |" for cell in cells), f"{baseline} |", flush=True)
 
 
