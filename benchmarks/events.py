@@ -22,7 +22,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -119,13 +118,10 @@ def time_command(*words):
     """Return the seconds and the peak MB, mapped pages included, of the faster of two runs."""
     results = []
     for _ in range(2):
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, "-m", "soundsight", *words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, words
-        results.append((time.perf_counter() - began, usage.ru_maxrss / 1024))
+        # A child of this process would inherit its peak memory, so GNU time starts the command.
+        command = ["/usr/bin/time", "--format", "%e %M", sys.executable, "-m", "soundsight", *words]
+        seconds, kilobytes = subprocess.run(command, capture_output=True, check=True).stderr.split()[-2:]
+        results.append((float(seconds), int(kilobytes) / 1024))
         if words[0] == "teach":
             (words[1] / "taught.cache").unlink()
     return min(results)

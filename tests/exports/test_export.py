@@ -96,6 +96,10 @@ def test_a_released_paper_model_exports_into_its_own_folder(tmp_path):
     assert soundsight.load(folder).card == soundsight.load(ROOT / "tests/formats/version-1/paper").card
 
 
+def test_a_released_contact_model_exports(tmp_path):
+    assert soundsight.export(ROOT / "tests/formats/version-1-contact/index/model", tmp_path).agreement.pictures > 0.9999
+
+
 def test_refusals(untrained_model, tmp_path, monkeypatch):
     other = shutil.copytree(ROOT / "tests/formats/version-1/paper", tmp_path / "paper")
     with pytest.raises(soundsight.SoundsightError, match="holds another model"):

@@ -46,17 +46,14 @@ def toy(tmp_path_factory):
             video.add_sound(tone(number % 2, 2) * (1 + number / 100))
             for frame in range(50):
                 video.add_frame(frame / 25, picture(number % 2))
-    # The videos of each colour look like one take, so a third kind gives the split something smaller to hold out.
-    with VideoWriter(folder / "footage/other.mp4", (32, 32), 25, 16000) as video:
-        video.add_sound(np.random.default_rng(0).normal(0, 0.1, 16000 * 4).astype(np.float32))
-        for frame in range(100):
-            video.add_frame(frame / 25, np.full((32, 32, 3), 2 * frame, np.uint8))
     soundsight.prepare(folder / "footage", folder / "store", recipe="paper")  # one store for all five
     return folder
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_each_network_learns_that_a_match_is_1_and_does_what_it_can(toy, tmp_path, name):
+def test_each_network_learns_that_a_match_is_1_and_does_what_it_can(toy, tmp_path, monkeypatch, name):
+    # The videos of each colour look like one take, and a whole colour would be held out.
+    monkeypatch.setattr("soundsight.data.split.find_takes", lambda videos, _: (takes := [*range(len(videos))], [takes]))
     model = soundsight.train(toy / "store", tmp_path / "model", recipe=toy / "tiny.toml", network=name, steps=100)
     stacks = [np.stack([picture(kind)] * model.inputs.frames) for kind in range(2)]
     with torch.no_grad():  # the network's own output, which calibration could not have turned round

@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 
 from soundsight import folders, progress
-from soundsight.app import scenes
+from soundsight.app import scenes, strikes
 from soundsight.errors import SoundsightError, requires_extra
 from soundsight.folders import PathLike
 from soundsight.media import SAMPLE_RATE, to_mono
@@ -177,7 +177,9 @@ def _refuse_what_cannot_be_exported(model: Model) -> None:
 def compare(model: Model, sessions: dict[str, "InferenceSession"]) -> Agreement:
     """Run `model` and its "picture", "sound" and "match" sessions on synthetic inputs of several sizes."""
     rng, inputs = np.random.default_rng(0), model.inputs
-    stacks = [_stack(scenes.Scene(rng), inputs.frame_times(1.5).tolist(), size) for size in _PICTURE_SIZES]
+    # Where nothing strikes, a `contact` embedding is nearly zero, and rounding in the resize decides its direction.
+    make_scene = strikes.Strikes if inputs.task.compares_timing else scenes.Scene
+    stacks = [_stack(make_scene(rng), inputs.frame_times(1.5).tolist(), size) for size in _PICTURE_SIZES]
     pictures = [stack[0] if inputs.frames == 1 else stack for stack in stacks]
     voices = (scenes.voice(scenes.KINDS[at], rng, length * inputs.window) for at, length in enumerate(_SOUND_LENGTHS))
     sounds = [to_mono(voice, scenes.SAMPLE_RATE, SAMPLE_RATE) for voice in voices]
@@ -193,7 +195,7 @@ def compare(model: Model, sessions: dict[str, "InferenceSession"]) -> Agreement:
     )
 
 
-def _stack(scene: scenes.Scene, times: list[float], size: tuple[int, int]) -> Pixels:
+def _stack(scene: scenes.Scene | strikes.Strikes, times: list[float], size: tuple[int, int]) -> Pixels:
     return np.array([Image.fromarray(scene.picture(time)).resize(size) for time in times])
 
 

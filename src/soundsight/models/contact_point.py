@@ -36,7 +36,7 @@ def find_contact(stack: Pixels, relief: Map) -> ContactPoint | None:
     """
     scale = min(_SIDE / min(stack.shape[1:3]), _LONGEST_SIDE / max(stack.shape[1:3]))
     size = width, height = max(round(stack.shape[2] * scale), 1), max(round(stack.shape[1] * scale), 1)
-    frames = np.stack([Image.fromarray(frame).resize(size, Image.Resampling.BILINEAR) for frame in stack])
+    frames = np.array([Image.fromarray(frame).resize(size, Image.Resampling.BILINEAR) for frame in stack])
     background = np.sort(frames[::2], 0)[len(frames) // 4].astype(np.float32)
     moving, middle = _foreground(frames, background), len(frames) // 2
     # The contact falls within the middle frame's time on screen, so the next frame may be the first to show it.
@@ -66,14 +66,15 @@ def _foreground(frames: Pixels, background: Map) -> Map:
 
 def _reach(moving: Map, thing: Mask, solid: Mask) -> Map:
     """Return how far along the thing each pixel is, from 0 where it enters the picture to 1 at its far end."""
-    rows, columns = np.indices(thing.shape, np.float32)
+    rows, columns = np.meshgrid(*(np.arange(side, dtype=np.float32) for side in thing.shape), indexing="ij")
     inset = np.minimum(np.minimum(rows, rows[::-1]), np.minimum(columns, columns[:, ::-1]))
     middle = len(moving) // 2
     crossing = (inset < _RIM) * scipy.ndimage.binary_dilation(thing, iterations=_RIM)
     crossing = crossing * _blur(moving.mean(0), 3) ** 2 * _blur(moving[middle - 2 : middle + 3].mean(0), 3)
     if not crossing.any():  # it flies freely
         return np.zeros_like(rows)
-    distance = np.hypot(*(axis - np.average(axis, weights=crossing) for axis in (rows, columns)))
+    down, across = (axis - np.average(axis, weights=crossing) for axis in (rows, columns))
+    distance = np.hypot(down, across)
     return distance / max(distance[solid].max(), 1) - _NEAR_RIM * np.exp(-inset / 6)
 
 

@@ -211,9 +211,7 @@ class EventTask(SceneTask):
         if start == end:
             near = [event.start for event in events if abs(event.start - start) <= _HIT_REACH]
             if not near and not any(event.start <= start <= event.end for event in events):
-                note(
-                    f"No sound stands out at {start:g} s, so the mark is whatever is heard then."
-                )
+                note(f"No sound stands out at {start:g} s, so the mark is whatever is heard then.")
             return [min(near, key=lambda time: abs(time - start), default=start)]
         times = [time for event in events for time in event.moments.tolist() if start - SHORTEST_GAP <= time < end]
         times = times or moment_times(start, end).tolist()
