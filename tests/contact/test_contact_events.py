@@ -7,6 +7,7 @@ import torch
 import soundsight
 from soundsight import Mark, SoundsightError
 from soundsight.app.strikes import PITCHES, SAMPLE_RATE, Strikes
+from soundsight.data.onsets import Onsets
 from soundsight.search.shards import Vectors, concatenate
 
 SCENES = [Strikes(np.random.default_rng([5, number]), 7) for number in range(4)]
@@ -65,6 +66,19 @@ def test_a_marked_stretch_teaches_a_pour_as_one_event(index):
     soundsight.teach(index, [Mark("3.mp4", "pouring", start=3, end=5)])
     (pour,) = soundsight.events(index, label="pouring")
     assert (pour.start, pour.end) == pytest.approx(POUR, abs=0.11)
+
+
+@pytest.mark.parametrize("stretch", [(0, 24), (11.5, 16)])
+def test_a_marks_examples_are_the_rows_of_its_event_and_the_moments_between(contact_model, stretch):
+    samples = np.random.default_rng(0).normal(0, 0.001, 24 * SAMPLE_RATE).astype(np.float32)
+    samples[: SAMPLE_RATE // 20] *= 100  # the recorder starts
+    samples[4 * SAMPLE_RATE : 16 * SAMPLE_RATE] *= 30
+    clip = soundsight.read(np.zeros((1, 16, 16, 3), np.uint8), samples, fps=25, sample_rate=SAMPLE_RATE)
+    ((start, end, _),) = Onsets(clip.sound, 0, 24).events
+    steps = (np.array(contact_model.inputs.task.marked_times(clip.sound, *stretch, 0)) - start) * 4
+    assert steps == pytest.approx(steps.round())
+    assert 0 <= steps.min() < steps.max() < 4 * (end - start)
+    assert set(steps.round() % 4) > {0}
 
 
 def test_rows_of_an_earlier_release_join_new_ones():

@@ -61,6 +61,19 @@ def test_a_lasting_sound_is_one_event(kind):
     assert (start, end) == pytest.approx((8.1, 20), abs=0.2)
 
 
+def test_a_loud_hit_does_not_hide_a_faint_pour_that_follows():
+    samples = hiss(8)
+    samples[part(1, 1.05)] *= 900
+    samples[part(3, 6)] *= 10
+    assert onsets_in(samples).is_sounding(np.array([2.5, 3.5, 5.5, 7])).tolist() == [False, True, True, False]
+
+
+def test_a_sound_in_a_simulators_silence_is_an_event():
+    samples = 0 * hiss(8)
+    samples[part(0.4, 0.6)], samples[part(4, 6)] = 100 * hiss(0.2), 100 * hiss(2)
+    assert onsets_in(samples).events[-1][:2] == pytest.approx((4, 6), abs=0.11)
+
+
 def test_a_strike_ends_long_before_the_next_begins():
     for seed in (77, 1, 2):
         assert (
@@ -76,13 +89,13 @@ def test_each_strike_is_an_event_even_during_a_pour():
     assert np.abs(sudden - scene.times[scene.times > 0.2, None]).min(1).max() < 0.015
 
 
-@pytest.mark.parametrize("kind", ["pop", "late start", "drop-out"])
+@pytest.mark.parametrize("kind", ["pop", "late start", "drop-out", "long drop-out"])
 def test_a_recorders_own_noises_are_no_events(kind):
     samples = hiss(4)
     if kind == "pop":
         samples[part(0.08, 1.08)] *= 1 + 100 * np.exp(-15 * np.arange(SAMPLE_RATE) / SAMPLE_RATE)
     else:
-        samples[part(0, 0.6) if kind == "late start" else part(2, 2.1)] = 0
+        samples[part(*{"late start": (0, 0.6), "drop-out": (2, 2.1), "long drop-out": (1.3, 2.2)}[kind])] = 0
     assert not onsets_in(samples).events
 
 

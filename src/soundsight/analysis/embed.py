@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -93,27 +92,29 @@ def embed(
     clip = open_clip(video, sound, channel, offset, fps, track)
     steps = _steps(clip, rate, times, 0.0, clip.duration)
     # Whatever follows the last of some given times is read only as far as its events need.
-    entry = Entry(clip.source.path.name, clip.source, end=None if times is None else steps[-1] + 1)
+    entry = Entry(clip.source.path.name, clip.source, end=None if times is None or steps is None else steps[-1] + 1)
     model, kinds = _model_and_kinds(model, index, device)
     if path and is_table:
         return _write_table([entry], path, model, kinds, rate, None if times is None else steps)
     _warn_unless_reliable(model, clip.frame_rate)
     with progress.track("Embedding", 1) as advance:
-        result = _collect(_embed(entry, entry.end or clip.duration, model, kinds, steps, advance), len(steps))
+        result = _collect(_embed(entry, entry.end or clip.duration, model, kinds, steps, advance))
     if path:
         write_arrays(path, **result.arrays())
     return result
 
 
-def _collect(parts: Iterator[Timesteps], rows: int) -> Timesteps:
-    first, done = next(parts), 0
-    whole = first.resized(rows)
-    for part in chain([first], parts):
+def _collect(parts: Iterator[Timesteps]) -> Timesteps:
+    whole = next(parts)
+    done = len(whole.times)
+    for part in parts:
+        if done + len(part.times) > len(whole.times):
+            whole = whole.resized(2 * (done + len(part.times)))
         for name, column in whole.arrays().items():
             column[done : done + len(part.times)] = part.arrays()[name]
         whole.events.extend(part.events)
         done += len(part.times)
-    return whole
+    return whole.resized(done)
 
 
 def _is_footage(path: Path, fps: float | None) -> bool:
@@ -149,8 +150,7 @@ def _write_table(
         with Clip(entry.source) as clip:
             is_warned = is_warned or not _warn_unless_reliable(model, clip.frame_rate)
             end = min(clip.duration, entry.end or math.inf)
-            by_frame = times is None and rate is None and clip.has_picture and not clip.is_still
-            steps = None if by_frame else _steps(clip, rate, times, entry.start, end)
+            steps = _steps(clip, rate, times, entry.start, end)
         return _embed(entry, end, model, kinds, steps, lambda share: advance(share * (entry.size or 1)), problems)
 
     with (
@@ -213,13 +213,15 @@ def _embed(
     advance(max(end - done, 0) / (end - entry.start))
 
 
-def _steps(clip: Clip, rate: float | None, times: ArrayLike | None, start: float, end: float) -> Times:
-    """Validate `rate` or `times`, and return the time of each step from `start` to `end`."""
+def _steps(clip: Clip, rate: float | None, times: ArrayLike | None, start: float, end: float) -> Times | None:
+    """Validate `rate` or `times`, and return the times of the steps from `start` to `end`, or None for every frame."""
     name = clip.source.path
     if clip.is_still:
         raise MediaError(name, "it is one picture, with no steps in time", "Give a video or a sound.")
     if times is None:
-        rate = (clip.frame_rate or RATE_WITHOUT_FRAMES) if rate is None else rate
+        if rate is None and clip.has_picture:
+            return None
+        rate = RATE_WITHOUT_FRAMES if rate is None else rate
         _check_rate(rate, end - start)
         return start + np.arange(max(math.ceil((end - start - ROUNDING) * rate), 1)) / rate
     try:

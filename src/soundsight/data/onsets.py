@@ -40,7 +40,8 @@ _PADDING = 1.0  # seconds; digital silence before this is that of a sound track 
 _SMOOTHING = 3  # blocks
 # Decibels over the background, in any one band. The low bands are narrow, so they vary more by chance.
 _BEGINS, _GOES_ON = np.array([14, 14, 9, 6, 5.5, 5.5, 5.5]), np.array([11, 11, 6, 4, 3.5, 3.5, 3.5])
-_UNDER_PEAK = 1e-3  # of power, below the loudest step nearby: a fainter background counts as this loud
+_UNDER_PEAK = 1e-3  # of power, below the latest peak: a fainter background counts as this loud
+_PEAK_FADES = 0.1**_BLOCK_SECONDS  # in each block, which is 10 dB a second
 _STANDS_OUT = 9.0  # decibels over the sound just before it, from which an onset ends one event and begins the next
 _PAUSE = 0.1  # seconds of quiet after which any onset does so
 _LONGEST_PAUSE = 0.5  # seconds within an event
@@ -105,6 +106,8 @@ class EventDetector:
         # A ring in one array. Many small ones would fragment the heap between the tensors of a stream.
         self._history, self._remembered = np.zeros((_BACKGROUND_BLOCKS, len(_BAND_EDGES))), 0
         self._background: Powers = np.zeros(len(_BAND_EDGES))
+        self._peak: Powers = np.zeros(len(_BAND_EDGES))
+        self._dropped_out = 0  # blocks of digital silence
         self._event: SoundEvent | None = None
         self._pause = (-math.inf, -math.inf)  # the start and end of the latest one within an event
         self._is_settling = True  # the noise of the first instant may take longer to die away
@@ -154,7 +157,8 @@ class EventDetector:
             self._follow_background(means[number + 1 : number + 2 + _BLOCKS_AHEAD])
             for step in first + np.flatnonzero(is_peak[first : first + _BLOCK]):
                 self._judge_rise(round(now + (step - first) * _STEP, 6), rises[step], powers[step - _GAP :], found)
-            floor = np.maximum(self._background, _UNDER_PEAK * loudest[first]) + _SILENCE
+            self._peak = np.maximum(_PEAK_FADES * self._peak, powers[first : first + _BLOCK + 1].max(0))
+            floor = np.maximum(self._background, _UNDER_PEAK * self._peak) + _SILENCE
             level = np.minimum(means[number : number + _SMOOTHING].mean(0), 2 * means[number + 1])
             self._judge_level(round(now, 6), 10 * np.log10(level / floor + _SILENCE), found)
             self._block += 1
@@ -166,7 +170,12 @@ class EventDetector:
         for ahead in range(len(means)) if self._block == 0 else [len(means) - 1]:
             age = (self._block + ahead) * _BLOCK_SECONDS
             is_padding = (age < _PADDING and not means[ahead].any()) or age + _BLOCK_SECONDS > self._received / _RATE
-            if age >= FIRST_INSTANT and not is_padding:
+            if age < FIRST_INSTANT or is_padding:
+                continue
+            # Digital silence is a drop-out while it is rare. Where it is the rule, as in a simulator, it is the quiet.
+            if not means[ahead].any() and self._background.any() and self._dropped_out < self._remembered:
+                self._dropped_out += 1
+            else:
                 self._history[self._remembered % _BACKGROUND_BLOCKS] = means[ahead]
                 self._remembered += 1
         history = self._history[: self._remembered]

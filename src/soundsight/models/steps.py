@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
+from soundsight.errors import SoundsightError
 from soundsight.media import Frame
 from soundsight.media.types import Pixels, Samples, Times
 from soundsight.models.devices import fast_precision
@@ -55,23 +56,28 @@ class Timesteps:
     @staticmethod
     def join(parts: Iterable["Timesteps"]) -> "Timesteps":
         """Put together one or more successive stretches, such as a stream returns."""
-        first, *_ = parts = list(parts)
+        if not (parts := list(parts)):
+            raise SoundsightError("There is nothing to join. Give at least one result of `push` or `finish`.")
+        first = parts[0]
         names = [name for name in _ARRAYS if getattr(first, name) is not None]
         arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         kinds = {label: np.concatenate([part.kinds[label] for part in parts]) for label in first.kinds}
         return replace(first, **arrays, kinds=kinds, events=[event for part in parts for event in part.events])
 
     def resized(self, rows: int) -> "Timesteps":
-        """Return a result with arrays like these, of `rows` zeros, and no events.
+        """Return a copy whose arrays are cut to `rows`, or filled up to it with zeros.
 
         Filling one takes far less memory than keeping many small results, which fragment the heap between tensors.
         """
 
-        def zeros(values: np.ndarray) -> Any:
-            return np.zeros((rows, *values.shape[1:]), values.dtype)
+        def copy(values: np.ndarray) -> Any:
+            resized = np.zeros((rows, *values.shape[1:]), values.dtype)
+            resized[: len(values)] = values[:rows]
+            return resized
 
-        arrays = {name: zeros(own) for name in _ARRAYS if (own := getattr(self, name)) is not None}
-        return replace(self, **arrays, kinds={label: zeros(own) for label, own in self.kinds.items()}, events=[])
+        arrays = {name: copy(own) for name in _ARRAYS if (own := getattr(self, name)) is not None}
+        kinds = {label: copy(own) for label, own in self.kinds.items()}
+        return replace(self, **arrays, kinds=kinds, events=list(self.events))
 
     def arrays(self) -> dict[str, Times | Embeddings]:
         """Return the arrays that are not None, by name. That of a kind is `p_` and its label."""
@@ -151,8 +157,9 @@ class Stepper:
 
     def finish(self, end: float = math.inf, more: Iterable[float] = ()) -> None:
         """Complete the steps before `end`, with the last frame and with silence. `more` follow those of the frames."""
-        for time in takewhile(lambda time: time < end - ROUNDING, chain(self._due, self._steps or more)):
-            self._cut(time)
+        if self.frames is None or self.frames:  # there are no steps if no frame ever came
+            for time in takewhile(lambda time: time < end - ROUNDING, chain(self._due, self._steps or more)):
+                self._cut(time)
         if self.follower:
             self._events += self.follower.advance(math.inf)
 
@@ -220,7 +227,7 @@ class Stepper:
         """Return (steps, kinds): those of the events, or for a scene model those of each step's own window."""
         assert self._kinds
         if sounds is None:
-            return np.zeros((len(steps), len(self._kinds.labels)), np.float32)
+            return np.full((len(steps), len(self._kinds.labels)), np.nan, np.float32)
         if self.follower:
             return np.array([step.probabilities for step in steps])
         is_audible = np.array([step.window is not None and not is_silent(step.window) for step in steps])

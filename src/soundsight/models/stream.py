@@ -110,8 +110,6 @@ class Stream:
         """End the recording, and return the steps and events that are left. Sound that never came counts as silence."""
         self._require_unfinished()
         self._is_finished = True
-        if self._fps and not self._frame_count:
-            return self._stepper.take()
         end = max(self._ends)
         if sound := self._stepper.sound:
             for piece in self._resampler.finish():
@@ -156,7 +154,10 @@ class Stream:
     def _times(self, times: ArrayLike | None, frames: int) -> list[float]:
         if times is None:
             return [self._time_of(self._frame_count + number) for number in range(frames)]
-        stamps = as_array(times, np.float64).ravel()
+        try:
+            stamps = as_array(times, np.float64).ravel()
+        except (TypeError, ValueError):
+            stamps = np.full(1, np.nan)
         rises = (np.diff(stamps, prepend=self._last_frame) > 0).all() and (stamps >= 0).all()
         latest = max(self._ends) + _LONGEST_LEAD + frames / (self._fps or 1)
         if len(stamps) != frames or not rises or (stamps > latest).any():

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soundsight.data.moments import EventMoments, Moments, middle_of_frame, moment_times
-from soundsight.data.onsets import SHORTEST_GAP, Onsets, Reader, SoundEvent
+from soundsight.data.onsets import SHORTEST_GAP, EventDetector, Onsets, Reader, SoundEvent
 from soundsight.data.recording import Recording, Sampling, nearest
 from soundsight.data.shots import Shots, thumbnail
 from soundsight.data.split import Segment, Split
@@ -30,8 +30,8 @@ Mask = NDArray[np.bool_]
 
 MAPS_PER_SECOND = 4
 _MOST_MARKED, _LOUD_SHARE = 8, 0.2  # windows for one mark, and their least level as a share of the loudest
+_BETWEEN_ROWS = 0.25  # seconds between the examples that are taken from a lasting event
 _HIT_REACH = 0.3  # seconds by which a typed time may miss its hit
-_BACKGROUND_HEARD = 5.0  # seconds before a mark from which its events are looked for
 
 
 class IndexSchedule(NamedTuple):
@@ -108,10 +108,11 @@ class SceneTask:
         """
         return at
 
-    def marked_times(self, read: Reader, start: float, end: float) -> list[float]:
+    def marked_times(self, read: Reader, start: float, end: float, first: float) -> list[float]:
         """Return the middles of the windows that stand for a mark from `start` to `end`, the plainest first.
 
         They are the loud parts of a stretch. A single moment has `start` equal to `end`, and brings its neighbours.
+        The recording begins at `first`.
         """
         window, rate = self.inputs.window, self.inputs.sample_rate
         if start == end:
@@ -204,10 +205,13 @@ class EventTask(SceneTask):
             note(f"No hit begins within {_HIT_REACH:g} s of {at:g} s, so the query is whatever is heard then.")
         return duration / 2 if at is None else at
 
-    def marked_times(self, read: Reader, start: float, end: float) -> list[float]:
-        """A moment is moved to the start of its event. A stretch stands for the loudest moments of its events."""
-        # Begun early, so that a sound trimmed to its hit has an onset.
-        events = Onsets(read, max(math.floor(start - _BACKGROUND_HEARD), -_HIT_REACH), end + _HIT_REACH).events
+    def marked_times(self, read: Reader, start: float, end: float, first: float) -> list[float]:
+        """A moment is moved to the start of its event. A stretch stands for moments spread through its events."""
+        # With the same background, these are the events that an index holds.
+        since = first + max(math.floor(start - first - EventDetector.LOOK_BACK), 0)
+        events = Onsets(read, since, end + 2 * _HIT_REACH).events
+        if not events and start < first + _HIT_REACH:  # a sound trimmed to its hit has an onset only after silence
+            events = Onsets(read, first - _HIT_REACH, end + _HIT_REACH).events
         if start == end:
             near = [event.start for event in events if abs(event.start - start) <= _HIT_REACH]
             if not near and not any(event.start <= start <= event.end for event in events):
@@ -216,7 +220,11 @@ class EventTask(SceneTask):
         times = [time for event in events for time in event.moments.tolist() if start - SHORTEST_GAP <= time < end]
         times = times or moment_times(start, end).tolist()
         loudness = [read(time, time + SHORTEST_GAP, self.inputs.sample_rate).std() for time in times]
-        return [times[at] for at in np.argsort(loudness)[::-1][:_MOST_MARKED]]
+        # The rows of another such event fall anywhere within it, so the moments between these rows are examples too.
+        lasting = (np.arange(event.start, min(event.end, end) - _BETWEEN_ROWS, _BETWEEN_ROWS) for event in events)
+        between = [time for own in lasting for time in own.tolist() if time >= start and time not in times]
+        chosen = [times[at] for at in np.argsort(loudness)[::-1][:_MOST_MARKED]]
+        return chosen + between[:: max(math.ceil(len(between) / (2 * _MOST_MARKED)), 1)]
 
     def modality_to_search(self, by: Modality, find: Modality) -> Modality:
         """A sound is always compared with sounds. Pictures say when a hit comes, and have rows at the same times."""

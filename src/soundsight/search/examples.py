@@ -96,7 +96,7 @@ def _marked_times(mark: Mark, clip: Clip, inputs: Inputs, first: float, last: fl
     if start > clip.duration + _CLOCK_SLACK:
         problem = f"{mark.video} lasts {clip.duration:.2f} s, so there is nothing at {start:g} s."
         raise SoundsightError(f"{problem} Give a time within it, in seconds or as minutes:seconds.")
-    return inputs.task.marked_times(clip.sound, min(start, clip.duration), min(end, clip.duration))
+    return inputs.task.marked_times(clip.sound, min(start, clip.duration), min(end, clip.duration), first)
 
 
 def _versions(clip: Clip, inputs: Inputs, times: Sequence[float]) -> Iterator[Samples]:
