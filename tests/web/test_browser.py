@@ -17,6 +17,16 @@ SMALL_CONTROLS = """() => [...document.querySelectorAll("a[href], button, input"
     .filter((own) => own.checkVisibility() && !own.closest(".track"))
     .filter((own) => Math.min(own.offsetWidth, own.offsetHeight) < 44).map((own) => own.outerHTML)"""
 
+GATHER_AND_MARK = """async () => {
+    const parts = await Promise.all(["lesson", "selects"].map((name) => import(`./parts/${name}.js`)));
+    const { asSelect, gather, gathered, lesson, toggleMark } = Object.assign({}, ...parts);
+    const video = { id: "a", start: 0, end: 100 };
+    for (const label of ["first", "second"]) gather([asSelect({ video, start: 2, time: 2, end: 2.9 }, label)]);
+    toggleMark({ video, time: 90 }, true);
+    toggleMark({ video, start: 1.0006, time: 1.0006, end: 100 }, false);
+    return [gathered.value, lesson.value.marks].map((all) => all.map(({ video, score, in_view, ...rest }) => rest));
+}"""
+
 
 def shown_hits(page):
     return page.locator(".hits button.frame").evaluate_all("all => all.map((own) => own.ariaLabel)")
@@ -43,8 +53,9 @@ def test_a_dropped_sound_finds_hits_that_lead_on_and_back_and_survive_a_restart(
     forgive(page, "404")
 
 
-@pytest.mark.parametrize(("name", "moment"), [("duet.mp4", 1.5), ("long.avi", 1.1)])
-def test_a_card_shows_plays_and_saves_one_span(page, address, archive, name, moment):
+@pytest.mark.parametrize(("name", "moment", "suffix"), [("duet.mp4", 1.5, ".mp4"), ("long.avi", 1.1, ".mov")])
+def test_a_card_shows_plays_and_saves_one_span(page, address, archive, monkeypatch, name, moment, suffix):
+    monkeypatch.setattr("soundsight.media.video_writer.aac_holds", lambda layout, sample_rate: suffix == ".mp4")
     page.goto(f"{address}#/search?video={archive.id(name)}&time={moment}&by=sounds&find=sounds")
     card = page.locator(".hits .card").first
     start, end = seconds(card.locator(".chip.time").inner_text())
@@ -52,10 +63,19 @@ def test_a_card_shows_plays_and_saves_one_span(page, address, archive, name, mom
     card.locator("button.frame").press("Enter")
     expect(card.locator("button.frame")).to_have_attribute("aria-pressed", "true")
     expect(card.locator("button.frame")).to_have_attribute("aria-pressed", "false")
-    clip = soundsight.read(downloaded(page, card.get_by_label("Save as a clip")))
+    clip = soundsight.read(path := downloaded(page, card.get_by_label("Save as a clip")))
+    assert path.name == f"{name[:4]}-{start:.1f}s{suffix}"
     assert clip.duration == pytest.approx(end - start, abs=0.15)
     ((began, stopped),) = [(own["from"], own["to"]) for own in played(page)]
     assert (began, stopped) == (pytest.approx(start, abs=0.06), pytest.approx(end, abs=0.5))
+
+
+def test_a_span_holds_all_of_a_short_hit_and_no_select_or_mark_is_overwritten(page, address):
+    page.goto(f"{address}#/selects")
+    expect(page.get_by_text("No selects yet")).to_be_visible()
+    selects, marks = page.evaluate(GATHER_AND_MARK)
+    assert selects == [{"start": 1.9, "time": 2, "end": 2.9, "label": "first"}]
+    assert marks == [{"time": 90, "present": True}, {"start": 1.001, "time": 1.001, "end": 31.001, "present": False}]
 
 
 def test_more_hits_go_at_the_end_and_none_twice_and_a_reload_keeps_the_place(page, address, archive, monkeypatch):

@@ -16,6 +16,11 @@ from soundsight.web.library import id_of
 
 RELEASED = Path(__file__).parents[1] / "formats"
 MARKUP = "<img src=x onerror=alert(1)> & <b>co"
+# Both clicks come before the server can answer the first.
+SAVE_AND_MARK_ON = """bar => {
+    bar.querySelector(".primary").click();
+    document.querySelector(".hits .tool.cross").click();
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -81,16 +86,21 @@ def test_ticks_and_crosses_teach_a_kind_whose_name_stays_text(page, archive, ser
         listed = sorted(found.locator(".name").all_text_contents())
         assert not (folder / "marks.csv").exists()
 
-        page.get_by_role("button", name="Save", exact=True).click()
+        page.locator("#lesson").evaluate(SAVE_AND_MARK_ON)
+        expect(page.locator("#lesson")).to_contain_text("0 ticked, 1 crossed")
         expect(page.locator("h1")).to_have_text(MARKUP)
         expect(found).to_have_count(len(listed))
         assert sorted(event.name for event in soundsight.events(folder, label=MARKUP)) == listed
         page.locator(".hits .name").first.click()
-        expect(page.locator(".lane .name")).to_have_text([MARKUP])
+        expect(page.locator(".lane .name")).to_have_text(["Your marks", MARKUP])
         assert page.locator("img[src=x]").count() == 0
         page.go_back()
-        page.get_by_text("Forget this sound").click()
-        assert len(soundsight.list_marks(folder)) == 3
+        page.locator(".marks .card", has_text="purple hexagon-1").get_by_role("button", name="Remove").click()
+        page.keyboard.press("Enter")
+        expect(page.locator(".marks .remark")).to_contain_text(["Ticked at 0:01", "Crossed"])
+        expect(page.locator(".marks .card")).to_have_count(2)
+        page.get_by_text("Forget this sound").dblclick()
+        assert len(soundsight.list_marks(folder)) == 2
         page.get_by_text("Delete its marks?").click()
         expect(page.get_by_text("No sound has a name yet")).to_be_visible()
         assert soundsight.list_marks(folder) == []

@@ -57,7 +57,7 @@ def test_a_bad_lesson_changes_nothing(copy, archive, connect):
     with connect(copy) as client:
         for body, status, words in (
             ({"label": "a", "marks": [{"video": str(archive.folder / "other.wav")}]}, 404, "no such video"),
-            ({"label": "a", "marks": [{"video": "duet.mp4"}]}, 404, "no such video"),
+            ({"label": "a", "marks": [{"video": "duet.mp4"}]}, 404, "take away mark number 1"),
             (good | {"label": " "}, 400, "1 to 100 characters"),
             (good | {"label": "a\x1b[2J"}, 400, "control characters"),
             (good | {"marks": []}, 400, "marks: "),
@@ -69,6 +69,22 @@ def test_a_bad_lesson_changes_nothing(copy, archive, connect):
                 answer = client.post(path, json=body)
                 assert (answer.status_code, words in answer.json()["error"]) == (status, True), body
     assert files_in(copy).keys() - {"index/.marks.lock"} == before.keys()
+
+
+def test_a_saved_mark_is_removed_unless_it_is_the_last_example(copy, archive, connect):
+    mark = soundsight.Mark
+    marks = [
+        mark(archive.folder / "other.wav", "a"),
+        mark("duet.mp4", "a", 1.5),
+        mark("dub.mp4", "a", 1, present=False),
+    ]
+    soundsight.teach(copy, [*marks, mark("duet.mp4", "b", 1.5)])
+    with connect(copy) as client:
+        outside, inside, _ = client.get("/api/kinds/marks?label=a").json()["marks"]
+        assert (outside["video"], outside["name"], inside["video"]["name"]) == (None, "other.wav", "duet.mp4")
+        answers = [client.delete(f"/api/kinds/marks/{own['id']}?label=a") for own in (inside, inside, outside)]
+    assert [answer.status_code for answer in answers] == [200, 404, 400]
+    assert [(own.label, own.time) for own in soundsight.list_marks(copy)] == [("a", None), ("a", 1), ("b", 1.5)]
 
 
 def test_a_mark_is_of_the_indexed_file_though_the_working_folder_has_one_of_its_name(copy, connect, monkeypatch):
@@ -88,7 +104,8 @@ def test_marks_need_the_token_and_are_refused_from_another_site(copy, connect):
             (token | {"Sec-Fetch-Site": "cross-site"}, 403),
         ):
             assert client.post("/api/kinds", json=body, headers=headers).status_code == status
-            assert client.delete("/api/kinds?label=a", headers=headers).status_code == status
+            for path in ("kinds", "kinds/marks/0"):
+                assert client.delete(f"/api/{path}?label=a", headers=headers).status_code == status
         assert soundsight.list_marks(copy) == []
         assert client.post("/api/kinds", json=body, headers=token).status_code == 200
 
@@ -102,6 +119,8 @@ def test_selects_are_cut_to_their_videos_and_stay_inert_in_a_spreadsheet(client)
         assert sign in client.post(f"/api/selects/{suffix}", json={"selects": [select]}).text
     for path, bad in (("csv", {"start": 50}), ("csv", {"video": "duet.mp4"}), ("exe", {})):
         assert client.post(f"/api/selects/{path}", json={"selects": [select | bad]}).status_code in (400, 404)
+    answer = client.post("/api/selects/csv", json={"selects": [select, select | {"video": id_of("renamed.mp4")}]})
+    assert "take out select number 2" in answer.json()["error"]
 
 
 @pytest.mark.parametrize("side", ["frames", "sounds"])

@@ -11,7 +11,7 @@ from soundsight.web.event_log import describe_event, events_in
 from soundsight.web.routes import Json, download
 from soundsight.web.selects import Selects, SelectsFormat, write_selects
 from soundsight.web.state import State
-from soundsight.web.teaching import Lesson, keep_lesson, try_lesson
+from soundsight.web.teaching import Lesson, keep_lesson, remove_mark, saved_marks, try_lesson
 
 router = APIRouter()
 
@@ -72,6 +72,19 @@ async def forget_kind(request: Request, state: State, label: str) -> Json:
     """Take a taught kind away, with all its marks, and list those that are left."""
     left = await state.limiters.teaching.run(request, teach, state.library.index, forget=[label])
     return {"kinds": [taught.label for taught in left]}
+
+
+@router.get("/kinds/marks")
+async def kind_marks(request: Request, state: State, label: str) -> Json:
+    """List the saved marks of a taught kind."""
+    return {"marks": await state.limiters.events.run(request, saved_marks, state.library, label)}
+
+
+@router.delete("/kinds/marks/{mark_id}")
+async def remove_kind_mark(request: Request, state: State, mark_id: str, label: str) -> Json:
+    """Take one saved mark away, and list those of its kind that are left."""
+    await state.limiters.teaching.run(request, remove_mark, state.library, label, mark_id)
+    return await kind_marks(request, state, label)
 
 
 @router.post("/selects/{suffix}")

@@ -122,10 +122,10 @@ class Library:
             searches[by] = [find for find in distinct if find == by or pairs]
         return searches
 
-    def video(self, video_id: str) -> Video:
-        """Return the indexed video with this id, or raise `MissingError`."""
+    def video(self, video_id: str, remedy: str = "choose another") -> Video:
+        """Return the indexed video with this id, or raise a `MissingError` that ends with `remedy`."""
         if video_id not in self._by_id:
-            raise MissingError("The index has no such video. It may have left the footage; choose another.")
+            raise MissingError(f"The index has no such video. It may have left the footage; {remedy}.")
         return self._by_id[video_id]
 
     def videos_named(self, kind: VideoList, words: str) -> list[Video]:

@@ -120,6 +120,13 @@ class Previews:
                 folders.discard(path)
 
 
+def write_clip(source: Source, start: float, end: float, path: Path) -> None:
+    """Cut a clip at full size. A sound that AAC cannot hold makes it QuickTime, and its suffix then becomes .mov."""
+    cut_clip(source, start, end, path)
+    if read_head(path)[4:12] == b"ftypqt  ":
+        path.rename(path.with_suffix(".mov"))
+
+
 def thumbnail(library: Library, video: Video, time: float) -> bytes:
     """Return a small JPEG of the picture at `time`. Raises `MissingError` if the video has no picture."""
     if not video.has_picture:

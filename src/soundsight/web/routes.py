@@ -6,6 +6,7 @@ No request names a path: videos are named by their ids.
 
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +17,7 @@ from starlette.background import BackgroundTask
 from soundsight.data.entry import digest
 from soundsight.data.video import Video, why_unavailable
 from soundsight.errors import SoundsightError
-from soundsight.exports.clips import clip_span, cut_clip
+from soundsight.exports.clips import clip_span
 from soundsight.exports.tables import hits_csv
 from soundsight.media import SAMPLE_RATE, encode_mp3
 from soundsight.media.types import Modality
@@ -170,15 +171,16 @@ async def clip(
         span = clip_span(Hit(video.path, *span, 0.0, time, video.name))
     source = await state.limiters.lookups.run(request, state.library.original_source, video)
     name = "clip.mp4" if video.has_picture else "clip.wav"
-    return await download(request, state.limiters.clips, name, lambda path: cut_clip(source, *span, path))
+    return await download(request, state.limiters.clips, name, partial(playback.write_clip, source, *span))
 
 
 async def download(request: Request, limiter: Limiter, name: str, write: Callable[[Path], object]) -> Response:
-    """Have `write` make a temporary file called `name`, send it, and delete it."""
+    """Have `write` make a temporary file called `name`, send it, and delete it. `write` may change its suffix."""
     # After an error, garbage collection deletes it.
     folder = tempfile.TemporaryDirectory(prefix="soundsight-download-", ignore_cleanup_errors=True)
-    await limiter.run(request, write, path := Path(folder.name, name))
-    return FileResponse(path, filename=name, background=BackgroundTask(folder.cleanup))
+    await limiter.run(request, write, Path(folder.name, name))
+    (path,) = Path(folder.name).glob(f"{Path(name).stem}.*")
+    return FileResponse(path, filename=path.name, background=BackgroundTask(folder.cleanup))
 
 
 async def find_hits(

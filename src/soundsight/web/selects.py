@@ -62,6 +62,7 @@ def write_selects(library: Library, selects: list[Select], path: Path) -> None:
 
 
 def _as_event(library: Library, select: Select, rank: int) -> Event:
-    video, label = library.video(select.video), printable(select.label) or f"Select {rank}"
+    video = library.video(select.video, f"take out select number {rank}")
+    label = printable(select.label) or f"Select {rank}"
     start, end = part_of(video, select.start, select.end)
     return Event(video.path, start, end, select.score, (start + end) / 2, video.name, label, select.in_view, label)

@@ -1,20 +1,21 @@
-"""Teaching from the web page: trying marks out, and keeping them. A mark names its video by id, never by path."""
+"""Teaching from the web page: trying, keeping and removing marks. A mark names its video by id, never by path."""
 
 import heapq
 from collections import defaultdict
 from dataclasses import replace
 from operator import attrgetter
+from pathlib import Path
 
 from pydantic import BaseModel, Field
 
 from soundsight.errors import SoundsightError
-from soundsight.progress import is_printable
+from soundsight.progress import printable
 from soundsight.search.events import Event, iter_events_of
-from soundsight.search.marks import MOST_MARKS, Mark, settle
-from soundsight.search.teach import teach, try_marks
+from soundsight.search.marks import MOST_MARKS, Mark, indexed_video, settle
+from soundsight.search.teach import list_marks, teach, try_marks
 from soundsight.spelling import plain_label
 from soundsight.web.event_log import describe_event
-from soundsight.web.library import Library
+from soundsight.web.library import Library, MissingError, describe_video, id_of
 
 _MOST_LISTED, _MOST_MISSES = 200, 5
 _NEAR_MISS = 1.0  # log odds below a kind's threshold
@@ -69,14 +70,50 @@ def keep_lesson(library: Library, lesson: Lesson) -> dict[str, object]:
     return {name: value for name, value in taught.as_json().items() if name != "suggestions"}
 
 
+def saved_marks(library: Library, label: str) -> list[dict[str, object]]:
+    """Return the API's JSON for the marks that the index keeps of one kind."""
+    return [_describe_mark(library, mark) for mark in _saved(library, label)]
+
+
+def remove_mark(library: Library, label: str, mark_id: str) -> None:
+    """Take one saved mark away.
+
+    Raises:
+        MissingError: The kind has no such mark.
+        SoundsightError: It is the kind's last example, without which its crosses could no longer be listed.
+    """
+    marks = _saved(library, label)
+    if not (gone := [mark for mark in marks if _id_of(mark) == mark_id]):
+        raise MissingError(f"{label!r} has no such mark. Load the page again.")
+    if not any(mark.present for mark in marks if mark not in gone):
+        raise SoundsightError(f"That is the last example of {label!r}. Tick another first, or forget the sound.")
+    teach(library.index, remove=gone)
+
+
+def _saved(library: Library, label: str) -> list[Mark]:
+    return [mark for mark in list_marks(library.index) if plain_label(mark.label) == plain_label(label)]
+
+
+def _id_of(mark: Mark) -> str:
+    return id_of(repr(mark.key))
+
+
+def _describe_mark(library: Library, mark: Mark) -> dict[str, object]:
+    video = indexed_video(mark, library.index)
+    return {
+        "id": _id_of(mark),
+        "video": video and describe_video(video),
+        "name": printable(video.name if video else Path(mark.video).name),
+        **{name: getattr(mark, name) for name in ("time", "start", "end", "present")},
+    }
+
+
 def _marks(library: Library, lesson: Lesson) -> list[Mark]:
-    if not is_printable(" ".join(lesson.label.split())):
-        raise SoundsightError("The name has control characters in it. Give a name of plain words.")
-    return [_mark(library, lesson.label, moment) for moment in lesson.marks]
+    return [_mark(library, lesson.label, moment, number) for number, moment in enumerate(lesson.marks, 1)]
 
 
-def _mark(library: Library, label: str, moment: MarkedMoment) -> Mark:
-    video = library.video(moment.video)
+def _mark(library: Library, label: str, moment: MarkedMoment, number: int) -> Mark:
+    video = library.video(moment.video, f"take away mark number {number}")
     # A name is first tried as a path from the working folder, where another file may have it.
     for place in (video.name, video.path):
         mark = Mark(place, label, moment.time, moment.start, moment.end, moment.present)

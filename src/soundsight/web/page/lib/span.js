@@ -8,8 +8,9 @@ const LONGEST_HIT = 30; // a steady scene is one hit, however long it lasts; an 
 export function spanOf({ video, time, start, end, label }) {
   const own = start === undefined ? AROUND_A_MOMENT : end - start;
   const length = Math.min(clamp(own, SHORTEST, label ? Infinity : LONGEST_HIT), video.end - video.start);
-  const [low, high] = start !== undefined && length <= own ? [start, end] : [video.start, video.end];
-  const from = Math.max(Math.min(time - length / 2, high - length), low);
+  // A span that is cut stays inside its hit, and one that is padded still holds all of it.
+  const [low, high] = start === undefined ? [0, Infinity] : [start, end - length].sort((a, b) => a - b);
+  const from = Math.max(Math.min(clamp(time - length / 2, low, high), video.end - length), video.start);
   return { start: +from.toFixed(3), end: +(from + length).toFixed(3) };
 }
 

@@ -19,10 +19,11 @@ export function choice(label) {
 
 export const backLink = (text, href) => h("a", { class: "button quiet", href }, icon("left"), text);
 
-/** A button for what cannot be undone. The first press only asks `question`. */
+/** A button for what cannot be undone. The first press only asks `question`, and so does a double click. */
 export function askTwice(text, question, act) {
   const reset = () => put(button, text).classList.remove("caution");
-  function onclick() {
+  function onclick({ detail: clicks }) {
+    if (clicks > 1) return;
     if (!button.classList.contains("caution")) return put(button, question).classList.add("caution");
     reset();
     act();

@@ -55,9 +55,10 @@ export function acceptDrops(taker) {
   });
 }
 
-/** Hand the visitor the body of a response, as a file called `name`. */
-export async function save(response, name) {
+/** Hand the visitor the body of a response, as a file called `stem` with the suffix that the server has chosen. */
+export async function save(response, stem) {
+  const [, suffix] = response.headers.get("Content-Disposition").match(/(\.\w+)"$/);
   const href = URL.createObjectURL(await response.blob());
-  h("a", { href, download: name }).click();
+  h("a", { href, download: stem + suffix }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

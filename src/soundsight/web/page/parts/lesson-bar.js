@@ -4,7 +4,7 @@ import { postJson } from "../lib/api.js";
 import { h, isShortcut, put } from "../lib/dom.js";
 import { count } from "../lib/format.js";
 import { askTwice } from "./choice.js";
-import { lesson, lessonBody } from "./lesson.js";
+import { dropMarks, lesson, lessonBody } from "./lesson.js";
 import { toast, working } from "./states.js";
 
 function outcome({ label, events, check, knows_only_recordings }) {
@@ -28,10 +28,11 @@ export function showLessonBar() {
   async function save() {
     name.value = name.value.trim();
     if (!name.reportValidity()) return;
+    const { marks } = lesson.value;
     const taught = await working("Learning…", async () => (await postJson("kinds", lessonBody())).json());
     if (!taught) return;
     if (current().view === "teach") go("events", { label: taught.label });
-    lesson.clear();
+    dropMarks(marks);
     toast(outcome(taught), "check");
   }
 

@@ -17,8 +17,12 @@ export function asSelect(moment, label) {
   return { video, time, ...spanOf(moment), score, in_view, label: moment.label ?? label ?? "Select" };
 }
 
+/** A span that is there already keeps its label. */
 export function gather(selects) {
-  const all = new Map([...gathered.value, ...selects].map((select) => [selectKey(select), select]));
+  const all = new Map();
+  for (const select of [...gathered.value, ...selects]) {
+    if (!all.has(selectKey(select))) all.set(selectKey(select), select);
+  }
   if (all.size > MOST_SELECTS) return toast(`Selects hold up to ${number(MOST_SELECTS)} clips. Add fewer.`);
   if (selects.length > 1) toast(`Added ${count(all.size - gathered.value.length, "select")}.`, "check");
   gathered.value = [...all.values()];
@@ -33,6 +37,6 @@ export function download(selects, suffix, stem = "selects") {
     return { video: video.id, start, end, label, score: score ?? 0, in_view };
   });
   return working(`${suffix === "zip" ? "Cutting" : "Writing"} ${count(selects.length, "clip")}…`, async () =>
-    save(await postJson(`selects/${suffix}`, { selects: plain }), `${stem}.${suffix}`),
+    save(await postJson(`selects/${suffix}`, { selects: plain }), stem),
   );
 }

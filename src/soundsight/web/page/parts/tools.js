@@ -27,7 +27,7 @@ function searchLinks({ video, time }, find) {
 function clipButton(moment) {
   const [{ video }, span] = [moment, spanOf(moment)];
   const stem = video.name.replace(/^.*\/|\.\w+$/g, "");
-  const name = `${stem}-${span.start.toFixed(1)}s.${video.has_picture ? "mp4" : "wav"}`;
+  const name = `${stem}-${span.start.toFixed(1)}s`;
   const cut = async () => save(await request(url(videoPath(video.id, "/clip"), span)), name);
   return iconButton("download", "Save as a clip", () => working(`Cutting ${video.name}…`, cut));
 }

@@ -1,10 +1,10 @@
 // The log: every name that is heard in the footage, and every occurrence of one.
-import { amend, go, link } from "../lib/address.js";
+import { amend, current, go, link } from "../lib/address.js";
 import { get, request, url } from "../lib/api.js";
 import { h, put, setTitle } from "../lib/dom.js";
-import { count } from "../lib/format.js";
+import { clock, count } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { eventCard } from "../parts/cards.js";
+import { eventCard, playable } from "../parts/cards.js";
 import { askTwice, backLink, choice } from "../parts/choice.js";
 import { growingGrid } from "../parts/pages.js";
 import { asSelect, gather, MOST_SELECTS } from "../parts/selects.js";
@@ -59,6 +59,35 @@ async function forget(label, signal) {
   if (isDone && !signal.aborted) go("events");
 }
 
+/** `soundsight teach` may have marked a whole file, or one that is not in the index. */
+function savedMark({ id, video, name, time, start, end, present }, label, signal) {
+  async function remove() {
+    const address = url(`kinds/marks/${id}`, { label });
+    if (!(await working("Learning…", () => request(address, { method: "DELETE" })))) return;
+    toast(`Removed the mark in ${name}.`, "check");
+    if (!signal.aborted) go("events", current().params);
+  }
+  const when = time !== null && ` at ${clock(time)}`;
+  const stretch = start !== null ? { start, end } : time === null && { start: video?.start, end: video?.end };
+  return h(
+    "article",
+    { class: "card" },
+    video && playable({ video, label, time: time ?? (stretch.start + stretch.end) / 2, ...stretch }, signal),
+    h("span", { class: "name" }, name),
+    h("span", { class: "remark" }, present ? "Ticked" : "Crossed", when, !video && ", outside the index"),
+    askTwice("Remove", "Remove this mark?", remove),
+  );
+}
+
+async function savedMarks(label, signal) {
+  const { marks } = await get("kinds/marks", { label }, signal);
+  const cards = marks.map((mark) => savedMark(mark, label, signal));
+  return [
+    h("div", { class: "lead" }, h("h2", {}, "Its marks"), h("p", {}, "It has learned from these.")),
+    h("div", { class: "grid marks" }, cards),
+  ];
+}
+
 async function occurrences({ label, in_view }, signal) {
   let [offset, first] = [0, null];
   const grid = await growingGrid(signal, "More events", async () => {
@@ -85,6 +114,7 @@ async function occurrences({ label, in_view }, signal) {
       ),
     ),
     grid,
+    first.taught && (await savedMarks(label, signal)),
   ];
 }
 
