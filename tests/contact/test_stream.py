@@ -15,7 +15,7 @@ import soundsight
 from soundsight import Mark, SoundsightError, Timesteps
 from soundsight.app.strikes import FRAME_RATE, PITCHES, SAMPLE_RATE, Strikes
 from soundsight.cli.commands import app
-from soundsight.media import to_mono, write_wav
+from soundsight.media import VideoWriter, to_mono, write_wav
 from soundsight.models import stream as stream_module
 from soundsight.models.network import Encoder
 
@@ -221,3 +221,20 @@ def test_a_manifest_gives_its_cuts_and_nothing_else_is_overwritten(model, episod
     ]:
         with pytest.raises(SoundsightError, match=why):
             soundsight.embed(footage, model, path, **options)
+
+
+def test_steps_are_at_the_frames_that_a_camera_kept(model, tmp_path):
+    kept = [*range(20), *range(35, 60)]
+    with VideoWriter(tmp_path / "dropped.mp4", FRAMES.shape[2:0:-1], FRAME_RATE, SAMPLE_RATE) as video:
+        video.add_sound(SOUND)
+        for number in kept:
+            video.add_frame(number / FRAME_RATE, FRAMES[number])
+    assert soundsight.embed(tmp_path / "dropped.mp4", model).times * FRAME_RATE == pytest.approx(kept, abs=0.05)
+
+
+def test_events_are_kept_if_no_frame_ever_comes(model):
+    results = []
+    for fps in (FRAME_RATE, None):
+        stream = model.stream(fps=fps, sample_rate=SAMPLE_RATE)
+        results.append(Timesteps.join([stream.push(samples=SOUND), stream.finish()]).events)
+    assert results[0] == results[1] != []

@@ -103,7 +103,9 @@ def test_a_file_that_another_program_holds_is_named_and_costs_no_model(small, tm
         retrain()
     assert soundsight.load(out).card.training.steps == (3 if name == saved.WEIGHTS else 1)
     assert retrain().card.training.steps == 1
-    assert files_of(out).keys() == files_of(small / "model").keys()
+    # TensorBoard names its file for the time, which follows the first dots.
+    now, before = (sorted(path.name[:19] for path in files_of(folder)) for folder in (out, small / "model"))
+    assert now == before
 
 
 def test_a_reader_that_lets_go_is_waited_for(tmp_path, monkeypatch):

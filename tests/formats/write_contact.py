@@ -6,6 +6,7 @@ Run it once for each new format version. A folder that has been released is neve
 import json
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +26,11 @@ def outputs(index):
     scene, clip = episode()
     hits = index.search(sound=clip, at=float(scene.times[1]), k=3)
     steps = soundsight.embed(clip, index.model, times=[1.5])
+    events = soundsight.locate(clip, index.model).events
     return {
         "hits": [[hit.start, hit.end, hit.score] for hit in hits],
-        "events": [[time, *found.peak, found.score] for time, found in soundsight.locate(clip, index.model).events],
+        # The peak of the network's own map is kept, since the point of contact is no part of a model.
+        "events": [[time, *replace(found, contact=None).peak, found.score] for time, found in events],
         "picture": steps.pictures[0].round(4).tolist(),
         "sound": steps.sounds[0].round(4).tolist(),
     }

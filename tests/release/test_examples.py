@@ -27,6 +27,7 @@ from soundsight.cli.main import main
 from soundsight.data.decoding import decoding_pool
 from soundsight.data.footage import find_footage
 from soundsight.training import recipe_files
+from soundsight.search.marks import read_marks
 from soundsight.training.recipe import load_recipe
 
 # Blocks that are only parsed, each known by some of its words.
@@ -201,6 +202,8 @@ def test_every_other_block_parses(page, tmp_path, monkeypatch):
                 json.loads(block.text)
             case "toml":
                 load_recipe(file)
+            case "csv" if page == "events.md":
+                assert read_marks(file)
             case "csv":
                 assert find_footage(file).entries
             case _:

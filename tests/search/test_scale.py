@@ -46,7 +46,7 @@ def write(folder, model, embeddings, files, cuts=1):
         for numbers in np.array_split(np.random.default_rng(0).permutation(files), 3):
             with shards.ShardWriter(catalogue) as writer:
                 for number in numbers.tolist():
-                    times, *parts = rows.take(slice(number * ROWS // files, (number + 1) * ROWS // files))
+                    times, *parts, _ = rows.take(slice(number * ROWS // files, (number + 1) * ROWS // files))
                     start, source = 0.75 * len(times) * (number % cuts), Source(folder / f"{number // cuts}.mp4")
                     video = Video(f"{number:04}", source, "", "ok", start=start, end=start + len(times))
                     writer.add(video, {"sounds": Vectors(start + times, *(part.half() for part in parts))})

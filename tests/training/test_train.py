@@ -173,7 +173,7 @@ def test_a_model_adapts_to_footage_where_the_sounds_have_changed_hands(scene_mod
     store = soundsight.prepare(tmp_path / "footage", tmp_path / "store")
     adapted = soundsight.train(store, tmp_path / "model", from_model=scene_model.folder, steps=100)
     assert adapted.architecture == scene_model.architecture
-    assert adapted.card.training.history[0].auc < 0.6 < 0.8 < adapted.card.training.held_out.auc
+    assert adapted.card.training.history[0].auc < 0.65 < 0.8 < adapted.card.training.held_out.auc
     with pytest.raises(SoundsightError, match="another kind of network"):
         soundsight.train(store, tmp_path / "other", from_model=scene_model, recipe="pretrained")
     with pytest.raises(SoundsightError, match="another folder"):

@@ -43,6 +43,7 @@ def test_a_dropped_sound_finds_hits_that_lead_on_and_back_and_survive_a_restart(
     best.get_by_label("Search by this picture").click()
     expect(page.locator("h1:visible")).to_have_text(name)
     page.go_back()
+    expect(page.locator("h1:visible")).to_have_text("other.wav")
     server.state.uploads.clear()
     page.reload()
     expect(page.get_by_role("alert")).to_contain_text("Give it the file again")
