@@ -13,7 +13,9 @@ endif
 demo: .venv/installed-for-demo
 	$(BIN)/soundsight demo
 
+# Many tests start Python anew, and where PYTHONDONTWRITEBYTECODE is set each would compile the source again.
 test: lint browser
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n 2
 
 # Reading and storing media need no torch, so it is not installed for the newer Python.

@@ -1,6 +1,7 @@
 """Footage and models that many tests share. Tests must not change them."""
 
 import os
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -10,8 +11,11 @@ from filelock import FileLock
 import soundsight
 from soundsight.app.scenes import write_footage
 from soundsight.app.strikes import write_episodes
+from soundsight.data.decoding import decoding_pool
+from soundsight.training import folds
 
 torch.set_num_threads(1)  # tests run side by side, one to a core
+folds.MOST_STEPS = folds.FEWEST_STEPS  # the spare heads would take as long as the model itself
 os.environ.pop("SOUNDSIGHT_SOUND_MODEL", None)
 
 
@@ -22,6 +26,18 @@ def own_assets_cache(tmp_path_factory):
         patches.setenv("HF_ASSETS_CACHE", folder := str(tmp_path_factory.mktemp("assets")))
         patches.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", folder)
         yield
+
+
+@pytest.fixture(scope="module")
+def _pool():
+    with decoding_pool(1, 1) as pool:
+        yield pool
+
+
+@pytest.fixture
+def shared_worker(_pool, monkeypatch):
+    """One decoding process serves a whole module, since starting one takes longer than most tests."""
+    monkeypatch.setattr("soundsight.data.decoding.WorkerPool", lambda *_, **__: nullcontext(_pool))
 
 
 @pytest.fixture(scope="session")

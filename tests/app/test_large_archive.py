@@ -18,6 +18,8 @@ from soundsight.training.recipe import load_recipe
 from soundsight.web import playback
 from soundsight.web.library import Library
 
+pytestmark = pytest.mark.usefixtures("shared_worker")
+
 OPTIONS = {"recipe": "scratch", "minutes": 0.05, "workers": 1}
 LENGTHS = {"long-1.mp4": 40, "long-2.mp4": 60, "short.mp4": 3}
 

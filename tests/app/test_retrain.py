@@ -15,6 +15,8 @@ from soundsight.search import embedding, shards
 from soundsight.training import job
 from soundsight.training.trainer import Trainer
 
+pytestmark = pytest.mark.usefixtures("shared_worker")
+
 HELD_OUT = HeldOut(auc=0.9, margin=0.05, accuracy=0.8, moments=99, stretches=20)
 LEARNED = {"verdict": "learned", "held_out": HELD_OUT}
 

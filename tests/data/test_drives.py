@@ -8,6 +8,8 @@ from data.helpers import SAMPLING, touch, write_video
 import soundsight
 from soundsight.data.prepare import prepare_store
 
+pytestmark = pytest.mark.usefixtures("shared_worker")
+
 ALL = ["a.mp4", "drive/b.mp4", "drive/day/c.mp4"]
 
 

@@ -18,6 +18,8 @@ from soundsight.data.prepare import prepare_store
 from soundsight.data.video import Video
 from soundsight.media import read
 
+pytestmark = pytest.mark.usefixtures("shared_worker")
+
 
 def record(folder, numbers, card=1):
     """Files of equal size and a camera's names. Nothing here decodes them."""

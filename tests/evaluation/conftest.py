@@ -1,9 +1,6 @@
 import json
-from contextlib import nullcontext
 
 import pytest
-
-from soundsight.data.decoding import decoding_pool
 
 TREE = {
     "Music": ["Musical instrument", "Singing"],
@@ -14,16 +11,9 @@ TREE = {
 }
 
 
-@pytest.fixture(scope="package")
-def _pool():
-    with decoding_pool(1, 1) as pool:
-        yield pool
-
-
 @pytest.fixture(autouse=True)
-def _one_worker_for_all(_pool, monkeypatch):
-    """Starting a worker takes longer than most of these tests."""
-    monkeypatch.setattr("soundsight.evaluation.evaluate.decoding_pool", lambda *_: nullcontext(_pool))
+def _one_worker_for_all(shared_worker):
+    pass
 
 
 @pytest.fixture(scope="package")

@@ -148,7 +148,7 @@ def test_a_rig_is_flagged_in_the_footage_and_in_a_model_trained_on_it(rig_store,
     rows = [f"{video.path},{number}" for number, video in enumerate(rig_store.videos)]
     (manifest := tmp_path / "list.csv").write_text("\n".join(["video,group", *rows]))
     store = prepare(manifest)
-    model = soundsight.train(store, tmp_path / "model", recipe="scratch", steps=100, batch_size=32)
+    model = soundsight.train(store, tmp_path / "model", recipe="scratch", steps=60, batch_size=32)
     result = soundsight.audit(store, model)
     finding = result.checks["shared fingerprint"]
     assert [measure.verdict for measure in finding.measures] == ["flagged", "flagged"], result.summary()

@@ -26,8 +26,8 @@ from soundsight.cli.commands import app
 from soundsight.cli.main import main
 from soundsight.data.decoding import decoding_pool
 from soundsight.data.footage import find_footage
-from soundsight.training import recipe_files
 from soundsight.search.marks import read_marks
+from soundsight.training import recipe_files
 from soundsight.training.recipe import load_recipe
 
 # Blocks that are only parsed, each known by some of its words.

@@ -18,6 +18,8 @@ from soundsight.data.recording import Sampling
 from soundsight.search import embedding, shards
 from soundsight.search.embedding import Embedder, embed
 
+pytestmark = pytest.mark.usefixtures("shared_worker")
+
 QUERY = {"sound": voice(KINDS[0], np.random.default_rng(99), 1), "sample_rate": SAMPLE_RATE, "k": 100}
 
 

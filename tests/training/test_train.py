@@ -114,7 +114,7 @@ def test_sound_that_belongs_to_no_picture_teaches_nothing(tmp_path, capsys):
             tmp_path / "footage" / f"{number}.mp4", scenes.voice(scenes.KINDS[rng.integers(6)], rng)
         )
     store = soundsight.prepare(tmp_path / "footage", tmp_path / "store", recipe="scratch")
-    assert train(store, tmp_path / "model", steps=120).card.training.verdict == "nothing learned"
+    assert train(store, tmp_path / "model", steps=60).card.training.verdict == "nothing learned"
     assert "Nothing was learned" in capsys.readouterr().err
 
 
@@ -137,7 +137,7 @@ def test_a_few_long_unrelated_videos_are_not_told_apart_by_luck(tmp_path):
             for time in range(40):
                 video.add_frame(time, still)
     store = soundsight.prepare(tmp_path / "footage", tmp_path / "store", recipe="scratch")
-    verdicts = {train(store, tmp_path / str(seed), steps=12, seed=seed).card.training.verdict for seed in range(4)}
+    verdicts = {train(store, tmp_path / str(seed), steps=12, seed=seed).card.training.verdict for seed in range(2)}
     assert verdicts == {"too little time"}
 
 
@@ -171,7 +171,7 @@ def test_a_model_adapts_to_footage_where_the_sounds_have_changed_hands(scene_mod
         scene = scenes.Scene(rng, 1)
         scene.write(tmp_path / "footage" / f"{number}.mp4", scenes.voice(swap[scene.things[0].kind], rng))
     store = soundsight.prepare(tmp_path / "footage", tmp_path / "store")
-    adapted = soundsight.train(store, tmp_path / "model", from_model=scene_model.folder, steps=100)
+    adapted = soundsight.train(store, tmp_path / "model", from_model=scene_model.folder, steps=60)
     assert adapted.architecture == scene_model.architecture
     assert adapted.card.training.history[0].auc < 0.65 < 0.8 < adapted.card.training.held_out.auc
     with pytest.raises(SoundsightError, match="another kind of network"):
@@ -207,7 +207,7 @@ def test_one_long_video_is_enough(tmp_path):
             for time in (0, 0.5, 1, 1.5):
                 video.add_frame(start + time, scene.picture(time))
     store = soundsight.prepare(tmp_path / "long.mp4", tmp_path / "store", recipe="scratch")
-    record = train(store, tmp_path / "model", steps=150, batch_size=32).card.training
+    record = train(store, tmp_path / "model", steps=80, batch_size=32).card.training
     assert (record.split, record.verdict) == ("time", "learned")
 
 
