@@ -39,7 +39,6 @@ def write_trunks(folder):
         extends = "pretrained"
         [architecture]
         inputs = {{ picture_size = 112 }}
-        linear_share = 0.1  # a linear map finds little in the features of random weights
         picture_trunk = {{ source = '{folder / "dino"}', width = 32, heads = 2, layers = 2 }}
         sound_trunk = {{ source = '{folder / "whisper"}', width = 32, heads = 2, layers = 2 }}
     """)

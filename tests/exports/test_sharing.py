@@ -53,6 +53,8 @@ def hub(untrained_model, tmp_path, monkeypatch):
             "HF_HUB_CACHE": str(tmp_path / "cache"),
             "HF_ASSETS_CACHE": str(tmp_path / "assets"),
             "HF_HUB_OFFLINE": False,
+            "HF_HUB_ETAG_TIMEOUT": 60,
+            "HF_HUB_DOWNLOAD_TIMEOUT": 60,
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
             "HF_HUB_DISABLE_TELEMETRY": True,
         }.items():

@@ -26,7 +26,7 @@ from soundsight.cli.commands import app
 from soundsight.cli.main import main
 from soundsight.data.decoding import decoding_pool
 from soundsight.data.footage import find_footage
-from soundsight.search.marks import read_marks
+from soundsight.search.marks import marks_as_written
 from soundsight.training import recipe_files
 from soundsight.training.recipe import load_recipe
 
@@ -203,7 +203,7 @@ def test_every_other_block_parses(page, tmp_path, monkeypatch):
             case "toml":
                 load_recipe(file)
             case "csv" if page == "events.md":
-                assert read_marks(file)
+                assert marks_as_written(file)
             case "csv":
                 assert find_footage(file).entries
             case _:

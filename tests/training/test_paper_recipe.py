@@ -54,7 +54,8 @@ def toy(tmp_path_factory):
 def test_each_network_learns_that_a_match_is_1_and_does_what_it_can(toy, tmp_path, monkeypatch, name):
     # The videos of each colour look like one take, and a whole colour would be held out.
     monkeypatch.setattr("soundsight.data.split.find_takes", lambda videos, _: (takes := [*range(len(videos))], [takes]))
-    model = soundsight.train(toy / "store", tmp_path / "model", recipe=toy / "tiny.toml", network=name, steps=100)
+    steps = 250 if name == "l3" else 100  # its layers over both sides must first find the product of the two
+    model = soundsight.train(toy / "store", tmp_path / "model", recipe=toy / "tiny.toml", network=name, steps=steps)
     stacks = [np.stack([picture(kind)] * model.inputs.frames) for kind in range(2)]
     with torch.no_grad():  # the network's own output, which calibration could not have turned round
         seen = model.encode_stacks([model.inputs.fit(stack) for stack in stacks])

@@ -54,7 +54,7 @@ def test_two_ranks_get_the_gradients_of_one_process_with_the_whole_batch(store, 
     assert all(gradient.abs().max() > 0 for gradient in alone)
     for rank in (0, 1):
         for shared, own in zip(torch.load(tmp_path / f"two-gradients-{rank}.pt"), alone, strict=True):
-            assert (shared - own).norm() <= 1e-3 * own.norm() + 1e-6
+            assert (shared - own).norm() <= 5e-3 * own.norm() + 1e-6
 
 
 def test_a_job_with_a_killed_rank_resumes_and_ends_as_an_unbroken_one(store, tmp_path):

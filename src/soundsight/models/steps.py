@@ -155,10 +155,10 @@ class Stepper:
         self.sound.add(samples)
         self._advance()
 
-    def finish(self, end: float = math.inf, more: Iterable[float] = ()) -> None:
-        """Complete the steps before `end`, with the last frame and with silence. `more` follow those of the frames."""
+    def finish(self, end: float = math.inf) -> None:
+        """Complete the steps before `end`, with the last frame and with silence."""
         if self.frames is None or self.frames:  # there are no steps if no frame ever came
-            for time in takewhile(lambda time: time < end - ROUNDING, chain(self._due, self._steps or more)):
+            for time in takewhile(lambda time: time < end - ROUNDING, chain(self._due, self._steps or ())):
                 self._cut(time)
         if self.follower:
             self._events += self.follower.advance(math.inf)

@@ -115,7 +115,7 @@ class Stream:
             for piece in self._resampler.finish():
                 self._stepper.add_samples(piece)
             self._stepper.add_samples(np.zeros(max(round(end * sound.rate) - sound.end, 0), np.float32))
-        self._stepper.finish(end, map(self._time_of, count(self._frame_count)))
+        self._stepper.finish(end)
         return self._stepper.take()
 
     @property
