@@ -22,9 +22,10 @@ def trunks(tmp_path_factory):
 def test_the_recipe_learns_and_its_model_needs_no_download(trunks, scene_store, tmp_path):
     shutil.copytree(trunks[0], tmp_path / "trunks")
     recipe = tmp_path / "trunks" / "tiny.toml"
-    # A linear map finds nothing in the features of random weights, so the heads learn alone.
-    recipe.write_text(recipe.read_text().replace(str(trunks[0]), str(recipe.parent)) + "linear_size = 0")
-    soundsight.train(scene_store, tmp_path / "model", recipe=recipe, steps=240, batch_size=64)
+    # With random weights, a whole picture's features say only what its background is, so the cells learn alone.
+    cells_alone = "linear_size = 0\nwhole_weight = 0\ncentre_bias = 0"
+    recipe.write_text(recipe.read_text().replace(str(trunks[0]), str(recipe.parent)) + cells_alone)
+    soundsight.train(scene_store, tmp_path / "model", recipe=recipe, steps=120, batch_size=64)
     shutil.rmtree(tmp_path / "trunks")
 
     model = soundsight.load(tmp_path / "model")
