@@ -18,11 +18,12 @@ test: lint browser
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n 2
 
-# Reading and storing media need no torch, so it is not installed for the newer Python.
+# Reading and storing media need no torch, so it is not installed for the newer Python, and tests that use it are left out.
 # Where python3.13 is not on the PATH: make test-newer NEWER_PYTHON=/path/to/python
 test-newer: .venv-newer/installed
 	PYTHONPATH="$(CURDIR)/src" .venv-newer/bin/pytest -q -n 2 --noconftest tests/media tests/data \
-		--ignore tests/data/test_drives.py --ignore tests/data/test_episodes.py
+		$(patsubst %,--ignore tests/data/test_%.py,drives episodes losses spelling takes) \
+		--deselect tests/data/test_review.py::test_commands_pass_the_track_on
 
 lint: .venv/installed
 	$(BIN)/ruff check .
