@@ -29,15 +29,11 @@ def own_assets_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def _pool():
-    with decoding_pool(1, 1) as pool:
-        yield pool
-
-
-@pytest.fixture
-def shared_worker(_pool, monkeypatch):
+def shared_worker():
     """One decoding process serves a whole module, since starting one takes longer than most tests."""
-    monkeypatch.setattr("soundsight.data.decoding.WorkerPool", lambda *_, **__: nullcontext(_pool))
+    with pytest.MonkeyPatch.context() as patches, decoding_pool(1, 1) as pool:
+        patches.setattr("soundsight.data.decoding.WorkerPool", lambda *_, **__: nullcontext(pool))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import shlex
 import shutil
 import sys
 import threading
-from contextlib import ExitStack, chdir, nullcontext
+from contextlib import ExitStack, chdir
 from pathlib import Path
 from unittest.mock import patch
 
@@ -24,7 +24,6 @@ from release.stand_ins import write_small_recipes, write_stand_ins
 import soundsight
 from soundsight.cli.commands import app
 from soundsight.cli.main import main
-from soundsight.data.decoding import decoding_pool
 from soundsight.data.footage import find_footage
 from soundsight.search.marks import marks_as_written
 from soundsight.training import recipe_files
@@ -63,15 +62,14 @@ USUAL_PORT, STEPS = "8765", "2"
 
 
 @pytest.fixture(scope="module")
-def cut_down(tmp_path_factory):
+def cut_down(tmp_path_factory, shared_worker):
     """Recipes and downloads are tiny, and one decoding worker serves every command."""
     folder = tmp_path_factory.mktemp("docs")
     write_small_recipes(folder)
     write_vgg16(folder)
-    with pytest.MonkeyPatch.context() as patches, decoding_pool(1, 1) as pool:
+    with pytest.MonkeyPatch.context() as patches:
         patches.setattr(recipe_files, "_BUILT_IN", folder / "recipes")
         patches.setattr("soundsight.evaluation.baselines.SOURCE", str(folder))
-        patches.setattr("soundsight.data.decoding.WorkerPool", lambda *_, **__: nullcontext(pool))
         write_stand_ins(folder / "inputs")
         shutil.copytree(folder / "inputs", folder / "desk")
         with chdir(folder / "desk"):
