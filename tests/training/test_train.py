@@ -114,7 +114,7 @@ def test_sound_that_belongs_to_no_picture_teaches_nothing(tmp_path, capsys):
             tmp_path / "footage" / f"{number}.mp4", scenes.voice(scenes.KINDS[rng.integers(6)], rng)
         )
     store = soundsight.prepare(tmp_path / "footage", tmp_path / "store", recipe="scratch")
-    assert train(store, tmp_path / "model", steps=60).card.training.verdict == "nothing learned"
+    assert train(store, tmp_path / "model", steps=120).card.training.verdict == "nothing learned"
     assert "Nothing was learned" in capsys.readouterr().err
 
 
@@ -137,7 +137,7 @@ def test_a_few_long_unrelated_videos_are_not_told_apart_by_luck(tmp_path):
             for time in range(40):
                 video.add_frame(time, still)
     store = soundsight.prepare(tmp_path / "footage", tmp_path / "store", recipe="scratch")
-    verdicts = {train(store, tmp_path / str(seed), steps=12, seed=seed).card.training.verdict for seed in range(2)}
+    verdicts = {train(store, tmp_path / str(seed), steps=12, seed=seed).card.training.verdict for seed in range(4)}
     assert verdicts == {"too little time"}
 
 
